@@ -1,0 +1,2 @@
+"""Fast and exact linear estimation."""
+from leastwise.errors import LeastwiseError, LeastwiseWarning

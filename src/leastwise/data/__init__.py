@@ -1,0 +1,1 @@
+"""Sources, formulas, design blocks, the reduction over them, and moments."""

@@ -1,0 +1,1 @@
+"""The formula language: its grammar, its algebra of terms, and its evaluator."""

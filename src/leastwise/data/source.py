@@ -1,0 +1,62 @@
+"""The one way to touch rows: a reduction over blocks, and its sibling that keeps each block's result."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from leastwise.data.progress import tracked
+from leastwise.data.table import Schema, Table
+from leastwise.numerics.threads import ordered_map
+
+T = TypeVar("T")
+
+
+class Request(NamedTuple):
+    """What one pass reads."""
+
+    columns: tuple[str, ...]
+    labels: frozenset[str] = frozenset()  # those read only as levels: a text file need not parse them
+    rows: int = 65_536  # the block length that suits the work; a file may choose its own
+
+
+class Source(ABC):
+    """Rows that can be read block by block."""
+
+    schema: Schema
+    length: int | None = None  # the number of rows, where that is known without reading them
+    in_memory = False  # a second pass costs no more than its arithmetic
+    repeatable = True  # False for a stream
+    paths: tuple[Path, ...] = ()  # the files that it reads
+    notes: tuple[str, ...] = ()  # what the reader decided that the user should know
+
+    @abstractmethod
+    def tables(self, request: Request) -> Iterator[Table]:
+        """The blocks in row order. Their bounds depend on the data and the request alone."""
+
+    def share_read(self, table: Table) -> float | None:
+        """How much of the input lies at or before `table`, from 0 to 1, if that is known."""
+        return (table.start + table.length) / self.length if self.length else None
+
+    def map(self, function: Callable[[Table], T], request: Request) -> Iterator[T]:
+        """Apply a pure function to every block, on all cores, and yield the results in row order."""
+        return ordered_map(function, tracked(self.tables(request), self.share_read))
+
+    def reduce(
+        self, function: Callable[[Table], T], request: Request, merge: Callable[[T, T], T] = operator.add
+    ) -> T | None:
+        """Merge the results of `map` with an associative function; None if there is no block."""
+        return merge_in_order(self.map(function, request), merge)
+
+
+def merge_in_order(parts: Iterable[T], merge: Callable[[T, T], T] = operator.add) -> T | None:
+    """Merge neighbours in a balanced tree whose shape depends on the number of parts alone."""
+    stack: list[T] = []
+    for count, part in enumerate(parts, 1):
+        stack.append(part)
+        for _ in range((count & -count).bit_length() - 1):
+            stack[-2:] = [merge(stack[-2], stack[-1])]
+    while len(stack) > 1:
+        stack[-2:] = [merge(stack[-2], stack[-1])]
+    return stack[0] if stack else None

@@ -1,0 +1,87 @@
+"""A block of raw rows, and the types of its columns: what every source hands to the reduction."""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+FLOAT64_ROUNDING = 2.0**-53
+
+
+class Kind(StrEnum):
+    NUMBER = "number"
+    BOOLEAN = "boolean"
+    TEXT = "text"
+    CATEGORY = "category"  # text that the user declared to be levels
+    DATE = "date"  # as a number: days since 1970
+    DATETIME = "datetime"  # seconds since 1970, UTC
+    DURATION = "duration"  # seconds, also for a time of day
+    UNUSABLE = "unusable"  # an error only if a formula uses it
+
+
+class Column(NamedTuple):
+    """What a source knows of a column before it reads the rows."""
+
+    kind: Kind
+    rounding: float = FLOAT64_ROUNDING  # the relative error of a stored value
+    order: tuple[str, ...] = ()  # a category's declared levels
+    problem: str = ""  # for an unusable column: the whole error message
+    counter: bool = False  # it only numbers the rows, so `.` leaves it out
+
+
+Schema = Mapping[str, Column]
+
+
+class Levels(NamedTuple):
+    """A column as codes into distinct labels; -1 is missing. A label may be unused."""
+
+    codes: NDArray[np.int32]
+    labels: list[str]
+
+
+def label_of(value: object) -> str:
+    """One spelling for a level, whichever type its source gave it: 3 and 3.0 are the same level."""
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 2**63:
+        return str(int(value))
+    return unicodedata.normalize("NFC", str(value))
+
+
+def as_levels(codes: NDArray[Any], values: Iterable[object]) -> Levels:
+    """Levels from codes into `values`, joining values that have one label. None is missing."""
+    index: dict[str, int] = {}
+    recode = [-1 if value is None else index.setdefault(label_of(value), len(index)) for value in values]
+    if len(index) < len(recode):
+        codes = np.array([*recode, -1])[codes]
+    return Levels(codes.astype(np.int32, copy=False), list(index))
+
+
+def levels_of_numbers(values: NDArray[Any]) -> Levels:
+    distinct, codes = np.unique(values, return_inverse=True)
+    return as_levels(codes, [None if value != value else value for value in distinct])
+
+
+class Table(ABC):
+    """Consecutive rows of a source. Columns are converted on request, on the thread that asks."""
+
+    start: int  # the first row's 0-based position in the whole input
+    length: int
+
+    @abstractmethod
+    def numbers(self, name: str) -> NDArray[Any]:
+        """A column as real numbers of any dtype, with NaN where it is missing."""
+
+    @abstractmethod
+    def levels(self, name: str) -> Levels:
+        """A column of any kind as levels."""
+
+    def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
+        """Numeric columns, as vectors and matrices that hold them side by side in this order."""
+        return [self.numbers(name) for name in names]
+
+    def where(self, row: int) -> str:
+        """How a message names this block's `row`."""
+        return f"row {self.start + row} (counting from 0)"

@@ -1,0 +1,1 @@
+"""Tables and summaries, drawn from plain values."""

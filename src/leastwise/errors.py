@@ -1,0 +1,62 @@
+"""The exceptions and warnings."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+
+
+class LeastwiseError(Exception):
+    """The base of every error that leastwise raises on purpose."""
+
+
+class DataError(LeastwiseError, ValueError):
+    """The data, or a file that should hold it, cannot be used as it is."""
+
+
+class FormulaError(LeastwiseError, ValueError):
+    """A formula is malformed, or asks for something that the data lacks."""
+
+
+class OptionError(LeastwiseError, ValueError):
+    """An argument has a value, or comes in a combination, that has no meaning."""
+
+
+class LimitError(LeastwiseError, ValueError):
+    """The input is past one of the documented limits."""
+
+
+class LeastwiseWarning(UserWarning):
+    """The base of every warning that leastwise gives."""
+
+
+class PrecisionWarning(LeastwiseWarning):
+    """The arithmetic assures fewer than ten digits."""
+
+
+class DataWarning(LeastwiseWarning):
+    """Something about the data changes what the result means."""
+
+
+def warn(message: str, category: type[LeastwiseWarning] = DataWarning) -> None:
+    """Give a warning that points at the caller's own line."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "leastwise":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Quote names for a message, cutting a long list short."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def choose(option: str, value: object, allowed: Iterable[str]) -> str:
+    """The member of `allowed` that `value` names, in any letter case."""
+    choices = {choice.lower(): choice for choice in allowed}
+    if isinstance(value, str) and value.lower() in choices:
+        return choices[value.lower()]
+    raise OptionError(f"{option}={value!r} is not known. Choose from {listing(choices.values())}.")

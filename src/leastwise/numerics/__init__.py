@@ -1,0 +1,1 @@
+"""Work on arrays alone: kernels, extended precision and the factorisation."""

@@ -1,0 +1,89 @@
+"""Runs a function over blocks on all the cores that the process may use."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+LIMIT_VARIABLES = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class _Blas:
+    """Holds BLAS to one thread while any of our pools runs: its setting is shared by the whole process."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.libraries: Any = None
+        self.limiter: Any = None
+        self.users = 0
+        self.allowed = 0
+
+    @contextmanager
+    def single(self) -> Iterator[int]:
+        """Yield the number of threads that BLAS was allowed, which `threadpool_limits` sets; 0 if unknown."""
+        with self.lock:
+            if self.libraries is None:
+                from threadpoolctl import ThreadpoolController
+
+                self.libraries = ThreadpoolController().select(user_api="blas")
+            if not self.users:
+                self.allowed = min((library.num_threads for library in self.libraries.lib_controllers), default=0)
+                self.limiter = self.libraries.limit(limits=1)
+            self.users += 1
+        try:
+            yield self.allowed
+        finally:
+            with self.lock:
+                self.users -= 1
+                if not self.users:
+                    self.limiter.restore_original_limits()
+
+    def after_fork(self) -> None:
+        # The threads that held the lock and the limit do not exist in the child.
+        if self.users:
+            self.limiter.restore_original_limits()
+        self.lock, self.users = threading.Lock(), 0
+
+
+_blas = _Blas()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_blas.after_fork)
+
+
+def _thread_count(blas_threads: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    settings = (os.environ.get(name, "").partition(",")[0].strip() for name in LIMIT_VARIABLES)
+    return min(limit for limit in (cores, blas_threads, *(int(s) for s in settings if s.isdecimal())) if limit)
+
+
+def ordered_map(function: Callable[[S], T], items: Iterator[S]) -> Iterator[T]:
+    """Like `map`, on threads, with few items in flight. The pool ends with the call, so a fork inherits none."""
+    head = list(islice(items, 2))
+    if len(head) < 2:
+        yield from map(function, head)
+        return
+    items = chain(iter(head), items)
+    del head
+    with _blas.single() as blas_threads:
+        workers = _thread_count(blas_threads)
+        if workers == 1:
+            yield from map(function, items)
+            return
+        pool = ThreadPoolExecutor(workers, "leastwise")
+        pending: deque[Future[T]] = deque()
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                while pending and (len(pending) > workers + 1 or pending[0].done()):
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
