@@ -1,0 +1,81 @@
+"""polars and Arrow tables as sources."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from leastwise.data.source import Request, Source
+from leastwise.data.table import Column, Kind, Levels, Table, as_levels, levels_of_numbers
+
+_TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
+_SIMPLE: dict[object, Column] = {
+    pl.Float32: Column(Kind.NUMBER, 2.0**-24),
+    pl.Float16: Column(Kind.NUMBER, 2.0**-11),
+    pl.Null: Column(Kind.NUMBER),
+    pl.Boolean: Column(Kind.BOOLEAN),
+    pl.String: Column(Kind.TEXT),
+    pl.Categorical: Column(Kind.CATEGORY),
+    pl.Date: Column(Kind.DATE),
+    pl.Datetime: Column(Kind.DATETIME),
+    pl.Duration: Column(Kind.DURATION),
+    pl.Time: Column(Kind.DURATION),
+}
+
+
+def describe(name: str, dtype: pl.DataType) -> Column:
+    """The column that a polars type stands for."""
+    if simple := _SIMPLE.get(dtype.base_type()):
+        return simple
+    if dtype.is_numeric():
+        return Column(Kind.NUMBER)
+    if isinstance(dtype, pl.Enum):
+        return Column(Kind.CATEGORY, order=tuple(as_levels(np.empty(0, np.int32), dtype.categories).labels))
+    return Column(Kind.UNUSABLE, problem=f"Column {name!r} has type {dtype}. Convert it to numbers or text.")
+
+
+class PolarsTable(Table):
+    def __init__(self, frame: pl.DataFrame, start: int) -> None:
+        self.frame, self.start, self.length = frame, start, frame.height
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        column = self.frame.get_column(name)
+        dtype = column.dtype
+        if dtype.is_float():
+            return column.to_numpy()
+        values = (column.to_physical() if dtype.is_temporal() else column).cast(pl.Float64).to_numpy()
+        if isinstance(dtype, pl.Datetime | pl.Duration | pl.Time):
+            # Split first: a count of nanoseconds does not fit a float64, and would be rounded twice.
+            ticks, unit = column.to_physical(), _TICKS_PER_SECOND[getattr(dtype, "time_unit", "ns")]
+            return np.asarray((ticks // unit).to_numpy() + (ticks % unit).to_numpy() / unit)
+        return values
+
+    def levels(self, name: str) -> Levels:
+        column = self.frame.get_column(name)
+        if column.dtype.is_float():
+            return levels_of_numbers(column.to_numpy())
+        if isinstance(column.dtype, pl.Enum):
+            return as_levels(_codes(column), column.dtype.categories)
+        if column.dtype == pl.String or column.dtype == pl.Categorical:
+            own = pl.Categories.random()  # the global categories would grow for ever
+            return as_levels(_codes(column.cast(pl.String).cast(pl.Categorical(own))), own.to_series())
+        distinct = column.drop_nulls().unique().sort()
+        return as_levels(_codes(column.rank("dense") - 1), distinct)
+
+
+def _codes(column: pl.Series) -> NDArray[np.int32]:
+    return column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+class PolarsSource(Source):
+    in_memory = True
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.frame, self.length = frame, frame.height
+        self.schema = {name: describe(name, dtype) for name, dtype in zip(frame.columns, frame.dtypes, strict=True)}
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        for start in range(0, self.frame.height, request.rows):
+            yield PolarsTable(self.frame.slice(start, request.rows), start)
