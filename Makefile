@@ -1,0 +1,42 @@
+# Every target builds what it needs in $(VENV). Needs Python 3.11 or later: make PYTHON=python3.12 demo
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+
+.PHONY: demo test lint bench clean
+# Two installs at once would corrupt the environment, and anything beside a benchmark spoils its times.
+.NOTPARALLEL:
+
+demo: $(VENV)/runtime.stamp
+	$(BIN)/leastwise fit examples/penguins.csv "body_mass_g ~ flipper_length_mm + species + sex"
+
+test: $(VENV)/extra-test.stamp
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/extra-test.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# make bench ONLY="csv parquet" runs the workloads whose names contain one of the words.
+bench: $(VENV)/extra-bench.stamp
+	$(BIN)/python -m benchmarks $(ONLY)
+
+clean:
+	rm -rf $(VENV) .hypothesis .*_cache
+
+# A stamp is written last, so a step that was interrupted runs again.
+$(VENV)/created.stamp:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("leastwise needs Python 3.11 or later. Name one with PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)
+	@touch $@
+
+$(VENV)/runtime.stamp: pyproject.toml $(VENV)/created.stamp
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/extra-%.stamp: pyproject.toml $(VENV)/created.stamp
+	$(INSTALL) ".[$*]"
+	@touch $@ $(VENV)/runtime.stamp
