@@ -35,7 +35,9 @@ def _and(a: Any, b: Any) -> Any:
     return np.where((a == 0) | (b == 0), 0.0, a * b)  # as in R, false and missing is false
 
 
-_floor_divide = _stepwise(np.floor_divide)
+@_stepwise
+def _floor_divide(a: Any, b: Any) -> Any:
+    return np.where(np.isinf(a), a / b, np.floor_divide(a, b))  # NumPy would pass an infinity off as missing
 
 
 def _remainder(a: Any, b: Any) -> Any:
@@ -116,8 +118,14 @@ FUNCTIONS = {
 }
 _ALIASES = {
     **{f"arc{name}": f"a{name}" for name in (*_TRIGONOMETRIC, "tan2")},
-    **{"absolute": "abs", "fabs": "abs", "ceil": "ceiling", "around": "round", "rint": "round", "pow": "power"},  # noqa: PIE800
-    **{"where": "ifelse", "minimum": "pmin", "maximum": "pmax", "as.double": "as.numeric"},  # noqa: PIE800
+    **dict.fromkeys(("absolute", "fabs"), "abs"),
+    **dict.fromkeys(("around", "rint"), "round"),
+    "ceil": "ceiling",
+    "pow": "power",
+    "where": "ifelse",
+    "minimum": "pmin",
+    "maximum": "pmax",
+    "as.double": "as.numeric",
 }
 
 _REMEDIES = {
