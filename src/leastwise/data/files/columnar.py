@@ -1,0 +1,98 @@
+"""Parquet and Arrow files as sources.
+
+pyarrow reads them: polars holds a whole row group in memory, and forgets the order of a category's levels.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from leastwise.data.files.formats import Format, reading
+from leastwise.data.frames import PolarsTable, describe
+from leastwise.data.source import Request, Source
+from leastwise.data.table import Column, Kind, Table, label_of
+
+BLOCK_CELLS = 1 << 21
+READ_AHEAD_BYTES = 1 << 24  # shared between the columns of a Parquet file
+
+
+class FileTable(PolarsTable):
+    def __init__(self, frame: pl.DataFrame, start: int, name: str) -> None:
+        super().__init__(frame, start)
+        self.name = name
+
+    def where(self, row: int) -> str:
+        return f"row {self.start + row + 1} of {self.name!r}"
+
+
+class ColumnarSource(Source):
+    def __init__(self, path: Path, kind: Format) -> None:
+        self.name, self.kind, self.paths = str(path), kind, (path.absolute(),)
+        with self._open() as file:
+            if kind is Format.PARQUET:
+                parquet = _parquet(file, 1)
+                declared, self.length = parquet.schema_arrow, parquet.metadata.num_rows
+            else:
+                reader = _arrow(file, [])
+                declared, self.length = reader.schema, reader.count_rows() if hasattr(reader, "count_rows") else None
+        self.names: list[str] = declared.names
+        self.schema = {field.name: self._describe(field, declared) for field in declared}
+
+    def _describe(self, field: Any, declared: Any) -> Column:
+        name = field.name
+        if len(declared.get_all_field_indices(name)) > 1:
+            return Column(Kind.UNUSABLE, problem=f"{self.name!r} has several columns named {name!r}. Rename them.")
+        try:
+            column = describe(name, pl.DataFrame(pa.Table.from_batches([], pa.schema([field]))).dtypes[0])
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            return describe(name, pl.Object())
+        from_polars = any(key.startswith(b"_PL_") for key in field.metadata or ())  # which declares an Enum's order
+        if pa.types.is_dictionary(field.type) and not from_polars:
+            first = next((batch for batch in self._batches([name], 1) if batch.num_rows), None)
+            levels = first.column(0).dictionary.to_pylist() if first else []
+            return Column(Kind.CATEGORY, order=tuple(dict.fromkeys(map(label_of, levels))))
+        return column._replace(counter=name == "__index_level_0__" and pa.types.is_integer(field.type))
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        # Not mapped: mapped pages would count as the process's memory.
+        with reading(self.name, self.kind, pa.ArrowException, ValueError), pa.OSFile(str(self.paths[0])) as file:
+            yield file
+
+    def _batches(self, names: Sequence[str], rows: int) -> Iterator[Any]:
+        with self._open() as file:
+            if self.kind is Format.PARQUET:
+                yield from _parquet(file, len(names)).iter_batches(rows, columns=list(names))
+                return
+            reader = _arrow(file, sorted(map(self.names.index, names)))
+            whole = hasattr(reader, "get_batch")
+            for batch in map(reader.get_batch, range(reader.num_record_batches)) if whole else reader:
+                batch.validate(full=True)  # a damaged offset would be followed out of its buffer
+                yield from (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        names = list(dict.fromkeys(request.columns)) or self.names[:1]
+        start = 0
+        for batch in self._batches(names, max(1024, min(request.rows, BLOCK_CELLS // max(1, len(names))))):
+            with reading(self.name, self.kind, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+                frame = pl.DataFrame({name: pl.from_arrow(batch.column(name)) for name in names})
+            yield FileTable(frame, start, self.name)
+            start += frame.height
+
+
+def _parquet(file: Any, columns: int) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    buffer = min(1 << 20, max(1 << 12, READ_AHEAD_BYTES // columns))
+    return ParquetFile(file, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True)
+
+
+def _arrow(file: Any, fields: list[int]) -> Any:
+    is_file = file.read(6) == b"ARROW1"
+    file.seek(0)
+    options = pa.ipc.IpcReadOptions(included_fields=fields)
+    return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file, options=options)
