@@ -116,8 +116,8 @@ class DelimitedSource(Source):
             names = ["", *names]
         return header._replace(names=names)
 
-    def _cells_of(self, name: str) -> Iterator[pl.Series]:
-        return (table.frame.to_series() for table in self._read([name], {self.schema.positions[name]: pl.String}))
+    def _cells_of(self, names: list[str]) -> Iterator[pl.DataFrame]:
+        return (table.frame for table in self._read(names, {self.schema.positions[name]: pl.String for name in names}))
 
     def tables(self, request: Request) -> Iterator[Table]:
         names = list(dict.fromkeys(request.columns)) or list(self.schema)[:1]

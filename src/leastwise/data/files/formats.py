@@ -29,7 +29,7 @@ def format_of(path: Path) -> Format:
 @contextmanager
 def reading(name: str, kind: Format, *faults: type[BaseException]) -> Iterator[None]:
     """Turn the system's errors, and a library's `faults`, into a message that names the file."""
-    caught = (OSError, *faults)
+    caught: tuple[type[BaseException], ...] = (OSError, *faults)
     try:
         yield
     except LeastwiseError:

@@ -89,7 +89,7 @@ def pieces(source: Iterator[tuple[bytes, bool]], separator: str, heading: bytes)
                 cut = _unquoted(_find(data, LF), quotes)[-1] + 1
                 data, rest = data[:cut], data[cut:] + rest
         if len(rest) > LONGEST_RECORD:  # the rest of the file must not pile up behind one open quote
-            yield Piece(data + rest[:1024].replace(b'"', b"") + b'"\n', True)
+            yield Piece(data + b'"\n', True)
             return
         yield Piece(data, last)
 

@@ -28,7 +28,7 @@ class Columns(Mapping[str, Column]):
         self, header: Header, sample: pl.DataFrame, options: ReadOptions, place: Place, *, trust_points: bool = True
     ) -> None:
         self.header, self.options, self.place, self.trust_points = header, options, place, trust_points
-        self.further: Callable[[str], Iterator[pl.Series]] | None = None
+        self.further: Callable[[list[str]], Iterator[pl.DataFrame]] | None = None
         cells = sample.get_columns()[: len(header.names)]
         named = [
             (name or f"Unnamed: {index}", index)
@@ -70,20 +70,27 @@ class Columns(Mapping[str, Column]):
                 self.notes.append(f"In {name!r}, {grouped[0]} is read as {grouped[0].replace(mark, '')}.")
 
     def spelling(self, name: str) -> Spelling:
-        if not self.spellings[name].settled and self.further:
-            found = self.spellings[name]
-            for cells in self.further(name):
-                later = infer(cells, self.options, self.trust_points)
-                # Dates that wait for their order stay dates; a block of blanks shows nothing.
-                dated = found.kind in (Kind.DATE, Kind.DATETIME)
-                if dated and later.day_first is not None:
-                    found = replace(found, day_first=later.day_first, settled=True)
-                elif not dated and (later.settled or later.kind is not Kind.NUMBER):
-                    found = later
-                if found.settled:
+        if self.further and not self.spellings[name].settled:
+            # All the open columns share the pass: a file may have hundreds of empty ones.
+            unsettled = [other for other, spelling in self.spellings.items() if not spelling.settled]
+            for frame in self.further(unsettled):
+                for cells in frame:
+                    self._revise(cells)
+                if self.spellings[name].settled:
                     break
-            self._adopt(name, replace(found, settled=True))
+            else:
+                self.further = None
         return self.spellings[name]
+
+    def _revise(self, cells: pl.Series) -> None:
+        before = self.spellings[cells.name]
+        if before.settled or cells.null_count() == len(cells):
+            return
+        later = infer(cells, self.options, self.trust_points)
+        if before.kind in (Kind.DATE, Kind.DATETIME):  # it waits only for a day past the twelfth
+            self._adopt(cells.name, replace(before, day_first=later.day_first, settled=later.day_first is not None))
+        elif later.settled or later.kind is not Kind.NUMBER:
+            self._adopt(cells.name, later)
 
     def __getitem__(self, name: str) -> Column:
         if name in self.repeated:
