@@ -22,6 +22,7 @@ def table(cells, separator="\t"):
         (["1 234", "1\u202f234 567,5", "1'234"], [1234, 1234567.5, 1234]),
         (["0,123", "1,234"], [0.123, 1.234]),
         (["$1,200.50", "-$3", "4 €"], [1200.5, -3, 4]),
+        (["(1,200.50)", "0.25-", "($3.00)", "１２．５"], [-1200.5, -0.25, -3, 12.5]),
         (["12.3%", "5 %"], [0.123, 0.05]),
         (["1", "NA", "N/A", "null", "None", "-", ".", "#N/A", " ", "NaN"], [1] + [None] * 9),
         (["TRUE", "false", "True", "NA"], [1, 0, 1, None]),
@@ -76,7 +77,9 @@ def test_text_among_numbers_is_named_only_if_read(read, small_pieces, cell, row)
     assert read(text, na_values=cell)["x"][row] is None
 
 
-@pytest.mark.parametrize("cells", [["<LOD"] * 9 + [1, 2, 3], ["1.5 kg", "2.5 kg"], ["?"] * 400 + [1, 2]])
+@pytest.mark.parametrize(
+    "cells", [["<LOD"] * 9 + [1, 2, 3], ["1.5 kg", "2.5 kg"], ["USD 1.50", "5-"], ["?"] * 400 + [1, 2]]
+)
 def test_amounts_never_become_levels(opened, small_pieces, cells):
     assert opened(table(cells)).schema["x"].kind is Kind.NUMBER
 
@@ -104,8 +107,20 @@ DAYS = [date(2024, 2, 1), date(2023, 12, 25)]
 
 @pytest.mark.parametrize(
     "layout",
-    ["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%y", "%d %b %Y", "%d-%b-%y", "%B %d, %Y"]
-    + ["%A, %d %B %Y", "%Y-%m-%d 00:00:00", "%m/%d/%Y 12:00 AM"],
+    [
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y",
+        "%d-%m-%y",
+        "%d %b %Y",
+        "%d-%b-%y",
+        "%B %d, %Y",
+        "%A, %d %B %Y",
+        "%Y-%m-%d 00:00:00",
+        "%m/%d/%Y 12:00 AM",
+    ],
 )
 def test_dates(read, layout):
     text = table([day.strftime(layout) for day in DAYS] + ["NA"])

@@ -64,6 +64,12 @@ def test_choice_of_sheet(workbook, columns, sheet):
     assert columns(workbook([], {"More": [["x"], [5]], "Last": [["z"], [1]]}, sheet=sheet)) == {"x": [5]}
 
 
+def test_a_sheet_of_notes_is_passed_over(workbook, columns):
+    source = workbook([["Read me"], ["Exported today"]], {"Table": [["x", "y"], [1, 2]]})
+    assert columns(source) == {"x": [1], "y": [2]}
+    assert "Sheet 'Table' is read" in source.notes[0]
+
+
 @pytest.mark.parametrize("sheet", ["Other", 0, 2])
 def test_an_unknown_sheet(workbook, sheet):
     with pytest.raises(OptionError, match="Choose from 'Data'"):

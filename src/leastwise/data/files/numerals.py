@@ -9,15 +9,17 @@ _STYLES = {
     ",": r"^[+-]?(?:(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d*)?|,\d+)(?:[eE][+-]?\d+)?$",
 }
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-# Not readable, but plainly meant as a number: an amount with a unit, a bound, an accountant's negative.
-NEARLY = r"^(?:[+-]?\d+[.,]\d+\s*[\p{L}°‰/²³]{1,8}|[<>≤≥~]\s*\d+[.,]\d+|\([\d.,]+\))$"
+# Not readable, but plainly meant as a number: an amount with a unit or a currency, or a bound.
+NEARLY = r"^(?:(?:[A-Z]{3} |[^\w]{0,3})\d+[.,]\d+\D{0,10}|\(\d+\)|\d+-)$"
 
 
 def bare(cells: pl.Series) -> pl.Series:
-    """Numerals without currency signs, percent signs, and spaces or apostrophes between thousands."""
-    cells = cells.str.replace_all("−", "-", literal=True).str.replace(
-        rf"^([+-]?){_SIGNS}\s*|\s*(?:{_SIGNS}|%)$", "${1}"
-    )
+    """Numerals with the minus in front, and without currency or percent signs, or spaces between thousands."""
+    if cells.str.contains(r"[^\x00-\x7f]|[-)$%]$|\$").any():
+        cells = cells.str.normalize("NFKC").zip_with(cells.str.contains("[０-９]").fill_null(False), cells)
+        cells = cells.str.replace(r"^\((.*\d[.,]\d.*)\)$|^(.*\d[.,]\d+)-$", "-${1}${2}")  # an accountant's negative
+        cells = cells.str.replace_all("−", "-", literal=True)
+        cells = cells.str.replace(rf"^([+-]?){_SIGNS}\s*|\s*(?:{_SIGNS}|%)$", "${1}")
     spaced = cells.str.contains(_SPACED).fill_null(False)
     return cells.str.replace_all(r"[\s'’]", "").zip_with(spaced, cells) if spaced.any() else cells
 

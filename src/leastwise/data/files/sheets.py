@@ -58,7 +58,7 @@ def _load(book: fastexcel.ExcelReader, sheet: str, dtype: Any) -> fastexcel.Exce
 
 
 def _choose(book: fastexcel.ExcelReader, options: ReadOptions, name: str) -> tuple[str, pl.DataFrame]:
-    """The sheet that was asked for, or else the first visible one with cells, and its cells as text."""
+    """The sheet that was asked for, or else the first visible one with a table, and its cells as text."""
     names, wanted = book.sheet_names, options.sheet
     if wanted is not None:
         alike = [sheet for sheet in names if sheet.strip().casefold() == str(wanted).strip().casefold()]
@@ -66,21 +66,31 @@ def _choose(book: fastexcel.ExcelReader, options: ReadOptions, name: str) -> tup
         if not (alike or numbered):
             raise OptionError(f"{name!r} has no sheet {wanted!r}. Choose from {listing(names, 20)}, or count from 1.")
         names = (numbered + alike if isinstance(wanted, int) else alike + numbered)[:1]
+    fallback = None
     for sheet in names:
         loaded = _load(book, sheet, "string")
         if loaded.width and (wanted is not None or loaded.visible == "visible"):
-            batch, errors = loaded.to_arrow_with_errors()
-            columns = pl.DataFrame(batch).get_columns()
-            # The library reads #DIV/0! and its like as empty cells.
-            marks: dict[int, dict[int, str]] = {}
-            for error in errors.errors if errors else ():
-                row, column = error.offset_position
-                code = error.detail.rpartition("(")[2].partition(")")[0]
-                marks.setdefault(column, {})[row] = _ERRORS.get(code, "#VALUE!")
-            for column, cells in marks.items():
-                columns[column].scatter(list(cells), list(cells.values()))
-            return sheet, pl.DataFrame(columns)
-    raise DataError(f"{name!r} is empty{'' if wanted is None else f' in sheet {names[0]!r}'}. Export the table again.")
+            if loaded.width > 1:
+                return sheet, _cells(loaded)
+            fallback = fallback or loaded  # a single column is more often notes than the table
+    if fallback is None:
+        where = "" if wanted is None else f" in sheet {names[0]!r}"
+        raise DataError(f"{name!r} is empty{where}. Export the table again.")
+    return fallback.name, _cells(fallback)
+
+
+def _cells(sheet: fastexcel.ExcelSheet) -> pl.DataFrame:
+    """A sheet's text, with #DIV/0! and its like, which the library reads as empty cells."""
+    batch, errors = sheet.to_arrow_with_errors()
+    columns = pl.DataFrame(batch).get_columns()
+    marks: dict[int, dict[int, str]] = {}
+    for error in errors.errors if errors else ():
+        row, column = error.offset_position
+        code = error.detail.rpartition("(")[2].partition(")")[0]
+        marks.setdefault(column, {})[row] = _ERRORS.get(code, "#VALUE!")
+    for column, cells in marks.items():
+        columns[column].scatter(list(cells), list(cells.values()))
+    return pl.DataFrame(columns)
 
 
 def _with_exact_numbers(grid: pl.DataFrame, book: fastexcel.ExcelReader, sheet: str, mark: str | None) -> pl.DataFrame:
@@ -96,7 +106,7 @@ def _with_exact_numbers(grid: pl.DataFrame, book: fastexcel.ExcelReader, sheet: 
     columns = []
     for text, values, is_number in zip(grid, floats, stored, strict=True):
         exact = values.cast(pl.String).str.strip_suffix(".0").str.replace(".", mark, literal=True)
-        # A fourth decimal shows that 1.234 has no thousands. Excel dates a time of day to the day before its calendar.
-        exact = exact.str.replace(r"^(-?[1-9]\d{0,2},\d{3})$", "${1}0")
+        exact = exact.str.replace(r"^(-?[1-9]\d{0,2},\d{3})$", "${1}0")  # 1,2340 cannot be taken for thousands
+        # A time of day is dated to the day before Excel's calendar starts.
         columns.append(exact.zip_with(is_number, text.str.strip_prefix("1899-12-31 ")).alias(text.name))
     return pl.DataFrame(columns)
