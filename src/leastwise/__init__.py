@@ -1,2 +1,37 @@
-"""Fast and exact linear estimation."""
+"""Fast and exact linear estimation.
+
+>>> import leastwise as lw
+>>> lw.fit([1, 2, 3, 4], [3, 5, 6, 10]).predict([5]).round(6).tolist()
+[11.5]
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from leastwise.errors import LeastwiseError, LeastwiseWarning
+
+if TYPE_CHECKING:
+    from leastwise.data.files import open_file as read
+    from leastwise.linear.fit import fit
+    from leastwise.linear.result import Fit
+
+# Each name is imported on first use, so that `leastwise --help` loads no numerical library.
+_HOMES = {
+    "Fit": "linear.result:Fit",
+    "fit": "linear.fit:fit",
+    "read": "data.files:open_file",
+}
+
+__all__ = ["Fit", "LeastwiseError", "LeastwiseWarning", "fit", "read"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'leastwise' has no attribute {name!r}")
+    module, _, attribute = _HOMES[name].partition(":")
+    globals()[name] = getattr(import_module(f"leastwise.{module}"), attribute)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

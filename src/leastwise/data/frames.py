@@ -1,14 +1,14 @@
 """polars and Arrow tables as sources."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from leastwise.data.source import Request, Source
-from leastwise.data.table import Column, Kind, Levels, Table, as_levels, levels_of_numbers
+from leastwise.data.source import MemorySource
+from leastwise.data.table import Column, Kind, Levels, Table, as_levels, label_of, levels_of_numbers
+from leastwise.errors import DataError
 
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 _SIMPLE: dict[object, Column] = {
@@ -60,7 +60,8 @@ class PolarsTable(Table):
             return as_levels(_codes(column), column.dtype.categories)
         if column.dtype == pl.String or column.dtype == pl.Categorical:
             own = pl.Categories.random()  # the global categories would grow for ever
-            return as_levels(_codes(column.cast(pl.String).cast(pl.Categorical(own))), own.to_series())
+            coded = column.cast(pl.String).cast(pl.Categorical(own))  # `own` is emptied when this is freed
+            return as_levels(_codes(coded), own.to_series())
         distinct = column.drop_nulls().unique().sort()
         return as_levels(_codes(column.rank("dense") - 1), distinct)
 
@@ -69,13 +70,32 @@ def _codes(column: pl.Series) -> NDArray[np.int32]:
     return column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
 
-class PolarsSource(Source):
-    in_memory = True
-
+class PolarsSource(MemorySource):
     def __init__(self, frame: pl.DataFrame) -> None:
         self.frame, self.length = frame, frame.height
         self.schema = {name: describe(name, dtype) for name, dtype in zip(frame.columns, frame.dtypes, strict=True)}
 
-    def tables(self, request: Request) -> Iterator[Table]:
-        for start in range(0, self.frame.height, request.rows):
-            yield PolarsTable(self.frame.slice(start, request.rows), start)
+    def slice(self, start: int, length: int) -> Table:
+        return PolarsTable(self.frame.slice(start, length), start)
+
+
+def polars_source(data: Any) -> PolarsSource:
+    """The source for a polars frame or series, or an Arrow table, whose numbers are not copied."""
+    if isinstance(data, pl.LazyFrame):
+        return PolarsSource(data.collect())
+    if isinstance(data, pl.Series):
+        return PolarsSource(data.to_frame(data.name or "x0"))
+    if isinstance(data, pl.DataFrame):
+        return PolarsSource(data)
+    try:
+        source = PolarsSource(pl.DataFrame(pl.from_arrow(data, rechunk=False)))
+    except pl.exceptions.PolarsError as error:
+        raise DataError(f"Cannot read the Arrow table: {error}") from error
+    orders = {  # polars forgets the order of an Arrow dictionary
+        name: Column(Kind.CATEGORY, order=tuple(map(label_of, chunk.dictionary.to_pylist())))
+        for name, column in zip(data.column_names, data.columns, strict=True)
+        for chunk in getattr(column, "chunks", [column])[:1]
+        if hasattr(chunk, "dictionary")
+    }
+    source.schema = {**source.schema, **orders}
+    return source

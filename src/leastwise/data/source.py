@@ -27,6 +27,7 @@ class Source(ABC):
     schema: Schema
     length: int | None = None  # the number of rows, where that is known without reading them
     in_memory = False  # a second pass costs no more than its arithmetic
+    positional = False  # its columns have no names of their own
     repeatable = True  # False for a stream
     paths: tuple[Path, ...] = ()  # the files that it reads
     notes: tuple[str, ...] = ()  # what the reader decided that the user should know
@@ -48,6 +49,23 @@ class Source(ABC):
     ) -> T | None:
         """Merge the results of `map` with an associative function; None if there is no block."""
         return merge_in_order(self.map(function, request), merge)
+
+
+class MemorySource(Source):
+    """Rows that can be sliced at will."""
+
+    length: int
+    in_memory = True
+
+    @abstractmethod
+    def slice(self, start: int, length: int) -> Table: ...
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        blocks = -(-self.length // request.rows)
+        blocks += blocks % 2 if blocks > 1 else 0  # an odd one out would leave cores idle
+        for block in range(blocks):
+            start = self.length * block // blocks
+            yield self.slice(start, self.length * (block + 1) // blocks - start)
 
 
 def merge_in_order(parts: Iterable[T], merge: Callable[[T, T], T] = operator.add) -> T | None:

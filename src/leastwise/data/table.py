@@ -31,6 +31,7 @@ class Column(NamedTuple):
     order: tuple[str, ...] = ()  # a category's declared levels
     problem: str = ""  # for an unusable column: the whole error message
     counter: bool = False  # it only numbers the rows, so `.` leaves it out
+    sparse: bool = False  # mostly zeros, and best read through `Table.compressed`
 
 
 Schema = Mapping[str, Column]
@@ -60,6 +61,13 @@ def as_levels(codes: NDArray[Any], values: Iterable[object]) -> Levels:
 
 
 def levels_of_numbers(values: NDArray[Any]) -> Levels:
+    if values.dtype.kind in "iuf" and len(values) and -(2**53) < values.min() and values.max() < 2**53:
+        whole = values.astype(np.int64)
+        low = int(whole.min())
+        if whole.max() - low <= 8 * len(whole) and (whole == values).all():  # counting beats sorting
+            present = np.bincount(whole - low) > 0
+            labels = (np.flatnonzero(present) + low).tolist()
+            return Levels((present.cumsum(dtype=np.int32) - np.int32(1))[whole - low], list(map(str, labels)))
     distinct, codes = np.unique(values, return_inverse=True)
     return as_levels(codes, [None if value != value else value for value in distinct])
 
@@ -81,6 +89,12 @@ class Table(ABC):
     def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
         """Numeric columns, as vectors and matrices that hold them side by side in this order."""
         return [self.numbers(name) for name in names]
+
+    def compressed(self, names: Sequence[str]) -> Any:
+        """Numeric columns as a SciPy CSR matrix without duplicate entries."""
+        from scipy.sparse import csr_array
+
+        return csr_array(np.column_stack(self.panels(names)).astype(np.float64, copy=False))
 
     def where(self, row: int) -> str:
         """How a message names this block's `row`."""

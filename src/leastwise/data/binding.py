@@ -1,0 +1,177 @@
+"""Binds the arguments of an estimator to a source and a design."""
+
+from dataclasses import replace
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from leastwise.data.blocks import row_weights
+from leastwise.data.design import MAX_COLUMNS, Design, powers
+from leastwise.data.formula import Factor, Formula, all_columns, column_factor, evaluate, parse_factor, parse_formula
+from leastwise.data.inputs import Inputs
+from leastwise.data.levels import refuse_text
+from leastwise.data.polynomials import Quadrature, quadrature
+from leastwise.data.source import Source
+from leastwise.data.table import Column, Kind, Schema, Table
+from leastwise.errors import DataError, FormulaError, LimitError, OptionError, choose, listing, warn
+
+Names = tuple[str, ...]
+
+
+def bind(
+    data: Any,
+    target: Any,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    counts: Any = None,
+    cluster: Any = None,
+    missing: str = "drop",
+) -> tuple[Source, Design]:
+    inputs = Inputs(data)
+    if not inputs.base.schema and target is not None and inputs.base.length in (0, None):
+        raise DataError("The table is empty: it has no columns.")
+    if not isinstance(target, str | None) and not _is_names(target):
+        target = inputs.attach(target, "the target", "y")
+    if isinstance(cluster, list | tuple) and len(cluster) <= 3 and all(hasattr(one, "__len__") for one in cluster):
+        clusters = tuple(name for one in cluster for name in _names(inputs, one, "cluster"))
+    else:
+        clusters = _names(inputs, cluster, "cluster")
+    if len(clusters) > 2:
+        raise OptionError(f"cluster names {len(clusters)} columns. Give one or two.")
+    scales = _names(inputs, weights, "weights"), _names(inputs, counts, "counts")
+    source = inputs.source()
+    design = _design(
+        tuple(source.schema.items()),
+        target if isinstance(target, str | None) else tuple(target),
+        bool(intercept),
+        *scales,
+        clusters,
+        missing != "drop" and choose("missing", missing, ("drop", "indicator")) == "indicator",
+        len(inputs.base.schema) if source.positional else 0,
+    )
+    for note in design.formula.notes:
+        warn(note)
+    return source, design
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(name, str) for name in value)
+
+
+def _names(inputs: Inputs, value: Any, role: str) -> Names:
+    if value is None:
+        return ()
+    return (value,) if isinstance(value, str) else tuple(inputs.attach(value, role, role, shadow=False))
+
+
+@lru_cache(maxsize=32)
+def _design(
+    columns: tuple[tuple[str, Column], ...],
+    target: str | Names | None,
+    intercept: bool,
+    weights: Names,
+    counts: Names,
+    clusters: Names,
+    keep_missing: bool,
+    positional: int,
+) -> Design:
+    schema = dict(columns)
+    scales = [_scale(names, schema, role) for names, role in ((weights, "weights"), (counts, "counts"))]
+    groups = tuple(column_factor(name, schema) for name in clusters)
+    aside = {name for factor in (*scales, *groups) if factor for name in factor.columns}
+    dot = [name for name, column in columns if name not in aside and not column.counter]
+    formula = _formula(target, schema, dot)
+    formula = replace(formula, intercept=formula.intercept and intercept)
+    for factor in formula.targets:
+        if factor.declared or factor.degree:
+            raise FormulaError(f"The target {factor.name!r} must be one column of numbers.")
+    if not formula.terms and not formula.intercept:
+        raise FormulaError("The model has no terms and no intercept. Add one or the other.")
+    width = sum(prod(len(powers(factor)) for factor in term) for term in formula.terms) + len(formula.targets)
+    if width > MAX_COLUMNS:
+        raise LimitError(f"The design has {width:,} columns, past the limit of {MAX_COLUMNS:,}. Use fewer terms.")
+    used = aside.union(*(factor.columns for term in (formula.targets, *formula.terms) for factor in term))
+    skipped = tuple(name for name, column in columns if column.counter and name not in used and formula.dotted)
+    kept = {name: column for name, column in columns if name in used}
+    return Design(formula, kept, scales[0], scales[1], groups, keep_missing, skipped, tuple(name for name in dot if name not in used), positional)
+
+
+def _scale(names: Names, schema: Schema, role: str) -> Factor | None:
+    if len(names) > 1:
+        raise DataError(f"Expected one column of {role}, but got {len(names)}.")
+    return _column_or_expression(names[0], schema) if names else None
+
+
+def _column_or_expression(text: str, schema: Schema) -> Factor:
+    try:
+        return column_factor(text, schema)
+    except FormulaError:
+        if not any(symbol in text for symbol in "(`/*^"):
+            raise
+    return parse_factor(text, schema)
+
+
+def _formula(target: str | Names | None, schema: Schema, dot: list[str]) -> Formula:
+    if target is None:
+        return all_columns(None, schema, dot)
+    if isinstance(target, str) and "~" in target and target not in schema:
+        return parse_formula(target, schema, dot)
+    targets = tuple(_column_or_expression(name, schema) for name in ((target,) if isinstance(target, str) else target))
+    read = {name for factor in targets for name in factor.columns}
+    return replace(all_columns(None, schema, [name for name in dot if name not in read]), targets=targets)
+
+
+def require_numeric_targets(source: Source, design: Design) -> None:
+    if not design.formula.targets:
+        raise FormulaError("There is no target. Name a column, or put one on the left of the formula, as in 'y ~ x'.")
+    for target in design.formula.targets:
+        if target.column and design.schema[target.column].kind in (Kind.TEXT, Kind.CATEGORY):
+            refuse_text(source, target.column, "The target")
+
+
+def learn(source: Source, design: Design) -> Design:
+    """Fill in what depends on whole columns, orthogonal polynomials and stand-in means, with one pass."""
+    if design.learnt:
+        return design
+    wanted = [f for f in design.factors if not f.categorical and (design.keep_missing or (f.degree and not f.raw))]
+    require_repeatable(source, 'missing="indicator"' if design.keep_missing else f"{wanted[0].name} without raw=True")
+
+    def summarise(table: Table) -> list[tuple[Quadrature, int]]:
+        weights, counts = row_weights(design, table)
+        kept = np.ones(table.length) if counts is None else np.nan_to_num(counts)
+        kept = kept if weights is None else kept * (weights > 0)
+        parts = []
+        for factor in wanted:
+            x = evaluate(factor, table, design.schema)
+            known = np.isfinite(x) & (kept > 0)
+            parts.append((quadrature(x[known], kept[known], factor.degree), int((np.isnan(x) & (kept > 0)).sum())))
+        return parts
+
+    found = source.reduce(summarise, design.request, lambda a, b: [(p + q, m + n) for (p, m), (q, n) in zip(a, b, strict=True)])
+    bases, fills, flags = {}, {}, {}
+    for factor, (rule, gaps) in zip(wanted, found or (), strict=False):
+        if factor.degree and not factor.raw:
+            if (basis := rule.basis()) is None:
+                raise DataError(f"{factor.name} needs more than {factor.degree} distinct values. Use a lower degree.")
+            bases[factor] = basis
+        if design.keep_missing:
+            fills[factor] = rule.origin + float(np.average(rule.points, weights=rule.weights)) if len(rule.points) else 0.0
+            if gaps:
+                flags[flag_of(factor)] = factor
+    terms = sorted([*design.formula.terms, *((flag,) for flag in flags)], key=len)
+    return replace(design, formula=replace(design.formula, terms=tuple(terms)), bases=bases, fills=fills, flags=flags)
+
+
+def flag_of(factor: Factor) -> Factor:
+    return replace(factor, name=f"{factor.name}[missing]", text=f"{factor.text}[missing]", degree=0, raw=False)
+
+
+def require_repeatable(source: Source, *needs: str) -> None:
+    if needs and not source.repeatable:
+        raise OptionError(
+            f"{listing(needs)} needs a second pass over the rows, and a stream can be read only once. "
+            "Save the stream to a file first, or leave that out."
+        )

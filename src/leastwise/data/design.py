@@ -1,0 +1,137 @@
+"""A design: a formula bound to columns, with all that is needed to turn any rows into numbers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby, product
+
+import numpy as np
+
+from leastwise.data.formula import Factor, Formula, render
+from leastwise.data.polynomials import Basis
+from leastwise.data.source import Request
+from leastwise.data.table import Kind, Schema
+from leastwise.numerics.extended import Floats
+
+Term = tuple[Factor, ...]
+
+# A design column, the same in every formula that has it: for each factor, its level or its power.
+Key = frozenset[tuple[str, int | str]]
+CONSTANT: Key = frozenset()
+
+MISSING_LEVEL = "(missing)"
+MAX_COLUMNS = 12_000
+
+_BLOCK_VALUES = 4_000_000  # enough to hide Python's share of a block, and few enough to answer Ctrl-C at once
+
+
+def powers(factor: Factor) -> range:
+    return range(1, max(factor.degree, 1) + 1)
+
+
+def term_name(term: Term) -> str:
+    return ":".join(factor.name for factor in term)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    formula: Formula
+    schema: Schema  # the columns that it reads
+    weights: Factor | None = None
+    counts: Factor | None = None
+    clusters: tuple[Factor, ...] = ()
+    keep_missing: bool = False
+    skipped: tuple[str, ...] = ()  # columns that `.` left out because they only number the rows
+    unused: tuple[str, ...] = ()  # other columns that `.` stands for, and the formula takes out
+    positional: int = 0  # the width of the matrix that it was bound to, if its columns had no names
+    bases: Mapping[Factor, Basis] = field(default_factory=dict)  # of orthogonal polynomials
+    fills: Mapping[Factor, float] = field(default_factory=dict)  # what stands in for a missing number
+    flags: Mapping[Factor, Factor] = field(default_factory=dict)  # a 0/1 factor, and whose gaps it marks
+
+    @cached_property
+    def factors(self) -> tuple[Factor, ...]:
+        """Those on the right-hand side."""
+        return tuple(dict.fromkeys(factor for term in self.formula.terms for factor in term))
+
+    @cached_property
+    def categorical(self) -> tuple[Factor, ...]:
+        return tuple(factor for factor in self.factors if factor.categorical)
+
+    @cached_property
+    def learnt(self) -> bool:
+        """Whether it knows all that it needs to of whole columns."""
+        return all(
+            (factor in self.bases or factor.raw or not factor.degree) and (factor in self.fills or not self.keep_missing)
+            for factor in self.factors
+            if not factor.categorical and factor not in self.flags
+        )
+
+    @cached_property
+    def identities(self) -> dict[Factor, str]:
+        """A name for each factor's values that leaves out how they are coded."""
+        return {
+            factor: factor.text if factor in self.flags or (factor.degree and not factor.raw) else render(factor.node)
+            for factor in (*self.factors, *self.formula.targets)
+        }
+
+    def key(self, term: Term, parts: tuple[int | str, ...]) -> Key:
+        return frozenset(zip(map(self.identities.__getitem__, term), parts, strict=True))
+
+    def bare(self, term: Term) -> str | None:
+        """The column that a term is, if it is numeric and used as it stands."""
+        factor = term[0]
+        changed = len(term) > 1 or factor.categorical or factor.degree or factor in self.fills or factor in self.flags
+        return None if changed else factor.column
+
+    @cached_property
+    def coded_terms(self) -> tuple[Term, ...]:
+        return tuple(term for term in self.formula.terms if any(factor.categorical for factor in term))
+
+    @cached_property
+    def sparse_terms(self) -> dict[str, Term]:
+        bare = {name: term for term in self.formula.terms if (name := self.bare(term)) is not None}
+        return {name: term for name, term in bare.items() if self.schema[name].sparse}
+
+    @cached_property
+    def sparse_keys(self) -> list[Key]:
+        return [self.key(term, (1,)) for term in self.sparse_terms.values()]
+
+    @cached_property
+    def dense_terms(self) -> tuple[Term, ...]:
+        """The numeric terms, then the targets."""
+        elsewhere = {*self.coded_terms, *self.sparse_terms.values()}
+        return (*(t for t in self.formula.terms if t not in elsewhere), *((f,) for f in self.formula.targets))
+
+    @cached_property
+    def dense_keys(self) -> tuple[Key, ...]:
+        return (CONSTANT, *(self.key(t, parts) for t in self.dense_terms for parts in product(*map(powers, t))))
+
+    @cached_property
+    def recipe(self) -> list[tuple[list[str], list[Term]]]:
+        """The dense terms in runs: of columns that need no work, or of terms to compute."""
+        runs = groupby(self.dense_terms, lambda term: self.bare(term) is not None)
+        return [([term[0].columns[0] for term in run], []) if bare else ([], list(run)) for bare, run in runs]
+
+    @cached_property
+    def roundings(self) -> dict[str, float]:
+        """The relative rounding of each factor's inputs."""
+        return {name: max(self.schema[c].rounding for c in f.columns) for f, name in self.identities.items()}
+
+    def rounding(self, key: Key) -> float:
+        return max((self.roundings[name] for name, part in key if isinstance(part, int)), default=0.0)
+
+    @cached_property
+    def request(self) -> Request:
+        scalars = [*self.formula.targets, *(factor for factor in (self.weights, self.counts) if factor)]
+        numbers = {c for f in (*self.factors, *scalars) if f in scalars or not (f.categorical and f.column) for c in f.columns}
+        columns = tuple(dict.fromkeys(c for f in (*self.factors, *scalars, *self.clusters) for c in f.columns))
+        timed = {c for c in columns if self.schema[c].kind in (Kind.DATE, Kind.DATETIME, Kind.DURATION, Kind.BOOLEAN)}
+        cost = len(self.dense_keys) + 12 * len(self.coded_terms) + min(len(self.sparse_terms), 64)
+        return Request(columns, frozenset(columns) - numbers - timed, max(8192, _BLOCK_VALUES // cost))
+
+    @cached_property
+    def text(self) -> str:
+        """The formula, written out."""
+        right = [":".join(factor.text for factor in term) for term in self.formula.terms] or ["1"]
+        left = " + ".join(target.text for target in self.formula.targets)
+        return f"{left} ~ {' + '.join(right)}{'' if self.formula.intercept else ' - 1'}".lstrip()

@@ -1,0 +1,97 @@
+"""The columns of a model, in order and by name, once the levels are known and the baselines chosen."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from leastwise.data.blocks import Block
+from leastwise.data.design import CONSTANT, MAX_COLUMNS, Design, Key, Term, powers
+from leastwise.data.formula import Factor
+from leastwise.data.levels import too_many_levels
+from leastwise.numerics.extended import Floats, Indices
+
+INTERCEPT = "Intercept"
+
+
+class Layout:
+    def __init__(self, design: Design, levels: Mapping[Factor, Sequence[str]], rows: int = 0) -> None:
+        self.design, self.levels = design, levels
+        intercept = design.formula.intercept
+        self.keys: list[Key] = [CONSTANT] if intercept else []
+        self.names: list[str] = [INTERCEPT] if intercept else []
+        self.spans: dict[Term, range] = {}
+        self.full = _codings(design)
+        parts = {
+            term: [levels[f][f not in full :] if f.categorical else powers(f) for f in term]
+            for term, full in self.full.items()
+        }
+        if sum(prod(map(len, lists)) for lists in parts.values()) > MAX_COLUMNS:
+            raise too_many_levels(design, {factor: len(labels) for factor, labels in levels.items()}, rows)
+        for term, lists in parts.items():
+            first = len(self.keys)
+            for backwards in product(*reversed(lists)):  # the first factor varies fastest, as in R
+                cell = backwards[::-1]
+                self.keys.append(design.key(term, cell))
+                named = zip(term, cell, strict=True)
+                self.names.append(":".join(f"{f.name}[{p}]" if f.categorical or f.degree else f.name for f, p in named))
+            self.spans[term] = range(first, len(self.keys))
+
+    @cached_property
+    def index(self) -> dict[Key, int]:
+        return {key: i for i, key in enumerate(self.keys)}
+
+    @cached_property
+    def level_sets(self) -> dict[Factor, frozenset[str]]:
+        return {factor: frozenset(labels) for factor, labels in self.levels.items()}
+
+    @cached_property
+    def dense(self) -> Indices:
+        """For each of a block's dense columns, its place in the model, or -1."""
+        predictors = len(self.design.dense_keys) - len(self.design.formula.targets)
+        return np.array([self.index.get(k, -1) if i < predictors else -1 for i, k in enumerate(self.design.dense_keys)])
+
+    @cached_property
+    def rounding(self) -> Floats:
+        """The relative rounding of each column's inputs, and then of the targets, where it does not matter."""
+        return np.array([*map(self.design.rounding, self.keys), *(0.0 for _ in self.design.formula.targets)])
+
+    def places(self, block: Block) -> Indices:
+        """The same for all of a block's columns."""
+        if not block.keys:
+            return self.dense
+        return np.concatenate([self.dense, [self.index.get(key, -1) for key in block.keys]])
+
+    def for_block(self, matrix: Floats, block: Block) -> Floats:
+        """From a row for each of the model's columns, a row for each of the block's."""
+        places = self.places(block)
+        rows = matrix[places]
+        rows[places < 0] = 0.0
+        return rows
+
+
+def _codings(design: Design) -> dict[Term, set[Factor]]:
+    """R's rule for which factors of a term keep all their levels: those whose margin no earlier term contains."""
+    codings: dict[Term, set[Factor]] = {}
+    holders: dict[Factor, list[Term]] = {}
+    anchored = design.formula.intercept
+    for term in design.formula.terms:
+        full = codings[term] = set()
+        for factor in term:
+            if factor.categorical:
+                margin = [other for other in term if other != factor]
+                contained = not margin or any(set(margin) <= set(earlier) for earlier in holders.get(margin[0], ()))
+                if not (contained and anchored):
+                    full.add(factor)
+                anchored = True
+        for factor in term:
+            holders.setdefault(factor, []).append(term)
+    return codings
+
+
+@lru_cache(maxsize=32)
+def numeric_layout(design: Design) -> Layout:
+    """A design without categories has one layout, which a loop of small fits can share."""
+    return Layout(design, {})

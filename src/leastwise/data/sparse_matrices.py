@@ -1,0 +1,46 @@
+"""SciPy sparse matrices as sources."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.data.arrays import numbered
+from leastwise.data.source import MemorySource
+from leastwise.data.table import Levels, Table, levels_of_numbers
+from leastwise.errors import DataError
+
+
+class SparseTable(Table):
+    def __init__(self, rows: Any, index: Mapping[str, int], start: int) -> None:
+        self.rows, self.index, self.start, self.length = rows, index, start, rows.shape[0]
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        return np.asarray(self.rows[:, [self.index[name]]].toarray()).ravel()
+
+    def levels(self, name: str) -> Levels:
+        return levels_of_numbers(self.numbers(name))
+
+    def compressed(self, names: Sequence[str]) -> Any:
+        at = [self.index[name] for name in names]
+        rows = self.rows if at == list(range(len(self.index))) else self.rows[:, at]
+        if not rows.has_canonical_format:
+            rows = rows.astype(np.float64)  # a copy: the user's matrix stays as it is
+            rows.sum_duplicates()
+        return rows
+
+
+class SparseSource(MemorySource):
+    positional = True
+
+    def __init__(self, matrix: Any) -> None:
+        if matrix.dtype.kind == "c":
+            raise DataError("The sparse matrix holds complex numbers. Give real and imaginary parts as two columns.")
+        self.matrix = (matrix if matrix.ndim == 2 else matrix.reshape(-1, 1)).tocsr()
+        self.length = self.matrix.shape[0]
+        schema, self.index = numbered("x", self.matrix.shape[1], matrix.dtype)
+        self.schema = {name: column._replace(sparse=True) for name, column in schema.items()}
+
+    def slice(self, start: int, length: int) -> Table:
+        return SparseTable(self.matrix[start : start + length], self.index, start)

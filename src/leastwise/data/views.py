@@ -1,0 +1,83 @@
+"""Sources that show another source with columns added or renamed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from numpy.typing import NDArray
+
+from leastwise.data.source import MemorySource, Request, Source
+from leastwise.data.table import Levels, Table
+from leastwise.errors import DataError
+
+# For each name of a view: the array that holds it, or None for the underlying source, and its name there.
+Origins = Mapping[str, tuple[MemorySource | None, str]]
+
+
+class ViewTable(Table):
+    def __init__(self, table: Table, origins: Origins) -> None:
+        self.table, self.origins, self.start, self.length = table, origins, table.start, table.length
+
+    def _find(self, name: str) -> tuple[Table, str]:
+        source, inner = self.origins.get(name, (None, name))
+        return source.slice(self.start, self.length) if source else self.table, inner
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        table, name = self._find(name)
+        return table.numbers(name)
+
+    def levels(self, name: str) -> Levels:
+        table, name = self._find(name)
+        return table.levels(name)
+
+    def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
+        panels = []
+        for moved, run in groupby(names, self.origins.__contains__):
+            panels += [self.numbers(name) for name in run] if moved else self.table.panels(list(run))
+        return panels
+
+    def compressed(self, names: Sequence[str]) -> Any:
+        return self.table.compressed(names) if self.origins.keys().isdisjoint(names) else super().compressed(names)
+
+    def where(self, row: int) -> str:
+        return self.table.where(row)
+
+
+class View(Source):
+    def __init__(self, base: Source, origins: Origins, roles: Mapping[str, str]) -> None:
+        """`roles` says what each added array is for."""
+        self.base, self.origins, self.roles = base, origins, roles
+        self.schema = {**base.schema, **{name: (of or base).schema[inner] for name, (of, inner) in origins.items()}}
+        self.length, self.in_memory, self.positional = base.length, base.in_memory, base.positional
+        self.repeatable, self.paths = base.repeatable, base.paths
+
+    @property
+    def notes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.base.notes
+
+    def share_read(self, table: Table) -> float | None:
+        return self.base.share_read(table.table if isinstance(table, ViewTable) else table)
+
+    def _underlying(self, request: Request) -> Request:
+        origins = self.origins
+        own = {name: origins[name][1] if name in origins else name for name in request.columns if name not in self.roles}
+        # A file is read for at least one column, or its rows could not be counted.
+        columns = tuple(dict.fromkeys(own.values())) or tuple(self.base.schema)[:1]
+        return Request(columns, frozenset(own[name] for name in request.labels if name in own), request.rows)
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        rows = 0
+        for table in self.base.tables(request if self.in_memory else self._underlying(request)):
+            rows = table.start + table.length
+            self._check(rows, False)
+            yield ViewTable(table, self.origins)
+        self._check(rows, True)
+
+    def _check(self, rows: int, whole: bool) -> None:
+        for name, (source, _) in self.origins.items():
+            if source and (source.length < rows or (whole and source.length > rows)):
+                raise mismatch(self.roles[name], source.length, f"{'' if whole else 'at least '}{rows:,}")
+
+
+def mismatch(role: str, length: int, expected: str) -> DataError:
+    return DataError(f"The data has {expected} rows, but there are {length:,} in {role}. Give one for each row.")

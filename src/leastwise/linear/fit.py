@@ -1,0 +1,91 @@
+"""`lw.fit`: ordinary and weighted least squares."""
+
+from typing import Any
+
+import numpy as np
+
+from leastwise.data.binding import bind, learn, require_numeric_targets, require_repeatable
+from leastwise.data.blocks import Dropped
+from leastwise.data.design import Design
+from leastwise.errors import PrecisionWarning, choose, warn
+from leastwise.linear import robust
+from leastwise.linear.estimate import estimate
+from leastwise.linear.prediction import smearing
+from leastwise.linear.result import Fit
+from leastwise.linear.solve import ENOUGH_DIGITS
+
+_WORRYING_LOSS = 0.05
+
+
+def fit(
+    data: Any,
+    target: Any,
+    intercept: bool = True,
+    weights: Any = None,
+    counts: Any = None,
+    errors: str = "classical",
+    cluster: Any = None,
+    *,
+    lags: int | None = None,
+    missing: str = "drop",
+) -> Fit:
+    """Fit a linear model by least squares.
+
+    Args:
+        data: An array, a sparse matrix, a pandas, polars or Arrow table, or a file's path.
+        target: A formula, a column's name (meaning `name ~ .`), a list of names, or an array.
+        intercept: Whether the model has one. A formula can also remove it, with `- 1`.
+        weights: Precision weights, as an array or a column's name. A zero deletes its row.
+        counts: How often each row is repeated.
+        errors: "classical", "HC0" to "HC3", or "Newey-West".
+        cluster: One or two arrays or column names, for clustered (CR1) errors.
+        lags: For Newey-West; by default floor(4 (n/100)^(2/9)).
+        missing: "drop" leaves out incomplete rows; "indicator" keeps those that have a target.
+
+    Example:
+        >>> import leastwise as lw
+        >>> fit = lw.fit({"x": [1, 2, 3, 4], "y": [3, 5, 6, 10]}, "y ~ x")
+        >>> fit.terms, fit.coef.round(6).tolist()
+        (['Intercept', 'x'], [0.5, 2.2])
+    """
+    kind = errors if errors == "classical" else choose("errors", errors, robust.KINDS)
+    robust.check_options(kind, lags, cluster is not None, counts is not None)
+    source, design = bind(data, target, intercept=intercept, weights=weights, counts=counts, cluster=cluster, missing=missing)
+    require_numeric_targets(source, design)
+    second_pass = "cluster" if design.clusters else f"errors={kind}" if kind != "classical" else ""
+    if second_pass:
+        require_repeatable(source, second_pass)
+    layout, scatter, dropped, solution = estimate(source, learn(source, design))
+
+    freedom = scatter.n - np.count_nonzero(~solution.aliased)
+    sandwich = robust.sandwich(source, layout, solution, kind, lags, scatter.n, freedom) if second_pass and freedom else None
+    result = Fit(
+        layout,
+        solution,
+        scatter.n,
+        scatter.log_weight,
+        dropped,
+        sandwich,
+        robust.standard_errors(layout, solution, sandwich) if sandwich else None,
+        smearing(source, layout, solution),
+        tuple(source.notes),
+    )
+    if dropped.rows > _WORRYING_LOSS * (scatter.n + dropped.rows):
+        _warn_of_loss(design, dropped, scatter.n, scatter.means()[len(scatter.shift) - len(design.formula.targets)])
+    if solution.digits < ENOUGH_DIGITS:
+        warn(
+            f"The arithmetic assures only {solution.digits:g} digits: the columns are nearly dependent, or the fit is "
+            "nearly perfect. Centre or drop columns, or use poly() without raw=True.",
+            PrecisionWarning,
+        )
+    return result
+
+
+def _warn_of_loss(design: Design, dropped: Dropped, n: int, kept_mean: float) -> None:
+    message = f"{dropped.rows:,} of {n + dropped.rows:,} rows ({dropped.rows / (n + dropped.rows):.0%}) were dropped"
+    message += f" for missing values: {dropped.explained()}. The mean of {design.formula.targets[0].name} is"
+    message += f" {kept_mean:.4g} in the rows kept"
+    if not dropped.target_count:
+        return warn(f"{message}, and unknown in the others.")
+    message += f" and {dropped.target_sum / dropped.target_count:.4g} in those dropped."
+    return warn(f'{message} To keep them, leave out those columns or use missing="indicator" (--missing indicator).')

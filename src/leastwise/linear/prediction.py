@@ -1,0 +1,123 @@
+"""Applies a fit to rows, block by block: predictions, their intervals, and residuals."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.data.blocks import Block, Encoder
+from leastwise.data.formula import Factor
+from leastwise.data.layout import Layout
+from leastwise.data.new_rows import Unseen, report_unseen, unseen_levels
+from leastwise.data.source import Request, Source
+from leastwise.data.table import Table
+from leastwise.errors import warn
+from leastwise.linear.estimate import block_shift, residuals
+from leastwise.linear.solve import Solution
+from leastwise.numerics.extended import Floats
+from leastwise.numerics.product import product
+
+_INVERSES: dict[str, tuple[float, float]] = {  # y = exp(factor * value) - offset
+    "log": (1.0, 0.0),
+    "log2": (float(np.log(2)), 0.0),
+    "log10": (float(np.log(10)), 0.0),
+    "log1p": (1.0, 1.0),
+}
+
+
+class Logarithm(NamedTuple):
+    """A target that is the logarithm of something."""
+
+    factor: float
+    offset: float
+
+    @staticmethod
+    def of(target: Factor) -> "Logarithm | None":
+        node = target.node
+        if node.kind == "call" and node.value in _INVERSES and len(node.args) == 1:
+            return Logarithm(*_INVERSES[node.value])
+        return None
+
+    def undo(self, values: Floats, smearing: float = 1.0) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.exp(self.factor * values) * smearing - self.offset
+
+
+def smearing(source: Source, layout: Layout, solution: Solution) -> Floats:
+    """Duan's factor for each logarithmic target, the mean of its exponentiated residuals; NaN for the others."""
+    logarithms = [Logarithm.of(target) for target in layout.design.formula.targets]
+    if not (any(logarithms) and source.repeatable):
+        return np.full(len(logarithms), np.nan)
+    factors = np.array([logarithm.factor if logarithm else np.nan for logarithm in logarithms])
+
+    def total(table: Table) -> Floats:
+        block = Encoder(layout.design, table).block()
+        scale = np.ones(block.length) if block.scale is None else block.scale
+        with np.errstate(over="ignore"):
+            return np.r_[scale.sum(), scale @ np.exp(factors * residuals(layout, solution, block))]  # type: ignore[no-any-return]
+
+    sums = source.reduce(total, layout.design.request)
+    assert sums is not None
+    return sums[1:] / sums[0]  # type: ignore[no-any-return]
+
+
+class Applied(NamedTuple):
+    table: Table
+    values: Floats  # a row for each of the table's, NaN where it cannot be had
+    unseen: Unseen
+    doubtful: int
+
+
+def apply(
+    source: Source,
+    layout: Layout,
+    solution: Solution,
+    finish: Callable[[Block, Floats], Floats] | None = None,
+    request: Request | None = None,
+) -> Iterator[tuple[Table, Floats]]:
+    """Each table's predictions, a column for each target, or what `finish` makes of them and their block."""
+    shift, targets = block_shift(layout, solution), solution.coef.shape[1]
+    deficient = solution.aliased.any()
+    matrix = np.column_stack([solution.centred[0], solution.probe]) if deficient else solution.centred[0]
+
+    def predict(block: Block) -> Floats:
+        return product(block.dense, block.sparse, shift, layout.for_block(matrix, block))
+
+    def one(table: Table) -> Applied:
+        encoder = Encoder(layout.design, table)
+        block = None if finish else encoder.unchecked()
+        if block is None or not np.isfinite(values := predict(block)).all():
+            block = encoder.block()
+            values = predict(block)
+        unseen: Unseen = Counter()
+        if layout.levels:
+            unseen, strange = unseen_levels(layout, encoder, block)
+            values[strange] = np.nan
+        doubtful = np.count_nonzero(np.abs(values[:, targets]) > 1) if deficient else 0
+        values = values[:, :targets]
+        return Applied(table, block.spread(finish(block, values) if finish else values), unseen, int(doubtful))
+
+    unseen: Unseen = Counter()
+    doubtful = 0
+    for part in source.map(one, request or layout.design.request):
+        if part.unseen:
+            unseen.update(part.unseen)
+        doubtful += part.doubtful
+        yield part.table, part.values
+    report_unseen(unseen, "Rows with such a level get a missing prediction.")
+    if doubtful:
+        warn(
+            f"{doubtful:,} of the new rows break a relation that held among the fit's columns and made terms "
+            "aliased. Their predictions take those terms as zero, which is an arbitrary choice."
+        )
+
+
+def collect(parts: Iterator[tuple[Table, Floats]], length: int | None, width: int) -> Floats:
+    """The blocks' values as one array."""
+    if length is None:
+        return np.concatenate([np.empty((0, width)), *(values for _, values in parts)])
+    out = np.empty((length, width))
+    for table, values in parts:
+        out[table.start : table.start + table.length] = values
+    return out

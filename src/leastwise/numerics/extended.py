@@ -1,0 +1,80 @@
+"""Double-double arithmetic: a number is an unevaluated sum of a high and a low float64.
+
+An extended array has a leading axis of length two, holding the high and the low parts.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.numerics.jit import inner, kernel
+from leastwise.numerics.simd import fma
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+ROUNDING = 2.0**-53
+EXTENDED_ROUNDING = ROUNDING**2
+
+
+@inner
+def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    """The rounded sum, and exactly what the rounding lost."""
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+@inner
+def add(a: Any, a_low: Any, b: Any, b_low: Any) -> tuple[Any, Any]:
+    total, lost = two_sum(a, b)
+    lost += a_low + b_low
+    high = total + lost
+    return high, lost - (high - total)
+
+
+@inner
+def multiply(a: float, a_low: float, b: float, b_low: float) -> tuple[float, float]:
+    product = a * b
+    return product, fma(a, b_low, fma(a_low, b, fma(a, b, -product)))
+
+
+@inner
+def add_product(c: float, c_low: float, a: float, a_low: float, b: float, b_low: float) -> tuple[float, float]:
+    product, product_low = multiply(a, a_low, b, b_low)
+    return add(c, c_low, product, product_low)
+
+
+@inner
+def divide(a: float, a_low: float, b: float, b_low: float) -> tuple[float, float]:
+    quotient = a / b
+    return two_sum(quotient, add_product(a, a_low, -quotient, 0.0, b, b_low)[0] / b)
+
+
+@inner
+def add_multiple(to: Floats, i: int, source: Floats, k: int, start: int, stop: int, by: float, by_low: float) -> None:
+    """to[i, start:stop] += by * source[k, start:stop], in extended matrices."""
+    # Loops over slices that start at zero are the ones that LLVM vectorises.
+    high, low = to[0, i, start:stop], to[1, i, start:stop]
+    other, other_low = source[0, k, start:stop], source[1, k, start:stop]
+    for j in range(stop - start):
+        high[j], low[j] = add_product(high[j], low[j], by, by_low, other[j], other_low[j])
+
+
+@kernel
+def add_recentred(total: Floats, rows: Indices, sums: Floats, move: Floats) -> None:
+    """Add sums of products to `total[:, rows]`, as they would be with `move` added to the columns.
+
+    `sums` has a column for the constant and each shifted variable, and the same rows first; further
+    rows belong to variables that are not shifted. `move` is an extended matrix of one row.
+    """
+    width = sums.shape[2]
+    for i in range(sums.shape[1]):
+        add_multiple(total, rows[i], sums, i, np.int64(0), width, 1.0, 0.0)
+        first, first_low = sums[0, i, 0], sums[1, i, 0]
+        if i < width:
+            by, by_low = move[0, 0, i], move[1, 0, i]
+            add_multiple(total, rows[i], sums, np.int64(0), np.int64(0), width, by, by_low)
+            first, first_low = add_product(first, first_low, by, by_low, sums[0, 0, 0], sums[1, 0, 0])
+        add_multiple(total, rows[i], move, np.int64(0), np.int64(0), width, first, first_low)

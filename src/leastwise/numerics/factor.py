@@ -1,0 +1,165 @@
+"""The one factorisation: regress each column of a Gram matrix on the columns before it.
+
+The result is W G W' = D with W unit lower triangular. A row of W holds minus a column's regression
+coefficients and D what is left of its sum of squares. So the rows of the predictors whiten them, the
+rows of aliased columns span the null space, and the rows of the targets are the least-squares fits.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.numerics.extended import (
+    EXTENDED_ROUNDING,
+    ROUNDING,
+    Floats,
+    add_multiple,
+    add_product,
+    divide,
+)
+from leastwise.numerics.jit import kernel
+
+# A column is aliased if what is left of it is within this many roundings of the columns that explain it.
+# It covers a file written with fifteen digits.
+_ROUNDINGS = 12.0
+
+
+class System(NamedTuple):
+    """An extended Gram matrix whose leading block may be diagonal, with the targets last."""
+
+    diagonal: Floats  # (2, leading)
+    rows: Floats  # (2, rest, leading + rest): every row after the leading block
+    targets: int
+    shift: Floats  # what was subtracted from each column
+    noise: Floats  # entry (i, j) is good to sqrt(noise[i] * noise[j])
+    sizes: Floats  # the uncentred norms
+    rounding: Floats  # those times the relative rounding of each column's inputs
+    most_rank: int  # the number of rows behind the matrix
+
+
+class Factorisation(NamedTuple):
+    """One entry for each row after the leading block."""
+
+    rows: Floats  # extended W below the diagonal; on and above it, sums of products of what is left
+    left: Floats  # D
+    error: Floats  # how far off the arithmetic may have put D
+    offset: Floats  # W @ shift, taken from the constant's entry: that entry, for unshifted columns
+    aliased: NDArray[np.bool_]
+    doubtful: bool  # a column was called aliased because the arithmetic could not tell
+    noise: Floats  # the system's, plus the factorisation's own
+
+
+def factorise(system: System, constant: int) -> Factorisation:
+    """Factor in extended precision. `constant` is the position of the column of ones, or -1."""
+    rows, leading = system.rows.copy(), system.diagonal.shape[1]
+    count = rows.shape[1]
+    noise = system.noise + _squares(system) * (8 * math.sqrt(count) * EXTENDED_ROUNDING)
+    if leading:
+        _absorb(system.diagonal, rows)
+    results, state = np.zeros((3, count)), np.zeros(count, np.int64)
+    limits = (count - system.targets, system.most_rank - leading, constant)
+    step = max(1, 10**8 // rows[0].size)  # return to Python often enough for Ctrl-C
+    for start in range(0, count, step):
+        _eliminate(rows, start, min(count, start + step), *limits, system.shift, noise, system.rounding, results, state)
+    return Factorisation(rows, *results, state > 0, 2 in state, noise)  # type: ignore[call-arg]
+
+
+def factorise_quickly(system: System, constant: int) -> Factorisation | None:
+    """The same through LAPACK in float64, for large systems; None unless every predictor is clearly needed."""
+    from scipy.linalg import lapack
+
+    leading, count = system.diagonal.shape[1], system.rows.shape[1]
+    p = count - system.targets
+    if leading + p > system.most_rank:
+        return None
+    head = system.rows[0, :, :leading] / system.diagonal[0]
+    gram = system.rows[0, :, leading:] - head @ system.rows[0, :, :leading].T if leading else system.rows[0]
+    lower, failed = lapack.dpotrf(gram[:p, :p].T, lower=False, clean=True)
+    if failed:
+        return None
+    lower, roots = lower.T, lower.diagonal().copy()
+    inverse = lapack.dtrtri(lower.T, lower=False)[0].T
+    effects = inverse @ gram[:p, p:]
+    rows = np.zeros_like(system.rows)
+    square = rows[0, :, leading:]
+    np.multiply(inverse, roots[:, None], out=square[:p, :p])
+    square[p:, :p] = -effects.T @ inverse
+    np.fill_diagonal(square, 1.0)
+    rows[0, :, :leading] = -square @ head
+
+    noise = system.noise + _squares(system) * ((2 + math.sqrt(count) / 4) * ROUNDING)
+    error, blur = np.square(rows[0]) @ noise, np.abs(rows[0]) @ system.rounding
+    offset = rows[0, :, constant] - rows[0] @ system.shift if constant >= 0 else np.zeros(count)
+    square[:p, p:], square[p:, p:] = effects * roots[:, None], np.triu(gram[p:, p:] - effects.T @ effects)
+    left = np.r_[roots**2, square.diagonal()[p:]]
+    if (left <= error + (_ROUNDINGS * blur) ** 2)[:p].any():
+        return None
+    return Factorisation(rows, left, error, offset, np.zeros(count, bool), False, noise)
+
+
+def _squares(system: System) -> Floats:
+    leading = system.diagonal.shape[1]
+    return np.concatenate([system.diagonal[0], system.rows[0].diagonal(leading)])
+
+
+@kernel
+def _absorb(diagonal: Floats, rows: Floats) -> None:
+    """Eliminate the leading diagonal block, skipping the zeros that it mostly meets."""
+    leading, count = diagonal.shape[1], rows.shape[1]
+    column = np.zeros((2, 1, leading + count))
+    for k in range(leading):
+        for j in range(count):
+            column[0, 0, leading + j], column[1, 0, leading + j] = rows[0, j, k], rows[1, j, k]
+        for j in range(count):
+            if rows[0, j, k] != 0.0:
+                by, by_low = divide(-rows[0, j, k], -rows[1, j, k], diagonal[0, k], diagonal[1, k])
+                add_multiple(rows, j, column, np.int64(0), leading + j, leading + count, by, by_low)
+                rows[0, j, k], rows[1, j, k] = by, by_low
+
+
+@kernel
+def _eliminate(
+    rows: Floats,
+    start: int,
+    stop: int,
+    predictors: int,
+    most_rank: int,
+    constant: int,
+    shift: Floats,
+    noise: Floats,
+    rounding: Floats,
+    results: Floats,
+    state: NDArray[np.int64],
+) -> None:
+    """Finish rows start to stop. A state is 0 for a column that counts, 1 if aliased, 2 if too close to tell."""
+    size = rows.shape[2]
+    leading = size - rows.shape[1]
+    for j in range(start, stop):
+        own, rank = leading + j, 0
+        for i in range(leading, own):
+            rows[0, j, i] = rows[1, j, i] = 0.0
+        for k in range(min(j, predictors)):
+            pivot = leading + k
+            rank += state[k] == 0
+            if state[k] == 0 and rows[0, k, own] != 0.0:
+                by, by_low = divide(-rows[0, k, own], -rows[1, k, own], rows[0, k, pivot], rows[1, k, pivot])
+                add_multiple(rows, j, rows, k, own, size, by, by_low)
+                add_multiple(rows, j, rows, k, np.int64(0), pivot, by, by_low)
+                rows[0, j, pivot], rows[1, j, pivot] = by, by_low
+        error, blur, offset, offset_low = noise[own], rounding[own], -shift[own], 0.0
+        for i in range(own):
+            weight = rows[0, j, i]
+            error += weight * (weight * noise[i])
+            blur += abs(weight) * rounding[i]
+            offset, offset_low = add_product(
+                offset, offset_low, weight, rows[1, j, i], 1.0 if i == constant else -shift[i], 0.0
+            )
+        left = rows[0, j, own] if rank < most_rank else 0.0
+        results[0, j], results[1, j], results[2, j] = left, error, 1.0 if own == constant else offset
+        if j < predictors:
+            if rank >= most_rank or left + error <= (_ROUNDINGS * blur) ** 2:
+                state[j] = 1
+            elif left <= error + (_ROUNDINGS * blur) ** 2:
+                state[j] = 2

@@ -1,0 +1,212 @@
+"""Sums of products of a block's columns about a provisional centre, in plain or extended precision."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.numerics import simd
+from leastwise.numerics.extended import EXTENDED_ROUNDING, ROUNDING, Floats, Indices, add
+from leastwise.numerics.jit import inner, kernel
+from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch, value
+from leastwise.numerics.simd import LANES, address, fma
+
+_BLAS_WIDTH = 320  # from here on, BLAS's own blocking beats one buffer and register tiles
+_BLAS_ROWS = 2048
+_FLUSH = 16  # chunks that are added up in float64 before they join the extended sums
+_SAMPLE = 32
+
+# Relative errors of a sum of squares, plain and extended, with a margin that the property tests validate.
+# Rounding errors mostly cancel, except where a column repeats values or a few rows outweigh the rest.
+_SMOOTH_ERROR = (3 * ROUNDING, 512 * EXTENDED_ROUNDING)
+_ROUGH_ERROR = (48 * ROUNDING, 4096 * EXTENDED_ROUNDING)
+
+
+class Gram(NamedTuple):
+    """Weighted sums of products of [1, columns - shift]. Entry (i, j) is good to sqrt(noise[i] * noise[j])."""
+
+    shift: Floats
+    sums: Floats
+    noise: Floats
+
+
+def gram(columns: Columns, weights: Floats | None, extended: bool) -> Gram | None:
+    """The sums for one block, or None as soon as a value proves not to be finite. Weights are positive."""
+    width, padded = columns.width, columns.padded
+    shift, spread = np.zeros(padded), np.zeros(padded)
+    _sample(columns.table, columns.length, extended, shift, spread)
+    sums = np.empty((2, width, width))
+    if width >= _BLAS_WIDTH and not extended:
+        finite = _by_blas(columns, weights, shift, sums)
+    else:
+        buffers, lines = columns.buffers(1 if weights is None else 3)
+        scale = np.empty(0) if weights is None else np.require(weights, np.float64, ["C", "W"])
+        work = np.zeros((2 if extended else 3, padded, padded))
+        accumulate = _extended if extended else _plain
+        finite = accumulate(columns.table, columns.length, scale, shift, buffers, lines, work, np.zeros((2, padded)))
+        _mirror(work, sums)
+    if not finite:
+        return None
+    squares = sums[0].diagonal()
+    smooth = squares <= spread[:width] * (8 * sums[0, 0, 0])
+    if (columns.length < 16 * CHUNK and not extended) or (weights is not None and weights.max() > 64 * weights.mean()):
+        smooth[:] = False
+    return Gram(shift[:width], sums, squares * np.where(smooth, _SMOOTH_ERROR[extended], _ROUGH_ERROR[extended]))
+
+
+def _by_blas(columns: Columns, weights: Floats | None, shift: Floats, sums: Floats) -> bool:
+    sums[:] = 0
+    with np.errstate(all="ignore"):
+        for start in range(0, columns.length, _BLAS_ROWS):
+            rows = columns.shifted(shift, start, start + _BLAS_ROWS)
+            if weights is not None:
+                rows *= np.sqrt(weights[start : start + _BLAS_ROWS, None])
+            sums[0] += rows.T @ rows
+            if not np.isfinite(sums[0, 0]).all():
+                return False
+    return True
+
+
+@kernel
+def _sample(table: Indices, length: int, extended: bool, shift: Floats, spread: Floats) -> None:
+    """From a few rows: a centre for each column, and its mean square about that, or zero if it repeats values."""
+    from_rows = min(length, _SAMPLE)
+    step = max(1, (length - 1) // _SAMPLE)
+    spread[0] = 1.0
+    for j in range(len(table)):
+        first = value(table, np.int64(0), j)
+        total = squares = 0.0
+        repeats = False
+        for i in range(1, from_rows):
+            sampled = value(table, i * step, j)
+            total += sampled - first
+            squares += (sampled - first) ** 2
+            for k in range(i):
+                repeats |= sampled == value(table, k * step, j)
+        centre = first + total / from_rows  # exactly `first` for a constant column
+        variance = squares / from_rows - (total / from_rows) ** 2
+        if extended:
+            # A subtraction is exact within a factor of two. Further out, there is little to cancel.
+            exact = variance < (centre / 16) ** 2
+            row = 0
+            while exact and row < length:
+                exact = abs(value(table, row, j) - centre) < abs(centre) / 2
+                row += 1
+            if not exact:
+                centre, variance = 0.0, variance + centre**2
+        shift[j + 1], spread[j + 1] = centre, 0.0 if repeats else variance
+
+
+@inner
+def _weigh(buffers: Floats, weights: Floats, start: int, count: int) -> None:
+    """Buffers 1 and 2 become the high and the low part of buffer 0 times the weights."""
+    for r in range(count):
+        weight = weights[start + r]
+        for j in range(buffers.shape[2]):
+            product = weight * buffers[0, r, j]
+            buffers[1, r, j], buffers[2, r, j] = product, fma(weight, buffers[0, r, j], -product)
+
+
+@inner
+def _tiles(left: Floats, right: Floats, count: int, out: Floats, lines: Indices, listed: int) -> None:
+    """Add the lower triangle of left' right to `out`, prefetching the listed lines on the way."""
+    size, step, out_step = len(out), right.strides[0], out.strides[0]
+    vectors = size // LANES
+    strips = (vectors + 2) // 3
+    share = listed // (strips * vectors - 3 * strips * (strips - 1) // 2)
+    ahead, rate = address(lines), 256 * share // count
+    for j in range(0, size, 3 * LANES):
+        for i in range(j, size, LANES):
+            a, b, c = address(left) + 8 * i, address(right) + 8 * j, address(out) + i * out_step + 8 * j
+            arguments = (a, step, 8, b, step, count, c, out_step, ahead, rate)
+            if i == j:
+                simd.tile1(arguments)
+            elif i == j + LANES:
+                simd.tile2(arguments)
+            else:
+                simd.tile3(arguments)
+            ahead += 8 * share
+
+
+@inner
+def _finite(sums: Floats) -> bool:
+    """A NaN or an infinity in a column shows in its sum."""
+    probe = 0.0
+    for i in range(len(sums)):
+        probe += 0.0 * sums[i, 0]
+    return probe == 0.0
+
+
+@kernel
+def _plain(
+    table: Indices, length: int, weights: Floats, shift: Floats, buffers: Floats, lines: Indices, work: Floats, _: Floats
+) -> bool:
+    listed = plan_prefetch(table, lines)
+    rows, left, part = buffers[0], buffers[min(len(weights), 1)], work[2]
+    for start in range(0, length, CHUNK):
+        count = min(CHUNK, length - start)
+        pack(table, start, count, shift, rows)
+        if len(weights):
+            _weigh(buffers, weights, start, count)
+        advance_prefetch(lines, listed)
+        _tiles(left, rows, count, part, lines, listed)
+        if (start // CHUNK + 1) % _FLUSH == 0 or start + count == length:
+            if not _finite(part):
+                return False
+            for i in range(len(part)):
+                for j in range(i + 1):
+                    work[0, i, j], work[1, i, j] = add(work[0, i, j], work[1, i, j], part[i, j], 0.0)
+                    part[i, j] = 0.0
+    return True
+
+
+@inner
+def _bound(rows: Floats, count: int, bound: Floats) -> None:
+    """Twice each column's norm. By Cauchy-Schwarz, a product of two is four times any partial sum."""
+    for j in range(len(bound)):
+        bound[j] = 0.0
+    for r in range(count):
+        for j in range(len(bound)):
+            bound[j] += rows[r, j] * rows[r, j]
+    for j in range(len(bound)):
+        bound[j] = 2 * math.sqrt(bound[j])
+
+
+@kernel
+def _extended(
+    table: Indices, length: int, weights: Floats, shift: Floats, buffers: Floats, lines: Indices, work: Floats, bounds: Floats
+) -> bool:
+    listed = plan_prefetch(table, lines)
+    size, weighted = work.shape[1], min(len(weights), 1)
+    rows, left, high, low = buffers[0], buffers[weighted], work[0], work[1]
+    step, out_step = rows.strides[0], high.strides[0]
+    share = listed // (size // LANES * (size // LANES + 1) // 2)
+    for start in range(0, length, CHUNK):
+        count = min(CHUNK, length - start)
+        pack(table, start, count, shift, rows)
+        _bound(rows, count, bounds[0])
+        if weighted:
+            _weigh(buffers, weights, start, count)
+            _bound(left, count, bounds[1])
+        advance_prefetch(lines, listed)
+        ahead, rate = address(lines), 256 * share // count
+        for j in range(0, size, LANES):
+            for i in range(j, size, LANES):
+                a, b, cell = address(left) + 8 * i, address(rows) + 8 * j, i * out_step + 8 * j
+                a_bound, b_bound = address(bounds) + 8 * (weighted * size + i), address(bounds) + 8 * j
+                c, c_low = address(high) + cell, address(low) + cell
+                if weighted:
+                    simd.tile1((a + buffers.strides[0], step, 8, b, step, count, c_low, out_step, ahead, 0))
+                simd.exact_tile((a, b, step, count, a_bound, b_bound, c, c_low, out_step, ahead, rate))
+                ahead += 8 * share
+        if not _finite(high):
+            return False
+    return True
+
+
+@kernel
+def _mirror(lower: Floats, sums: Floats) -> None:
+    for part in range(2):
+        for i in range(sums.shape[1]):
+            for j in range(i + 1):
+                sums[part, i, j] = sums[part, j, i] = lower[part, i, j]

@@ -1,0 +1,83 @@
+"""A block's rows times a matrix. Each row's result has the same bits wherever the row lies."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.numerics import simd
+from leastwise.numerics.extended import Floats, Indices, add_product, two_sum
+from leastwise.numerics.jit import kernel
+from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch, value
+from leastwise.numerics.simd import LANES, address
+from leastwise.numerics.sparse import SparseRows
+
+
+def product(dense: Columns, sparse: SparseRows | None, shift: Floats, matrix: Floats) -> Floats:
+    """[1, dense - shift, sparse] @ matrix."""
+    outputs = matrix.shape[1]
+    padded = np.zeros((len(matrix), -(-outputs // LANES) * LANES))
+    padded[:, :outputs] = matrix
+    out = np.empty((dense.length, outputs))
+    buffers, lines = dense.buffers(1)
+    _dense(dense.table, shift, padded, buffers[0], lines, np.empty((CHUNK, padded.shape[1])), out)
+    if sparse:
+        _sparse(sparse.starts, sparse.columns, sparse.values, padded[dense.width :], out)
+    return out
+
+
+def extended_product(dense: Columns, sparse: SparseRows | None, shift: Floats, vector: Floats) -> Floats:
+    """The same for one extended vector, rounded once at the end: for residuals that nearly cancel."""
+    out = np.empty(dense.length)
+    rows = sparse or SparseRows(np.zeros(dense.length + 1, np.int64), np.empty(0, np.int32), np.empty(0), 0)
+    _extended(dense.table, shift, rows.starts, rows.columns, rows.values, np.ascontiguousarray(vector), out)
+    return out
+
+
+@kernel
+def _dense(table: Indices, shift: Floats, matrix: Floats, rows: Floats, lines: Indices, part: Floats, out: Floats) -> None:
+    listed = plan_prefetch(table, lines)
+    width, size, step, out_step = len(table) + 1, matrix.shape[1], rows.strides[0], matrix.strides[0]
+    share = listed // (CHUNK // LANES * ((size // LANES + 2) // 3))
+    for start in range(0, len(out), CHUNK):
+        count = min(CHUNK, len(out) - start)
+        pack(table, start, count, shift, rows)
+        advance_prefetch(lines, listed)
+        ahead, rate = address(lines), 256 * share // width
+        part.fill(0.0)
+        for j in range(0, size, 3 * LANES):
+            for i in range(0, count, LANES):
+                a, b, c = address(rows) + i * step, address(matrix) + 8 * j, address(part) + i * out_step + 8 * j
+                arguments = (a, 8, step, b, out_step, width, c, out_step, ahead, rate)
+                if size - j == LANES:
+                    simd.tile1(arguments)
+                elif size - j == 2 * LANES:
+                    simd.tile2(arguments)
+                else:
+                    simd.tile3(arguments)
+                ahead += 8 * share
+        for r in range(count):
+            for j in range(out.shape[1]):
+                out[np.uint64(start + r), j] = part[r, j]
+
+
+@kernel
+def _sparse(starts: Indices, columns: NDArray[np.int32], values: Floats, matrix: Floats, out: Floats) -> None:
+    for r in range(len(out)):
+        for entry in range(starts[r], starts[r + 1]):
+            i, by = np.uint32(columns[entry]), values[entry]
+            for j in range(out.shape[1]):
+                out[r, j] += by * matrix[i, j]
+
+
+@kernel
+def _extended(
+    table: Indices, shift: Floats, starts: Indices, columns: NDArray[np.int32], values: Floats, by: Floats, out: Floats
+) -> None:
+    for r in range(len(out)):
+        total, low = by[0, 0], by[1, 0]
+        for j in range(len(table)):
+            shifted, lost = two_sum(value(table, r, j), -shift[j + 1])
+            total, low = add_product(total, low, shifted, lost, by[0, j + 1], by[1, j + 1])
+        for entry in range(starts[r], starts[r + 1]):
+            j = len(table) + 1 + columns[entry]
+            total, low = add_product(total, low, values[entry], 0.0, by[0, j], by[1, j])
+        out[r] = total

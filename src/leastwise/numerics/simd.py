@@ -1,0 +1,171 @@
+"""The vector instructions that the kernels are built from, emitted as LLVM IR.
+
+Every argument is an integer: an address, a step in bytes or a count. numba's own loops cannot hold a
+tile of accumulators in registers, which is where the speed comes from.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_features = config.CPU_FEATURES or ("" if config.CPU_NAME else binding.get_host_cpu_features().flatten())
+
+# A tile is LANES rows by up to three vectors: 24 of AVX-512's 32 registers, 12 of AVX2's 16, 24 of NEON's 32.
+LANES = 8 if "+avx512f" in _features else 4
+GROUP = 4  # columns that are packed together
+
+_F64, _I32, _I64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+_VECTOR = ir.VectorType(_F64, LANES)
+
+
+class _Emitter:
+    def __init__(self, builder: Any) -> None:
+        self.ir = builder
+        # LLVM may rewrite base + offset as a step from the pointer `offset`, which is null at the first row.
+        # Once such code is inlined into another kernel, it would delete the load as undefined.
+        set.add(builder.function.attributes, "null_pointer_is_valid")
+
+    def at(self, address: Any, index: Any, step: Any) -> Any:
+        index, step = (_I64(v) if isinstance(v, int) else v for v in (index, step))
+        return self.ir.add(address, self.ir.mul(index, step))
+
+    def load(self, address: Any, kind: Any = _VECTOR) -> Any:
+        return self.ir.load(self.ir.inttoptr(address, kind.as_pointer()), align=1)
+
+    def store(self, value: Any, address: Any) -> None:
+        self.ir.store(value, self.ir.inttoptr(address, value.type.as_pointer()), align=1)
+
+    def widened(self, address: Any, size: int) -> Any:
+        wide = ir.VectorType(_F64, GROUP)
+        if size == 8:
+            return self.load(address, wide)
+        return self.ir.fpext(self.load(address, ir.VectorType(ir.FloatType(), GROUP)), wide)
+
+    def shuffle(self, a: Any, b: Any, lanes: list[int]) -> Any:
+        return self.ir.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(lanes))
+
+    def broadcast(self, address: Any) -> Any:
+        first = self.ir.insert_element(_VECTOR(ir.Undefined), self.load(address, _F64), _I32(0))
+        return self.shuffle(first, first, [0] * LANES)
+
+    def call(self, name: str, result: Any, *args: Any) -> Any:
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        return self.ir.call(cgutils.get_or_insert_function(self.ir.module, signature, name), args)
+
+    def variable(self, value: Any) -> Any:
+        return cgutils.alloca_once_value(self.ir, value)
+
+    def two_sum(self, a: Any, b: Any) -> tuple[Any, Any]:
+        total = self.ir.fadd(a, b)
+        part = self.ir.fsub(total, a)
+        return total, self.ir.fadd(self.ir.fsub(a, self.ir.fsub(total, part)), self.ir.fsub(b, part))
+
+    def prefetch(self, lines: Any, step: Any, rate: Any) -> None:
+        """Ask for line `step * rate / 256` of a list of addresses, so that memory works while the tile does."""
+        entry = self.at(lines, self.ir.lshr(self.ir.mul(step, rate), _I64(8)), 8)
+        line = self.ir.inttoptr(self.load(entry, _I64), ir.IntType(8).as_pointer())
+        self.call("llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(2), _I32(1))
+
+
+def _instruction(emit: Callable[..., Any], *constants: Any, result: Any = types.void) -> Any:
+    """An intrinsic that takes one tuple of integers."""
+
+    def typed(_: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            values = zip(cgutils.unpack_tuple(builder, args[0]), signature.args[0], strict=True)
+            integers = [context.cast(builder, value, kind, types.int64) for value, kind in values]
+            return emit(_Emitter(builder), *constants, *integers) or context.get_dummy_value()
+
+        return result(arguments), generate
+
+    return intrinsic(typed)
+
+
+def _tile(e: _Emitter, vectors: int, *args: Any) -> None:
+    """C[i, :] += sum over r of A[r, i] * B[r, :], for LANES values of i."""
+    a, a_step, a_across, b, b_step, count, c, c_step, lines, rate = args
+    sums = [[e.variable(_VECTOR(None)) for _ in range(vectors)] for _ in range(LANES)]
+    with cgutils.for_range(e.ir, count) as loop:
+        e.prefetch(lines, loop.index, rate)
+        right = [e.load(e.at(e.at(b, loop.index, b_step), v, 8 * LANES)) for v in range(vectors)]
+        for i, row in enumerate(sums):
+            left = e.broadcast(e.at(e.at(a, loop.index, a_step), i, a_across))
+            for total, vector in zip(row, right, strict=True):
+                e.ir.store(e.call(f"llvm.fmuladd.v{LANES}f64", _VECTOR, left, vector, e.ir.load(total)), total)
+    for i, row in enumerate(sums):
+        for v, total in enumerate(row):
+            cell = e.at(e.at(c, i, c_step), v, 8 * LANES)
+            e.store(e.ir.fadd(e.load(cell), e.ir.load(total)), cell)
+
+
+def _exact_tile(e: _Emitter, *args: Any) -> None:
+    """The same for one vector, added to a double-double C, in four operations a product.
+
+    Each sum starts from a bound on all its partial sums, so it never moves by a factor of two. The
+    change that a product makes to it is then exact, and one more FMA recovers what was rounded off.
+    """
+    a, b, step, count, a_bound, b_bound, high, low, c_step, lines, rate = args
+    name = f"llvm.fma.v{LANES}f64"
+    starts = [e.ir.fmul(e.broadcast(e.at(a_bound, i, 8)), e.load(b_bound)) for i in range(LANES)]
+    sums = [(e.variable(start), e.variable(_VECTOR(None))) for start in starts]
+    with cgutils.for_range(e.ir, count) as loop:
+        e.prefetch(lines, loop.index, rate)
+        right = e.load(e.at(b, loop.index, step))
+        for i, (total, lost) in enumerate(sums):
+            left, before = e.broadcast(e.at(e.at(a, loop.index, step), i, 8)), e.ir.load(total)
+            after = e.call(name, _VECTOR, left, right, before)
+            e.ir.store(e.ir.fadd(e.ir.load(lost), e.call(name, _VECTOR, left, right, e.ir.fsub(before, after))), lost)
+            e.ir.store(after, total)
+    for i, (total, lost) in enumerate(sums):
+        high_cell, low_cell = e.at(high, i, c_step), e.at(low, i, c_step)
+        head, tail = e.two_sum(e.load(high_cell), e.ir.fsub(e.ir.load(total), starts[i]))
+        head, tail = e.two_sum(head, e.ir.fadd(tail, e.ir.fadd(e.load(low_cell), e.ir.load(lost))))
+        e.store(head, high_cell)
+        e.store(tail, low_cell)
+
+
+def _copy_rows(e: _Emitter, size: int, *args: Any) -> None:
+    """Shift and pack GROUP columns that lie side by side in each row."""
+    source, step, count, shift, out, out_step = args
+    centre = e.widened(shift, 8)
+    with cgutils.for_range(e.ir, count) as loop:
+        e.store(e.ir.fsub(e.widened(e.at(source, loop.index, step), size), centre), e.at(out, loop.index, out_step))
+
+
+def _copy_columns(e: _Emitter, size: int, *args: Any) -> None:
+    """Shift and pack GROUP contiguous columns, transposing a square at a time."""
+    *columns, squares, shift, out, out_step = args
+    centre = e.widened(shift, 8)
+    with cgutils.for_range(e.ir, squares) as loop:
+        a, b, c, d = (e.widened(e.at(column, loop.index, GROUP * size), size) for column in columns)
+        for r in range(GROUP):
+            pairs, halves = [r % 2, 4 + r % 2, 2 + r % 2, 6 + r % 2], [0, 1, 4, 5] if r < 2 else [2, 3, 6, 7]
+            row = e.shuffle(e.shuffle(a, b, pairs), e.shuffle(c, d, pairs), halves)
+            e.store(e.ir.fsub(row, centre), e.at(out, e.at(_I64(r), loop.index, GROUP), out_step))
+
+
+tile1, tile2, tile3 = (_instruction(_tile, vectors) for vectors in (1, 2, 3))
+exact_tile = _instruction(_exact_tile)
+copy_rows32, copy_rows64 = (_instruction(_copy_rows, size) for size in (4, 8))
+copy_columns32, copy_columns64 = (_instruction(_copy_columns, size) for size in (4, 8))
+load32 = _instruction(lambda e, at: e.ir.fpext(e.load(at, ir.FloatType()), _F64), result=types.float64)
+load64 = _instruction(lambda e, at: e.load(at, _F64), result=types.float64)
+
+
+def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    return types.float64(*[types.float64] * 3), lambda context, builder, signature, args: builder.fma(*args)
+
+
+def _address(_: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _I64)
+
+    return types.int64(array), generate
+
+
+fma = intrinsic(_fma)
+address = intrinsic(_address)

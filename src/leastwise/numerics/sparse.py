@@ -1,0 +1,132 @@
+"""Sums of products that involve sparse columns, such as the levels of a category. Always extended."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.numerics.extended import Floats, Indices, add, add_product, multiply
+from leastwise.numerics.jit import kernel
+from leastwise.numerics.packing import CHUNK, Columns, pack
+
+_NOTHING = np.empty(0)
+
+
+class SparseRows(NamedTuple):
+    """Compressed rows, as in SciPy's CSR; a row names each column at most once."""
+
+    starts: Indices
+    columns: NDArray[np.int32]
+    values: Floats
+    width: int
+
+    @staticmethod
+    def from_scipy(rows: Any) -> "SparseRows":
+        parts = rows.indptr.astype(np.int64), rows.indices.astype(np.int32), rows.data.astype(np.float64)
+        return SparseRows(*parts, rows.shape[1])
+
+    def to_scipy(self) -> Any:
+        from scipy.sparse import csr_array
+
+        return csr_array((self.values, self.columns, self.starts), (len(self.starts) - 1, self.width))
+
+
+class Pairs(NamedTuple):
+    """The lower triangle of a sparse symmetric extended matrix, with each entry listed once."""
+
+    row: Indices
+    column: Indices
+    sums: Floats
+
+    def renumbered(self, index: Indices) -> "Pairs":
+        """With column j renamed index[j], or left out where that is negative."""
+        i, j = index[self.row], index[self.column]
+        keep = (i >= 0) & (j >= 0)
+        return Pairs(np.maximum(i, j)[keep], np.minimum(i, j)[keep], self.sums[:, keep])
+
+    def plus(self, other: "Pairs") -> "Pairs":
+        keys, place = np.unique(np.r_[self.row << 32 | self.column, other.row << 32 | other.column], return_inverse=True)
+        sums, theirs = np.zeros((2, len(keys))), place[len(self.row) :]
+        sums[:, place[: len(self.row)]] = self.sums
+        sums[:, theirs] = add(*sums[:, theirs], *other.sums)
+        return Pairs(keys >> 32, keys & 0xFFFFFFFF, sums)
+
+
+NO_PAIRS = Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty((2, 0)))
+
+
+def sparse_products(sparse: SparseRows, dense: Columns, shift: Floats, weights: Floats | None) -> tuple[Floats, Pairs]:
+    """Weighted products of the sparse columns with [1, dense - shift], and with each other."""
+    scale = _NOTHING if weights is None else np.require(weights, np.float64, ["C", "W"])
+    rows = (sparse.starts, sparse.columns, sparse.values, scale)
+    cross = np.zeros((2, sparse.width, dense.width))
+    _cross(*rows, dense.table, shift, np.empty((CHUNK, dense.width)), cross)
+
+    lengths = np.diff(sparse.starts)
+    most = min(int(lengths @ (lengths + 1)), sparse.width * (sparse.width + 1)) // 2
+    places, sums = np.empty((2, most), np.int64), np.empty((2, most))
+    ends = np.r_[0, np.bincount(sparse.columns, minlength=sparse.width).cumsum()]
+    scratch = np.empty(len(sparse.columns), np.int32), np.full(sparse.width, -1)
+    count = _pairs(*rows, ends, *scratch, places, sums)
+    return cross, Pairs(places[0, :count].copy(), places[1, :count].copy(), sums[:, :count].copy())
+
+
+@kernel
+def _cross(
+    starts: Indices,
+    columns: NDArray[np.int32],
+    values: Floats,
+    weights: Floats,
+    table: Indices,
+    shift: Floats,
+    rows: Floats,
+    out: Floats,
+) -> None:
+    for first in range(0, len(starts) - 1, CHUNK):
+        count = min(CHUNK, len(starts) - 1 - first)
+        pack(table, first, count, shift, rows)
+        for r in range(count):
+            weight = weights[first + r] if len(weights) else 1.0
+            for entry in range(starts[first + r], starts[first + r + 1]):
+                by, by_low = multiply(weight, 0.0, values[entry], 0.0)
+                i = np.uint32(columns[entry])
+                for j in range(rows.shape[1]):
+                    out[0, i, j], out[1, i, j] = add_product(out[0, i, j], out[1, i, j], by, by_low, rows[r, j], 0.0)
+
+
+@kernel
+def _pairs(
+    starts: Indices,
+    columns: NDArray[np.int32],
+    values: Floats,
+    weights: Floats,
+    ends: Indices,
+    holders: NDArray[np.int32],
+    slot: Indices,
+    places: Indices,
+    sums: Floats,
+) -> int:
+    """Gustavson's product: group the rows by column, then build one row of the result at a time."""
+    for r in range(len(starts) - 1):
+        for entry in range(starts[r], starts[r + 1]):
+            holders[ends[columns[entry]]] = r
+            ends[columns[entry]] += 1
+    count = 0
+    for i in range(len(slot)):
+        first = count
+        for held in range(ends[i - 1] if i else 0, ends[i]):
+            r = holders[held]
+            own = starts[r]
+            while columns[own] != i:
+                own += 1
+            by, by_low = multiply(weights[r] if len(weights) else 1.0, 0.0, values[own], 0.0)
+            for entry in range(starts[r], starts[r + 1]):
+                j = columns[entry]
+                if j <= i:
+                    if slot[j] < first:
+                        slot[j], places[0, count], places[1, count] = count, i, j
+                        sums[0, count] = sums[1, count] = 0.0
+                        count += 1
+                    k = slot[j]
+                    sums[0, k], sums[1, k] = add_product(sums[0, k], sums[1, k], by, by_low, values[entry], 0.0)
+    return count
