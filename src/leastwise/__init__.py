@@ -14,15 +14,19 @@ if TYPE_CHECKING:
     from leastwise.data.files import open_file as read
     from leastwise.linear.fit import fit
     from leastwise.linear.result import Fit
+    from leastwise.linear.side_by_side import side_by_side
+    from leastwise.loading import load
 
 # Each name is imported on first use, so that `leastwise --help` loads no numerical library.
 _HOMES = {
     "Fit": "linear.result:Fit",
     "fit": "linear.fit:fit",
+    "load": "loading:load",
+    "side_by_side": "linear.side_by_side:side_by_side",
     "read": "data.files:open_file",
 }
 
-__all__ = ["Fit", "LeastwiseError", "LeastwiseWarning", "fit", "read"]
+__all__ = ["Fit", "LeastwiseError", "LeastwiseWarning", "fit", "load", "read", "side_by_side"]
 
 
 def __getattr__(name: str) -> Any:

@@ -30,7 +30,11 @@ def extended_at_once(source: Source, design: Design) -> bool:
     if not source.in_memory:
         return not source.repeatable or width <= 128
     rows = source.length or 0
-    return rows * width**2 <= 2_000_000 or rows <= width or (len(design.dense_terms) <= len(design.formula.terms) and width <= 16)
+    return (
+        rows * width**2 <= 2_000_000
+        or rows <= width
+        or (len(design.dense_terms) <= len(design.formula.terms) and width <= 16)
+    )
 
 
 def out_of_range(name: str) -> LimitError:

@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,11 @@ def describe(name: str, dtype: np.dtype[Any]) -> Column:
     if dtype.kind in "iu":
         return _NUMBER
     if dtype.kind == "f":
-        return _NUMBER if dtype.itemsize >= 8 else Column(Kind.NUMBER, max(FLOAT64_ROUNDING, float(np.finfo(dtype).epsneg)))
+        return (
+            _NUMBER
+            if dtype.itemsize >= 8
+            else Column(Kind.NUMBER, max(FLOAT64_ROUNDING, float(np.finfo(dtype).epsneg)))
+        )
     if dtype.kind == "M":
         return Column(Kind.DATE if np.datetime_data(dtype)[0] in "YMWD" else Kind.DATETIME)
     if kind := {"b": Kind.BOOLEAN, "m": Kind.DURATION, "U": Kind.TEXT, "T": Kind.TEXT, "O": Kind.TEXT}.get(dtype.kind):
@@ -43,7 +48,7 @@ def describe(name: str, dtype: np.dtype[Any]) -> Column:
 
 def is_missing(value: Any) -> bool:
     """None, NaN, and pandas' NA and NaT."""
-    return value is None or (value == value) is not True and (value == value) is not np.True_
+    return value is None or ((value == value) is not True and (value == value) is not np.True_)
 
 
 def typed(name: str, values: NDArray[Any]) -> tuple[Column, NDArray[Any]]:
@@ -147,7 +152,7 @@ class MatrixTable(Table):
     def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
         at = [self.index[name] for name in names]
         cuts = [0, *(i for i in range(1, len(at)) if at[i] != at[i - 1] + 1), len(at)]
-        return [self.rows[:, at[a] : at[b - 1] + 1] for a, b in zip(cuts, cuts[1:], strict=False)]
+        return [self.rows[:, at[a] : at[b - 1] + 1] for a, b in pairwise(cuts)]
 
 
 class MatrixSource(MemorySource):

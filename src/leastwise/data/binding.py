@@ -9,7 +9,16 @@ import numpy as np
 
 from leastwise.data.blocks import row_weights
 from leastwise.data.design import MAX_COLUMNS, Design, powers
-from leastwise.data.formula import Factor, Formula, all_columns, column_factor, evaluate, parse_factor, parse_formula
+from leastwise.data.formula import (
+    Factor,
+    Formula,
+    all_columns,
+    column_factor,
+    evaluate,
+    parse_factor,
+    parse_formula,
+    render,
+)
 from leastwise.data.inputs import Inputs
 from leastwise.data.levels import refuse_text
 from leastwise.data.polynomials import Quadrature, quadrature
@@ -96,7 +105,17 @@ def _design(
     used = aside.union(*(factor.columns for term in (formula.targets, *formula.terms) for factor in term))
     skipped = tuple(name for name, column in columns if column.counter and name not in used and formula.dotted)
     kept = {name: column for name, column in columns if name in used}
-    return Design(formula, kept, scales[0], scales[1], groups, keep_missing, skipped, tuple(name for name in dot if name not in used), positional)
+    return Design(
+        formula,
+        kept,
+        scales[0],
+        scales[1],
+        groups,
+        keep_missing,
+        skipped,
+        tuple(name for name in dot if name not in used),
+        positional,
+    )
 
 
 def _scale(names: Names, schema: Schema, role: str) -> Factor | None:
@@ -143,6 +162,8 @@ def learn(source: Source, design: Design) -> Design:
         weights, counts = row_weights(design, table)
         kept = np.ones(table.length) if counts is None else np.nan_to_num(counts)
         kept = kept if weights is None else kept * (weights > 0)
+        for target in design.formula.targets if design.keep_missing else ():
+            kept = kept * ~np.isnan(evaluate(target, table, design.schema))
         parts = []
         for factor in wanted:
             x = evaluate(factor, table, design.schema)
@@ -150,7 +171,9 @@ def learn(source: Source, design: Design) -> Design:
             parts.append((quadrature(x[known], kept[known], factor.degree), int((np.isnan(x) & (kept > 0)).sum())))
         return parts
 
-    found = source.reduce(summarise, design.request, lambda a, b: [(p + q, m + n) for (p, m), (q, n) in zip(a, b, strict=True)])
+    found = source.reduce(
+        summarise, design.request, lambda a, b: [(p + q, m + n) for (p, m), (q, n) in zip(a, b, strict=True)]
+    )
     bases, fills, flags = {}, {}, {}
     for factor, (rule, gaps) in zip(wanted, found or (), strict=False):
         if factor.degree and not factor.raw:
@@ -158,7 +181,9 @@ def learn(source: Source, design: Design) -> Design:
                 raise DataError(f"{factor.name} needs more than {factor.degree} distinct values. Use a lower degree.")
             bases[factor] = basis
         if design.keep_missing:
-            fills[factor] = rule.origin + float(np.average(rule.points, weights=rule.weights)) if len(rule.points) else 0.0
+            fills[factor] = (
+                rule.origin + float(np.average(rule.points, weights=rule.weights)) if len(rule.points) else 0.0
+            )
             if gaps:
                 flags[flag_of(factor)] = factor
     terms = sorted([*design.formula.terms, *((flag,) for flag in flags)], key=len)
@@ -166,7 +191,13 @@ def learn(source: Source, design: Design) -> Design:
 
 
 def flag_of(factor: Factor) -> Factor:
-    return replace(factor, name=f"{factor.name}[missing]", text=f"{factor.text}[missing]", degree=0, raw=False)
+    return replace(
+        factor,
+        name=f"{render(factor.node, shown=True) if factor.degree else factor.name}[missing]",
+        text=f"{factor.text}[missing]",
+        degree=0,
+        raw=False,
+    )
 
 
 def require_repeatable(source: Source, *needs: str) -> None:

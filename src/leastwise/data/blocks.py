@@ -89,19 +89,25 @@ class Block:
 
 def row_weights(design: Design, table: Table) -> tuple[Floats | None, Floats | None]:
     """The precision weights and the counts, which may be missing or zero but are otherwise valid."""
-    found = []
-    for factor, role in ((design.weights, "weight"), (design.counts, "count")):
-        values = factor and evaluate(factor, table, design.schema)
-        if factor and values is not None:
-            bad = (values < 0) | (values == np.inf)
-            if role == "count":
-                bad |= values > np.floor(values)
-            if bad.any():
-                row = int(bad.argmax())
-                rule = "Counts are whole numbers from 0; for others, use weights" if role == "count" else "Weights are finite and not negative"
-                raise DataError(f"The {role} in {table.where(row)}, column {factor.name!r}, is {values[row]:g}. {rule}.")
-        found.append(values)
-    return found[0], found[1]
+    weights = None if design.weights is None else _scale(design.weights, design, table, whole=False)
+    return weights, None if design.counts is None else _scale(design.counts, design, table, whole=True)
+
+
+def _scale(factor: Factor, design: Design, table: Table, whole: bool) -> Floats:
+    values = evaluate(factor, table, design.schema)
+    bad = (values < 0) | (values == np.inf)
+    if whole:
+        bad |= (values > np.floor(values)) | (values > 1e12)
+    if bad.any():
+        row = int(bad.argmax())
+        role, rule = "weight", "Weights must be finite and not negative"
+        if whole:
+            role, rule = (
+                "count",
+                "Counts must be whole numbers from 0 to 1e12, never negative; for fractions, use weights",
+            )
+        raise DataError(f"The {role} in {table.where(row)}, column {factor.name!r}, is {values[row]:g}. {rule}.")
+    return values
 
 
 class Encoder:
@@ -170,11 +176,11 @@ class Encoder:
             bad[np.searchsorted(compressed.indptr, np.flatnonzero(~np.isfinite(compressed.data)), "right") - 1] = True
         deleted = reduce(np.logical_or, [scale == 0 for scale in scales], np.zeros(table.length, bool))
         lost = np.flatnonzero(bad & ~deleted)
-        dropped = replace(self._explain(lost, counts), weightless=np.count_nonzero(deleted))
+        dropped = replace(self._explain(lost, counts), weightless=int(np.count_nonzero(deleted)))
 
         bad |= deleted
         kept = ~bad if bad.any() else None
-        length = table.length - np.count_nonzero(bad)
+        length = table.length - int(np.count_nonzero(bad))
         block = Block(table, Columns([], length), kept=kept, dropped=dropped)
         block.dense = Columns([block.select(panel) for panel in self.panels], length)
         block.weights, block.counts = (None if scale is None else block.select(scale) for scale in (weights, counts))
@@ -223,7 +229,7 @@ class Encoder:
         cells = [self.cells(tuple(f for f in term if f.categorical), block) for term in design.coded_terms]
         width = sum((len(labels) - 1) * max(len(v), 1) for (_, labels), v in zip(cells, valued, strict=True))
         if width > MAX_COLUMNS and self.limited:
-            seen = {f: np.count_nonzero(np.bincount(block.select(self.levels(f).codes))) for f in design.categorical}
+            seen = {f: len(np.unique(block.select(self.levels(f).codes))) for f in design.categorical}
             raise Crowded(seen, block.length)
         per_row = sum(max(len(columns), 1) for columns in valued)
         columns, values = np.empty((block.length, per_row), np.int32), np.ones((block.length, per_row))
@@ -236,7 +242,9 @@ class Encoder:
                     values[:, slot] = block.select(products[i])
                 block.keys += [design.key(ordered, degrees + cell) for cell in labels]
                 slot += 1
-        block.sparse = SparseRows(np.arange(block.length + 1) * per_row, columns.ravel(), values.ravel(), len(block.keys))
+        block.sparse = SparseRows(
+            np.arange(block.length + 1) * per_row, columns.ravel(), values.ravel(), len(block.keys)
+        )
         if compressed is not None:
             rows = compressed if block.kept is None else compressed[block.kept]
             if per_row:

@@ -5,13 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, product
 
-import numpy as np
-
 from leastwise.data.formula import Factor, Formula, render
 from leastwise.data.polynomials import Basis
 from leastwise.data.source import Request
 from leastwise.data.table import Kind, Schema
-from leastwise.numerics.extended import Floats
 
 Term = tuple[Factor, ...]
 
@@ -61,7 +58,8 @@ class Design:
     def learnt(self) -> bool:
         """Whether it knows all that it needs to of whole columns."""
         return all(
-            (factor in self.bases or factor.raw or not factor.degree) and (factor in self.fills or not self.keep_missing)
+            (factor in self.bases or factor.raw or not factor.degree)
+            and (factor in self.fills or not self.keep_missing)
             for factor in self.factors
             if not factor.categorical and factor not in self.flags
         )
@@ -123,7 +121,9 @@ class Design:
     @cached_property
     def request(self) -> Request:
         scalars = [*self.formula.targets, *(factor for factor in (self.weights, self.counts) if factor)]
-        numbers = {c for f in (*self.factors, *scalars) if f in scalars or not (f.categorical and f.column) for c in f.columns}
+        numbers = {
+            c for f in (*self.factors, *scalars) if f in scalars or not (f.categorical and f.column) for c in f.columns
+        }
         columns = tuple(dict.fromkeys(c for f in (*self.factors, *scalars, *self.clusters) for c in f.columns))
         timed = {c for c in columns if self.schema[c].kind in (Kind.DATE, Kind.DATETIME, Kind.DURATION, Kind.BOOLEAN)}
         cost = len(self.dense_keys) + 12 * len(self.coded_terms) + min(len(self.sparse_terms), 64)

@@ -2,16 +2,13 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leastwise.data.arrays import VectorsSource, array_source, as_array
-from leastwise.data.source import MemorySource, Request, Source
-from leastwise.data.table import Levels, Table
+from leastwise.data.source import MemorySource, Source
 from leastwise.data.views import View, mismatch
 from leastwise.errors import DataError
 
@@ -63,7 +60,9 @@ class Inputs:
         self.extras: dict[str, tuple[MemorySource, str]] = {}  # a name's source, and its name there
         self.roles: dict[str, str] = {}
 
-    def attach(self, values: Any, role: str, default: str, names: Sequence[str] | None = None, *, shadow: bool = True) -> list[str]:
+    def attach(
+        self, values: Any, role: str, default: str, names: Sequence[str] | None = None, *, shadow: bool = True
+    ) -> list[str]:
         """Add an array, series or frame, and return its columns' names.
 
         With `shadow`, named columns keep their names and hide the data's, so that a target is not its own regressor.
@@ -95,5 +94,3 @@ class Inputs:
 
     def source(self) -> Source:
         return View(self.base, self.extras, self.roles) if self.extras else self.base
-
-

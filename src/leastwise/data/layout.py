@@ -24,7 +24,7 @@ class Layout:
         self.names: list[str] = [INTERCEPT] if intercept else []
         self.spans: dict[Term, range] = {}
         self.full = _codings(design)
-        parts = {
+        parts: dict[Term, list[Sequence[int | str]]] = {
             term: [levels[f][f not in full :] if f.categorical else powers(f) for f in term]
             for term, full in self.full.items()
         }

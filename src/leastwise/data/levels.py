@@ -96,7 +96,9 @@ def _check_numbers(source: Source, name: str, labels: list[str]) -> None:
             f"Correct that cell or leave it empty; {remedy}."
         )
     if not text and any("." in label for label in labels):
-        raise DataError(f"Column {name!r} holds numbers as text, such as {labels[0]!r}. Convert it to numbers; {remedy}.")
+        raise DataError(
+            f"Column {name!r} holds numbers as text, such as {labels[0]!r}. Convert it to numbers; {remedy}."
+        )
 
 
 def _check_spelling(source: Source, name: str, labels: list[str]) -> None:

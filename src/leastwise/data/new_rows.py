@@ -1,10 +1,9 @@
 """New rows for a fitted model: their columns matched by name, and the levels that the model never saw."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from leastwise.data.inputs import Inputs
 from leastwise.data.layout import Layout
 from leastwise.data.levels import refuse_text
 from leastwise.data.source import Source
-from leastwise.data.table import Kind, Table
+from leastwise.data.table import Kind
 from leastwise.data.views import View
 from leastwise.errors import DataError, FormulaError, listing, warn
 
@@ -44,7 +43,9 @@ def matched(data: Any, design: Design, target: Any = None) -> Source:
     if given.positional and design.positional and len(given.schema) != design.positional:
         raise DataError(f"The fit was made on {design.positional} columns, but the new rows have {len(given.schema)}.")
     if given.positional and not design.positional and not all(name in given.schema for name in predictors):
-        raise DataError(f"The fit matches columns by name, and an array has none. Give a table with {listing(predictors)}.")
+        raise DataError(
+            f"The fit matches columns by name, and an array has none. Give a table with {listing(predictors)}."
+        )
     names = Names(source.schema)
     try:
         own = {name: name if name in source.schema else names.match(name) for name in wanted}

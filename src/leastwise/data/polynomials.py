@@ -68,7 +68,9 @@ class Quadrature:
         centres, norms = self._recurrence() if len(self.points) else ([], [])
         if len(norms) < self.degree:
             return None
-        return Basis(self.origin, float(self.weights.sum() ** -0.5), tuple(centres[:-1]), tuple(norms))
+        mean = self.origin + centres[0]  # so that a saved model holds no row's own value
+        moved = tuple(centre - (mean - self.origin) for centre in centres[:-1])
+        return Basis(mean, float(self.weights.sum() ** -0.5), moved, tuple(norms))
 
 
 def quadrature(x: Floats, weights: Floats, degree: int) -> Quadrature:

@@ -46,7 +46,7 @@ class Levels(NamedTuple):
 
 def label_of(value: object) -> str:
     """One spelling for a level, whichever type its source gave it: 3 and 3.0 are the same level."""
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(value) < 2**63:
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**63:
         return str(int(value))
     return unicodedata.normalize("NFC", str(value))
 
@@ -61,7 +61,7 @@ def as_levels(codes: NDArray[Any], values: Iterable[object]) -> Levels:
 
 
 def levels_of_numbers(values: NDArray[Any]) -> Levels:
-    if values.dtype.kind in "iuf" and len(values) and -(2**53) < values.min() and values.max() < 2**53:
+    if values.dtype.kind in "iuf" and len(values) and values.min() > -(2**53) and values.max() < 2**53:
         whole = values.astype(np.int64)
         low = int(whole.min())
         if whole.max() - low <= 8 * len(whole) and (whole == values).all():  # counting beats sorting

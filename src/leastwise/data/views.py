@@ -31,9 +31,10 @@ class ViewTable(Table):
         return table.levels(name)
 
     def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
-        panels = []
+        panels: list[NDArray[Any]] = []
         for moved, run in groupby(names, self.origins.__contains__):
-            panels += [self.numbers(name) for name in run] if moved else self.table.panels(list(run))
+            own = list(run)
+            panels += map(self.numbers, own) if moved else self.table.panels(own)
         return panels
 
     def compressed(self, names: Sequence[str]) -> Any:
@@ -60,7 +61,9 @@ class View(Source):
 
     def _underlying(self, request: Request) -> Request:
         origins = self.origins
-        own = {name: origins[name][1] if name in origins else name for name in request.columns if name not in self.roles}
+        own = {
+            name: origins[name][1] if name in origins else name for name in request.columns if name not in self.roles
+        }
         # A file is read for at least one column, or its rows could not be counted.
         columns = tuple(dict.fromkeys(own.values())) or tuple(self.base.schema)[:1]
         return Request(columns, frozenset(own[name] for name in request.labels if name in own), request.rows)

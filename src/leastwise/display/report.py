@@ -6,6 +6,9 @@ import textwrap
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+from leastwise.display.numbers import number, p_value
 
 WIDTH = 100
 
@@ -63,6 +66,16 @@ class Grid:
         header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in self._all())
         opening = rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}"
         return "\n".join([opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
+
+
+def frame_grid(frame: Any, title: str) -> Grid:
+    """A polars frame of a column of names and columns of numbers."""
+
+    def cell(name: str, value: float) -> str:
+        return p_value(value) if name == "p" else f"{value:,}" if isinstance(value, int) else number(value)
+
+    names = frame.columns[1:]
+    return Grid([title, *names], [[row[0], *map(cell, names, row[1:])] for row in frame.iter_rows()])
 
 
 def _html(text: str) -> str:

@@ -1,7 +1,7 @@
 """Analysis of variance tables."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def sequential(layout: Layout, solution: Solution, target: int, freedom: int) ->
     squares = np.zeros(len(layout.names))
     squares[solution.pivots] = solution.effects[:, target] ** 2
     absorbed = solution.whitener.absorbed
-    rows = []
+    rows: list[tuple[str, Any, float]] = []
     for term, span in layout.spans.items():
         own = slice(span.start, span.stop)
         df = np.count_nonzero(~solution.aliased[own])
@@ -34,7 +34,9 @@ def sequential(layout: Layout, solution: Solution, target: int, freedom: int) ->
     names, dfs, sums = map(np.array, zip(*rows, ("Residuals", freedom, solution.rss[target]), strict=True))
     means = sums / np.where(dfs > 0, dfs, np.nan)
     f = np.r_[means[:-1] / (means[-1] or np.nan), np.nan]
-    return pl.DataFrame({"term": names, "df": dfs, "sum_sq": sums, "mean_sq": means, "f": f, "p": f_tail(f, dfs, freedom)})
+    return pl.DataFrame(
+        {"term": names, "df": dfs, "sum_sq": sums, "mean_sq": means, "f": f, "p": f_tail(f, dfs, freedom)}
+    )
 
 
 def marginal(layout: Layout, solution: Solution, joint: Callable[[Indices], float], freedom: int) -> "pl.DataFrame":

@@ -41,7 +41,11 @@ def estimate(source: Source, design: Design) -> Estimate:
     if solution.digits < ENOUGH_DIGITS and not scatter.extended:
         scatter, _ = accumulate(source, design, True)
         solution = solve(scatter, layout)
-    if (solution.digits < ENOUGH_DIGITS or solution.unresolved) and source.repeatable and solution.conditioning < 10**-ENOUGH_DIGITS:
+    if (
+        (solution.digits < ENOUGH_DIGITS or solution.unresolved)
+        and source.repeatable
+        and solution.conditioning < 10**-ENOUGH_DIGITS
+    ):
         solution = _refined(source, layout, solution)
     return Estimate(layout, scatter, dropped, solution)
 
@@ -58,6 +62,7 @@ def residuals(layout: Layout, solution: Solution, block: Block) -> Floats:
     high[block.dense.width - targets : block.dense.width] = np.eye(targets)
     shift = block_shift(layout, solution)
     if (solution.ess < 1e8 * solution.rss).all():
+        shift[-targets:], high[0] = -high[0], low[0]  # the targets' own offset would cancel too
         return product(block.dense, block.sparse, shift, high)
     vectors = np.array([high, low]).transpose(2, 0, 1)
     return np.column_stack([extended_product(block.dense, block.sparse, shift, vector) for vector in vectors])

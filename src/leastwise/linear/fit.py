@@ -50,15 +50,19 @@ def fit(
     """
     kind = errors if errors == "classical" else choose("errors", errors, robust.KINDS)
     robust.check_options(kind, lags, cluster is not None, counts is not None)
-    source, design = bind(data, target, intercept=intercept, weights=weights, counts=counts, cluster=cluster, missing=missing)
+    source, design = bind(
+        data, target, intercept=intercept, weights=weights, counts=counts, cluster=cluster, missing=missing
+    )
     require_numeric_targets(source, design)
     second_pass = "cluster" if design.clusters else f"errors={kind}" if kind != "classical" else ""
     if second_pass:
         require_repeatable(source, second_pass)
     layout, scatter, dropped, solution = estimate(source, learn(source, design))
 
-    freedom = scatter.n - np.count_nonzero(~solution.aliased)
-    sandwich = robust.sandwich(source, layout, solution, kind, lags, scatter.n, freedom) if second_pass and freedom else None
+    freedom = scatter.n - int(np.count_nonzero(~solution.aliased))
+    sandwich = (
+        robust.sandwich(source, layout, solution, kind, lags, scatter.n, freedom) if second_pass and freedom else None
+    )
     result = Fit(
         layout,
         solution,
@@ -69,6 +73,7 @@ def fit(
         robust.standard_errors(layout, solution, sandwich) if sandwich else None,
         smearing(source, layout, solution),
         tuple(source.notes),
+        tuple(path.absolute() for path in source.paths),
     )
     if dropped.rows > _WORRYING_LOSS * (scatter.n + dropped.rows):
         _warn_of_loss(design, dropped, scatter.n, scatter.means()[len(scatter.shift) - len(design.formula.targets)])

@@ -28,7 +28,9 @@ class WaldTest:
     p_value: float
 
     def __str__(self) -> str:
-        result = f"F({self.df:,}, {self.df_residual:,}) = {number(self.f_statistic, 4)}, p {p_value(self.p_value, True)}"
+        result = (
+            f"F({self.df:,}, {self.df_residual:,}) = {number(self.f_statistic, 4)}, p {p_value(self.p_value, True)}"
+        )
         return f"{self.hypothesis}: {result}"
 
 
@@ -76,7 +78,9 @@ def _linear(side: str, text: str, columns: dict[str, int]) -> tuple[Floats, floa
         near = listing(get_close_matches(unknown[0], columns, cutoff=0.5) or columns)
         raise FormulaError(f"Cannot read {unknown[0]!r} in the hypothesis {text!r}. The fit has terms such as {near}.")
     # An imaginary step in each term reads off its multiplier exactly; two real points check that it is linear.
-    points = np.c_[np.zeros(len(used)), 2 + np.cos(np.arange(len(used))), -3 - np.arange(len(used)), 1j * np.eye(len(used))]
+    points = np.c_[
+        np.zeros(len(used)), 2 + np.cos(np.arange(len(used))), -3 - np.arange(len(used)), 1j * np.eye(len(used))
+    ]
     with np.errstate(all="ignore"):
         found = compute(node, lambda name: points[used.index(name)]) + np.zeros(points.shape[1], complex)
     slopes, constant = found[3:].imag, found[0].real
@@ -87,7 +91,9 @@ def _linear(side: str, text: str, columns: dict[str, int]) -> tuple[Floats, floa
     return row, float(constant)
 
 
-def wald(matrix: Floats, values: Floats, layout: Layout, solution: Solution, target: int, spread: Sandwich | float) -> float:
+def wald(
+    matrix: Floats, values: Floats, layout: Layout, solution: Solution, target: int, spread: Sandwich | float
+) -> float:
     """The F statistic of `matrix @ coef == values`. `spread` is a sandwich, or the residual variance."""
     from scipy.linalg import solve_triangular
 

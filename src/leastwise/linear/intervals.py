@@ -48,7 +48,9 @@ def _logarithms(layout: Layout, spread: Spread, options: Options) -> list[Logari
         if logarithm is None and target.column is None:
             raise OptionError(f'scale="original" undoes log, log2, log10 and log1p, but the target is {target.name}.')
         if logarithm and np.isnan(smearing):
-            raise OptionError("Smearing needs the residuals, which a fit from a stream or moments lacks. Fit the files.")
+            raise OptionError(
+                "Smearing needs the residuals, which a fit from a stream or moments lacks. Fit the files."
+            )
     return logarithms
 
 
@@ -89,7 +91,9 @@ def frames(
             with np.errstate(divide="ignore"):
                 half = half + spread.variance / (1.0 if own is None else block.select(own)[:, None])
         columns = []
-        for centre, width, logarithm, smearing in zip(fitted.T, reach * np.sqrt(half.T), logarithms, spread.smearing, strict=True):
+        for centre, width, logarithm, smearing in zip(
+            fitted.T, reach * np.sqrt(half.T), logarithms, spread.smearing, strict=True
+        ):
             limits = [centre - width, centre + width] if interval else []
             if logarithm:  # a new observation's limits are quantiles, which need no smearing
                 limits = [logarithm.undo(limit, smearing if interval == "confidence" else 1.0) for limit in limits]
@@ -119,9 +123,7 @@ def frames(
         if misses:
             block = Encoder(judged.design, table).block()
             values = np.c_[values, block.spread(residuals(judged, solution, block)) + 0 * values[:, :1]]
-        kept = [
-            pl.Series([*labels, None], dtype=pl.String).gather(codes) for codes, labels in map(table.levels, keep)
-        ]
+        kept = [pl.Series([*labels, None], dtype=pl.String).gather(codes) for codes, labels in map(table.levels, keep)]
         numbers = [pl.Series(column, nan_to_null=True) for column in values.T]
         empty = False
         yield pl.DataFrame(dict(zip(schema, kept + numbers, strict=True)))

@@ -55,11 +55,11 @@ def smearing(source: Source, layout: Layout, solution: Solution) -> Floats:
         block = Encoder(layout.design, table).block()
         scale = np.ones(block.length) if block.scale is None else block.scale
         with np.errstate(over="ignore"):
-            return np.r_[scale.sum(), scale @ np.exp(factors * residuals(layout, solution, block))]  # type: ignore[no-any-return]
+            return np.r_[scale.sum(), scale @ np.exp(factors * residuals(layout, solution, block))]
 
     sums = source.reduce(total, layout.design.request)
     assert sums is not None
-    return sums[1:] / sums[0]  # type: ignore[no-any-return]
+    return sums[1:] / sums[0]
 
 
 class Applied(NamedTuple):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from leastwise.data.layout import Layout
 from leastwise.data.new_rows import for_rows, matched
 from leastwise.display.report import Report
 from leastwise.errors import OptionError, choose, listing
-from leastwise.linear import analysis, hypotheses, intervals
+from leastwise.linear import analysis, hypotheses, intervals, saving
 from leastwise.linear.estimate import residuals
 from leastwise.linear.prediction import apply, collect
 from leastwise.linear.robust import Sandwich
@@ -46,6 +47,7 @@ class Fit:
     robust_errors: Floats | None
     smearing: Floats
     notes: tuple[str, ...]
+    inputs: tuple[Path, ...] = ()  # the files that it was read from, which `save` will not overwrite
 
     def _shaped(self, values: Floats) -> Any:
         """Without the targets' axis if there is only one."""
@@ -243,15 +245,28 @@ class Fit:
         Or give one matrix, to test `matrix @ coef == value`.
         """
         if all(isinstance(one, str) for one in hypothesis):
-            (matrix, values), text = hypotheses.restrictions(hypothesis, self.layout, self.solution), ", ".join(hypothesis)
+            (matrix, values), text = (
+                hypotheses.restrictions(hypothesis, self.layout, self.solution),
+                ", ".join(hypothesis),
+            )
         elif len(hypothesis) == 1 and np.ndim(hypothesis[0]) == 1 and isinstance(hypothesis[0][0], str):
             return self.test(*hypothesis[0], target=target)
         else:
-            matrix, values, text = np.atleast_2d(np.asarray(hypothesis[0], float)), np.ravel(value), "matrix @ coef = value"
-            if len(hypothesis) > 1 or matrix.shape[1:] != (len(self.layout.names),) or len(values) not in (1, len(matrix)):
+            matrix, values, text = (
+                np.atleast_2d(np.asarray(hypothesis[0], float)),
+                np.ravel(value),
+                "matrix @ coef = value",
+            )
+            if (
+                len(hypothesis) > 1
+                or matrix.shape[1:] != (len(self.layout.names),)
+                or len(values) not in (1, len(matrix))
+            ):
                 raise OptionError(f"Give one matrix with {len(self.layout.names)} columns, and a value for each row.")
         f = self._wald(matrix, values, self._target(target))
-        return hypotheses.WaldTest(text, f, len(matrix), self.df_tests, float(distributions.f_tail(f, len(matrix), self.df_tests)))
+        return hypotheses.WaldTest(
+            text, f, len(matrix), self.df_tests, float(distributions.f_tail(f, len(matrix), self.df_tests))
+        )
 
     def anova(self, kind: str | None = None, target: str | int | None = None) -> "pl.DataFrame":
         """The analysis of variance by term.
@@ -260,7 +275,10 @@ class Fit:
         "marginal" tests each term that is in no interaction, given all others, with the fit's kind of errors.
         """
         which = self._target(target)
-        if choose("kind", kind or ("marginal" if self.sandwich else "sequential"), ("sequential", "marginal")) == "sequential":
+        if (
+            choose("kind", kind or ("marginal" if self.sandwich else "sequential"), ("sequential", "marginal"))
+            == "sequential"
+        ):
             return analysis.sequential(self.layout, self.solution, which, self.df_residual)
         return analysis.marginal(self.layout, self.solution, lambda columns: self._joint(columns, which), self.df_tests)
 
@@ -269,9 +287,13 @@ class Fit:
         import polars as pl
 
         factors = (self.solution.unit_errors * np.sqrt(np.abs(self.solution.variation))) ** 2
-        return pl.DataFrame({"term": self.terms, "vif": np.where(self.solution.aliased, np.inf, factors)})[self.intercept :]
+        return pl.DataFrame({"term": self.terms, "vif": np.where(self.solution.aliased, np.inf, factors)})[
+            self.intercept :
+        ]
 
-    def predict(self, new: Any, interval: str | None = None, level: float = 0.95, *, scale: str = "model", weights: Any = None) -> Any:
+    def predict(
+        self, new: Any, interval: str | None = None, level: float = 0.95, *, scale: str = "model", weights: Any = None
+    ) -> Any:
         """Predictions for new rows, whose columns are matched by name. NaN where a row has a gap or a new level.
 
         Args:
@@ -291,7 +313,11 @@ class Fit:
         frame = pl.concat(self.predictions(new, interval, level, scale=scale, weights=weights)).fill_null(np.nan)
         if interval is None:
             return _squeezed(frame.to_numpy(writable=True))
-        return frame.rename(dict(zip(frame.columns, ("prediction", "lower", "upper"), strict=True))) if len(self.targets) == 1 else frame
+        return (
+            frame.rename(dict(zip(frame.columns, ("prediction", "lower", "upper"), strict=True)))
+            if len(self.targets) == 1
+            else frame
+        )
 
     def predictions(
         self,
@@ -320,14 +346,14 @@ class Fit:
         """The target less the fitted values, unweighted, for each row. Pass `target` if it was an array."""
         layout = for_rows(self.layout, True)
         source = matched(data, layout.design, target)
-        parts = apply(source, layout, self.solution, lambda block, fitted: residuals(layout, self.solution, block) + 0 * fitted)
+        parts = apply(
+            source, layout, self.solution, lambda block, fitted: residuals(layout, self.solution, block) + 0 * fitted
+        )
         return _squeezed(collect(parts, source.length, len(self.targets)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to one file, at exactly this path. `lw.load` reads it."""
-        from leastwise.linear.saving import save_fit
-
-        save_fit(vars(self), path, self.notes)
+        saving.write_fit(path, vars(self))
 
     def to_dict(self) -> dict[str, Any]:
         """The result under its attributes' names."""
@@ -340,7 +366,9 @@ class Fit:
     def summary(self, level: float = 0.95, *, full: bool = False) -> Report:
         """What printing the fit shows. It keeps to one screen unless `full`."""
         values = self.to_dict() | dict(zip(("lower", "upper"), self.confidence_interval(level), strict=True))
-        return summarise(values | {"df_tests": self.df_tests, "level": level}, self.layout, self.dropped, self.notes, full)
+        return summarise(
+            values | {"df_tests": self.df_tests, "level": level}, self.layout, self.dropped, self.notes, full
+        )
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -350,7 +378,7 @@ class Fit:
 
 
 def _ratio(top: Floats, bottom: Floats) -> Floats:
-    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)  # type: ignore[no-any-return]
+    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
 
 
 def _squeezed(values: Floats) -> Floats:

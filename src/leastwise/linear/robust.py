@@ -71,7 +71,7 @@ def whitened(layout: Layout, solution: Solution, block: Block) -> Rows:
 
 
 def _dense(matrix: Any) -> Floats:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()  # type: ignore[no-any-return]
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def _pass(source: Source, layout: Layout, solution: Solution, summarise: Any, least_rows: int = 0) -> Any:
@@ -85,7 +85,9 @@ def _pass(source: Source, layout: Layout, solution: Solution, summarise: Any, le
 
     rank = solution.whitener.root.shape[1] + 1
     rows = max(least_rows, 2048, _BLOCK_VALUES // rank, 8 * len(layout.keys))
-    return source.reduce(one, design.request._replace(rows=rows), lambda a, b: b if a is None else a if b is None else a + b)
+    return source.reduce(
+        one, design.request._replace(rows=rows), lambda a, b: b if a is None else a if b is None else a + b
+    )
 
 
 @dataclass(frozen=True)
@@ -182,13 +184,19 @@ class _Stretch:
 
     @staticmethod
     def of(scores: Floats, lags: int) -> "_Stretch":
-        return _Stretch(lags, _bartlett(scores, lags), scores[:lags].copy(), scores[len(scores) - min(lags, len(scores)) :].copy())
+        return _Stretch(
+            lags, _bartlett(scores, lags), scores[:lags].copy(), scores[len(scores) - min(lags, len(scores)) :].copy()
+        )
 
     def __add__(self, other: "_Stretch") -> "_Stretch":
         lags = self.lags
-        across = _bartlett(np.r_[self.tail, other.head], lags) - _bartlett(self.tail, lags) - _bartlett(other.head, lags)
+        across = (
+            _bartlett(np.r_[self.tail, other.head], lags) - _bartlett(self.tail, lags) - _bartlett(other.head, lags)
+        )
         tail = np.r_[self.tail, other.tail]
-        return _Stretch(lags, self.meat + other.meat + across, np.r_[self.head, other.head][:lags], tail[max(0, len(tail) - lags) :])
+        return _Stretch(
+            lags, self.meat + other.meat + across, np.r_[self.head, other.head][:lags], tail[max(0, len(tail) - lags) :]
+        )
 
 
 def _bartlett(scores: Floats, lags: int) -> Floats:
@@ -222,7 +230,9 @@ def check_options(kind: str, lags: int | None, has_cluster: bool, has_counts: bo
         raise OptionError("Newey-West errors need each row's place in time, which counts do not give. Repeat the rows.")
 
 
-def sandwich(source: Source, layout: Layout, solution: Solution, kind: str, lags: int | None, n: int, freedom: int) -> Sandwich:
+def sandwich(
+    source: Source, layout: Layout, solution: Solution, kind: str, lags: int | None, n: int, freedom: int
+) -> Sandwich:
     if layout.design.clusters:
         return clustered(source, layout, solution, n, freedom)
     if kind == "Newey-West":

@@ -11,7 +11,7 @@ from leastwise.data.accumulate import LARGEST, SMALLEST, out_of_range
 from leastwise.data.design import CONSTANT
 from leastwise.data.layout import Layout
 from leastwise.data.scatter import Scatter
-from leastwise.numerics.extended import ROUNDING, Floats, Indices
+from leastwise.numerics.extended import ROUNDING, Floats, Indices, add
 from leastwise.numerics.factor import Factorisation, System, factorise, factorise_quickly
 
 ENOUGH_DIGITS = 10.0
@@ -48,7 +48,7 @@ class Whitener(NamedTuple):
         squares = np.einsum("ij,ij->i", self.root, self.root)
         if len(self.absorbed):
             squares[self.absorbed] += self.scale**2
-        return np.sqrt(squares)  # type: ignore[no-any-return]
+        return np.sqrt(squares)
 
 
 @dataclass(frozen=True)
@@ -86,14 +86,22 @@ def solve(scatter: Scatter, layout: Layout) -> Solution:
     shift, squares, totals = scatter.shifts()[columns], scatter.squares()[columns], scatter.sums[0, columns, 0]
     weight = scatter.weight
     sizes = np.sqrt(squares / weight) + np.abs(shift)
-    if not (SMALLEST <= sizes.min() and sizes.max() <= LARGEST):
+    if not (sizes.min() >= SMALLEST and sizes.max() <= LARGEST):
         wrong = ~(sizes <= LARGEST) | ((sizes < SMALLEST) & ((totals != 0) | (shift != 0)))
         if wrong.any():
             names = [*layout.names, *(target.name for target in design.formula.targets)]
             raise out_of_range(repr(names[order[wrong.argmax()]]))
     sizes *= math.sqrt(weight)
     targets = len(design.formula.targets)
-    system = System(*scatter.matrix(columns, leading), targets, shift, scatter.noise[columns], sizes, layout.rounding[order] * sizes, scatter.rows)
+    system = System(
+        *scatter.matrix(columns, leading),
+        targets,
+        shift,
+        scatter.noise[columns],
+        sizes,
+        layout.rounding[order] * sizes,
+        scatter.rows,
+    )
     constant = leading if layout.keys[0] == CONSTANT else -1
     variation = squares - totals * (totals / weight) if constant >= 0 else squares
 
@@ -142,8 +150,13 @@ def _read(
     coef = centred[0].copy()
     if intercept:
         coef[0] = -factors.offset[count:]
+        centred[:, 0] = add(centred[0, 0], centred[1, 0], system.shift[-targets:], 0.0)
     shift, noise, spread = np.zeros((3, terms))
-    shift[columns], noise[columns], spread[columns] = system.shift[:-targets], factors.noise[:-targets], variation[:-targets]
+    shift[columns], noise[columns], spread[columns] = (
+        system.shift[:-targets],
+        factors.noise[:-targets],
+        variation[:-targets],
+    )
 
     rss, doubt = factors.left[count:].copy(), factors.error[count:]
     zero = rss <= doubt
@@ -178,7 +191,22 @@ def _read(
     if aliased.any():
         probe = _probe(lower, factors, system, columns, spread[columns] / n, aliased, n)
     return Solution(
-        coef, centred, shift, aliased, whitener, unit_errors, probe, spread, rss, negligible, unresolved, ess, effects, pivots, conditioning, digits
+        coef,
+        centred,
+        shift,
+        aliased,
+        whitener,
+        unit_errors,
+        probe,
+        spread,
+        rss,
+        negligible,
+        unresolved,
+        ess,
+        effects,
+        pivots,
+        conditioning,
+        digits,
     )
 
 
@@ -197,11 +225,19 @@ def _conditioning(whitener: Whitener, noise: Floats) -> float:
 
 
 def _probe(
-    lower: Floats, factors: Factorisation, system: System, columns: Indices, variances: Floats, aliased: NDArray[np.bool_], n: int
+    lower: Floats,
+    factors: Factorisation,
+    system: System,
+    columns: Indices,
+    variances: Floats,
+    aliased: NDArray[np.bool_],
+    n: int,
 ) -> Floats:
     """A blend of the null vectors, each divided by what rounding could make of it in a row like the training rows."""
     null = lower[factors.aliased[: len(lower)]]
-    tolerance = np.abs(null) @ (1e-6 * np.sqrt(np.abs(variances)) + 1e3 * system.rounding[: len(columns)] / math.sqrt(n))
+    tolerance = np.abs(null) @ (
+        1e-6 * np.sqrt(np.abs(variances)) + 1e3 * system.rounding[: len(columns)] / math.sqrt(n)
+    )
     probe = np.where(aliased, 1e6, 0.0)  # for cells that no training row had
     probe[columns] = (1 + np.cos(np.arange(len(null)) ** 2.0) / 2) / np.maximum(tolerance, 1e-130) @ null
     return probe / math.sqrt(max(len(null), 1))

@@ -67,10 +67,20 @@ def _coefficients(values: Mapping[str, Any], layout: Layout, title: str, full: b
         coef, error, t, p, lower, upper = (values[key][i] for key in _PER_TARGET.split()[:6])
         if np.isnan(coef):
             return [layout.names[i], "aliased", *[""] * 5]
-        return [layout.names[i], number(coef), number(error, 4), number(t, 3), p_value(p), number(lower, 4), number(upper, 4)]
+        return [
+            layout.names[i],
+            number(coef),
+            number(error, 4),
+            number(t, 3),
+            p_value(p),
+            number(lower, 4),
+            number(upper, 4),
+        ]
 
     tail = 50 * (1 - values["level"])
-    return Grid([title, "estimate", "std error", "t", "p", f"{tail:g}%", f"{100 - tail:g}%"], term_rows(layout, row, full))
+    return Grid(
+        [title, "estimate", "std error", "t", "p", f"{tail:g}%", f"{100 - tail:g}%"], term_rows(layout, row, full)
+    )
 
 
 def _statistics(values: Mapping[str, Any]) -> list[str]:
@@ -81,7 +91,10 @@ def _statistics(values: Mapping[str, Any]) -> list[str]:
     if not np.isnan(values["f_statistic"]):
         first += f"; F({values['df_model']:,}, {values['df_tests']:,}) = {shown('f_statistic', 4)}"
         first += f", p {p_value(float(values['f_p_value']), True)}"
-    lines = [first, f"sigma {shown('sigma')} on {values['df_residual']:,} degrees of freedom; mean squared error {shown('mse')}"]
+    lines = [
+        first,
+        f"sigma {shown('sigma')} on {values['df_residual']:,} degrees of freedom; mean squared error {shown('mse')}",
+    ]
     if not values["df_residual"]:
         return [*lines, "There are as many coefficients as rows, so standard errors, t and p are undefined."]
     if values["rss"] > 0:
@@ -96,7 +109,9 @@ def design_notes(layout: Layout) -> list[str]:
     design = layout.design
     contrasted = {f for term, full in layout.full.items() for f in term if f.categorical and f not in full}
     baselines = [f"{factor.name} = {labels[0]}" for factor, labels in layout.levels.items() if factor in contrasted]
-    notes = [textwrap.shorten(f"Baselines: {', '.join(baselines)}.", 2 * WIDTH, placeholder=" ...")] if baselines else []
+    notes = (
+        [textwrap.shorten(f"Baselines: {', '.join(baselines)}.", 2 * WIDTH, placeholder=" ...")] if baselines else []
+    )
     if single := [factor.name for factor, labels in layout.levels.items() if len(labels) == 1 and factor in contrasted]:
         notes.append(f"No effect can be estimated for {listing(single)}: the rows used have only one level.")
     numeric = {c for f in (*design.formula.targets, *design.factors) if not f.categorical for c in f.columns}
@@ -104,7 +119,9 @@ def design_notes(layout: Layout) -> list[str]:
         if names := [name for name, column in design.schema.items() if column.kind is kind and name in numeric]:
             notes.append(f"In {unit}: {listing(names)}.")
     if design.flags:
-        notes.append(f"Missing numbers were replaced by their mean, and flagged: {listing(f.name for f in design.flags.values())}.")
+        notes.append(
+            f"Missing numbers were replaced by their mean, and flagged: {listing(f.name for f in design.flags.values())}."
+        )
     if design.skipped:
         notes.append(f"Left out of '.', because it only numbers the rows: {listing(design.skipped)}.")
     if logs := [target.name for target in design.formula.targets if Logarithm.of(target)]:

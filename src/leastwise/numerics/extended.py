@@ -14,6 +14,7 @@ from leastwise.numerics.simd import fma
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
+ZERO: Any = np.int64(0)  # given a literal 0, numba would compile a second copy of the function it calls
 ROUNDING = 2.0**-53
 EXTENDED_ROUNDING = ROUNDING**2
 
@@ -71,10 +72,10 @@ def add_recentred(total: Floats, rows: Indices, sums: Floats, move: Floats) -> N
     """
     width = sums.shape[2]
     for i in range(sums.shape[1]):
-        add_multiple(total, rows[i], sums, i, np.int64(0), width, 1.0, 0.0)
+        add_multiple(total, rows[i], sums, i, ZERO, width, 1.0, 0.0)
         first, first_low = sums[0, i, 0], sums[1, i, 0]
         if i < width:
             by, by_low = move[0, 0, i], move[1, 0, i]
-            add_multiple(total, rows[i], sums, np.int64(0), np.int64(0), width, by, by_low)
+            add_multiple(total, rows[i], sums, ZERO, ZERO, width, by, by_low)
             first, first_low = add_product(first, first_low, by, by_low, sums[0, 0, 0], sums[1, 0, 0])
-        add_multiple(total, rows[i], move, np.int64(0), np.int64(0), width, first, first_low)
+        add_multiple(total, rows[i], move, ZERO, ZERO, width, first, first_low)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from leastwise.numerics.extended import (
     EXTENDED_ROUNDING,
     ROUNDING,
+    ZERO,
     Floats,
     add_multiple,
     add_product,
@@ -115,7 +116,7 @@ def _absorb(diagonal: Floats, rows: Floats) -> None:
         for j in range(count):
             if rows[0, j, k] != 0.0:
                 by, by_low = divide(-rows[0, j, k], -rows[1, j, k], diagonal[0, k], diagonal[1, k])
-                add_multiple(rows, j, column, np.int64(0), leading + j, leading + count, by, by_low)
+                add_multiple(rows, j, column, ZERO, leading + j, leading + count, by, by_low)
                 rows[0, j, k], rows[1, j, k] = by, by_low
 
 
@@ -146,7 +147,7 @@ def _eliminate(
             if state[k] == 0 and rows[0, k, own] != 0.0:
                 by, by_low = divide(-rows[0, k, own], -rows[1, k, own], rows[0, k, pivot], rows[1, k, pivot])
                 add_multiple(rows, j, rows, k, own, size, by, by_low)
-                add_multiple(rows, j, rows, k, np.int64(0), pivot, by, by_low)
+                add_multiple(rows, j, rows, k, ZERO, pivot, by, by_low)
                 rows[0, j, pivot], rows[1, j, pivot] = by, by_low
         error, blur, offset, offset_low = noise[own], rounding[own], -shift[own], 0.0
         for i in range(own):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.numerics import simd
-from leastwise.numerics.extended import EXTENDED_ROUNDING, ROUNDING, Floats, Indices, add
+from leastwise.numerics.extended import EXTENDED_ROUNDING, ROUNDING, ZERO, Floats, Indices, add
 from leastwise.numerics.jit import inner, kernel
 from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch, value
 from leastwise.numerics.simd import LANES, address, fma
@@ -74,7 +74,7 @@ def _sample(table: Indices, length: int, extended: bool, shift: Floats, spread: 
     step = max(1, (length - 1) // _SAMPLE)
     spread[0] = 1.0
     for j in range(len(table)):
-        first = value(table, np.int64(0), j)
+        first = value(table, ZERO, j)
         total = squares = 0.0
         repeats = False
         for i in range(1, from_rows):
@@ -139,7 +139,14 @@ def _finite(sums: Floats) -> bool:
 
 @kernel
 def _plain(
-    table: Indices, length: int, weights: Floats, shift: Floats, buffers: Floats, lines: Indices, work: Floats, _: Floats
+    table: Indices,
+    length: int,
+    weights: Floats,
+    shift: Floats,
+    buffers: Floats,
+    lines: Indices,
+    work: Floats,
+    _: Floats,
 ) -> bool:
     listed = plan_prefetch(table, lines)
     rows, left, part = buffers[0], buffers[min(len(weights), 1)], work[2]
@@ -174,7 +181,14 @@ def _bound(rows: Floats, count: int, bound: Floats) -> None:
 
 @kernel
 def _extended(
-    table: Indices, length: int, weights: Floats, shift: Floats, buffers: Floats, lines: Indices, work: Floats, bounds: Floats
+    table: Indices,
+    length: int,
+    weights: Floats,
+    shift: Floats,
+    buffers: Floats,
+    lines: Indices,
+    work: Floats,
+    bounds: Floats,
 ) -> bool:
     listed = plan_prefetch(table, lines)
     size, weighted = work.shape[1], min(len(weights), 1)

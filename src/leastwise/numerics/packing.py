@@ -60,7 +60,7 @@ class Columns:
 @inner
 def value(table: Indices, row: int, j: int) -> float:
     at = table[j, 0] + row * table[j, 1]
-    return simd.load64((at,)) if table[j, 2] == 8 else simd.load32((at,))  # type: ignore[no-any-return]
+    return simd.load64((at,)) if table[j, 2] == 8 else simd.load32((at,))
 
 
 @inner

@@ -33,7 +33,9 @@ def extended_product(dense: Columns, sparse: SparseRows | None, shift: Floats, v
 
 
 @kernel
-def _dense(table: Indices, shift: Floats, matrix: Floats, rows: Floats, lines: Indices, part: Floats, out: Floats) -> None:
+def _dense(
+    table: Indices, shift: Floats, matrix: Floats, rows: Floats, lines: Indices, part: Floats, out: Floats
+) -> None:
     listed = plan_prefetch(table, lines)
     width, size, step, out_step = len(table) + 1, matrix.shape[1], rows.strides[0], matrix.strides[0]
     share = listed // (CHUNK // LANES * ((size // LANES + 2) // 3))

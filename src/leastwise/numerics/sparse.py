@@ -45,7 +45,9 @@ class Pairs(NamedTuple):
         return Pairs(np.maximum(i, j)[keep], np.minimum(i, j)[keep], self.sums[:, keep])
 
     def plus(self, other: "Pairs") -> "Pairs":
-        keys, place = np.unique(np.r_[self.row << 32 | self.column, other.row << 32 | other.column], return_inverse=True)
+        keys, place = np.unique(
+            np.r_[self.row << 32 | self.column, other.row << 32 | other.column], return_inverse=True
+        )
         sums, theirs = np.zeros((2, len(keys))), place[len(self.row) :]
         sums[:, place[: len(self.row)]] = self.sums
         sums[:, theirs] = add(*sums[:, theirs], *other.sums)

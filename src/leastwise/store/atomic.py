@@ -12,16 +12,22 @@ from leastwise.errors import DataError, OptionError
 StrPath = str | os.PathLike[str]
 
 
+def refuse_overwriting(path: StrPath, inputs: Iterable[StrPath]) -> None:
+    for source in inputs:
+        with suppress(OSError):
+            if os.path.samefile(path, source):
+                raise OptionError(
+                    f"Writing {str(path)!r} would overwrite the input {str(source)!r}. Choose another name."
+                )
+
+
 @contextmanager
 def replacing(path: StrPath, *, inputs: Iterable[StrPath] = ()) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` if the block ends well. `path` may not be one of `inputs`."""
     name = os.fspath(path)
     if "\0" in name:
         raise OptionError(f"{name!r} is not a file name: it holds a NUL character.")
-    for source in inputs:
-        with suppress(OSError):
-            if os.path.samefile(name, source):
-                raise OptionError(f"Writing {name!r} would overwrite the input {str(source)!r}. Choose another name.")
+    refuse_overwriting(name, inputs)
     try:
         old = os.stat(name) if os.path.exists(name) else None
         if old and not stat.S_ISREG(old.st_mode):

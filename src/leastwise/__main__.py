@@ -1,0 +1,7 @@
+"""`python -m leastwise`."""
+
+import sys
+
+from leastwise.cli import main
+
+sys.exit(main())

@@ -1,0 +1,58 @@
+"""The `leastwise` command. Nothing numerical is imported until a command runs."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from cyclopts import App, Parameter
+
+from leastwise.cli import fitting, models
+from leastwise.cli.terminal import complain, progress
+from leastwise.errors import LeastwiseError, LeastwiseWarning
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("leastwise")
+
+
+app = App(
+    name="leastwise",
+    help="Fast and exact linear estimation.",
+    version=_version,
+    help_format="plaintext",
+    default_parameter=Parameter(negative_iterable=(), show_default=False),
+    result_action="return_value",
+)
+_COMMANDS: list[Any] = [fitting.fit, models.predict, models.show]
+for _order, _command in enumerate(_COMMANDS):
+    app.command(_command, sort_key=_order)
+
+
+def _show_warning(message: Warning | str, *_: Any) -> None:
+    complain("warning", str(message))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its status."""
+    try:
+        with warnings.catch_warnings(), progress():
+            warnings.simplefilter("always", LeastwiseWarning)
+            warnings.showwarning = _show_warning  # type: ignore[assignment]
+            app(arguments)
+            sys.stdout.flush()
+    except LeastwiseError as error:
+        complain("error", str(error))
+        return 1
+    except MemoryError:
+        complain("error", "There is not enough memory. Use fewer columns or levels.")
+        return 1
+    except BrokenPipeError:  # as when piped to `head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,66 @@
+"""Commands that use saved models."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+import leastwise as lw
+from leastwise.cli.options import Flag, Reading, Showing, source
+from leastwise.cli.terminal import progress, say, say_json
+from leastwise.data.files import write_table
+
+
+def predict(
+    model: Path,
+    data: str,
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    interval: Literal["confidence", "prediction"] | None = None,
+    level: float = 0.95,
+    scale: Literal["model", "original"] = "model",
+    weights: str | None = None,
+    residuals: Flag = False,
+    keep: tuple[str, ...] = (),
+    reading: Reading = None,
+) -> None:
+    """Apply a saved model: one output row for each input row, in order.
+
+    Args:
+        model: A file written by --save.
+        data: The rows to predict. Columns are matched by name.
+        output: A CSV, TSV, Excel, Parquet or Arrow file; by default, CSV on standard output.
+        interval: Add limits for the mean (confidence) or for a new observation (prediction).
+        level: The coverage of the interval (default 0.95).
+        scale: With original, a model of log(y) predicts in y's own units.
+        weights: A column with the new rows' precision weights, for prediction intervals.
+        residuals: Add the target less the prediction.
+        keep: A column of the input, such as an id, to copy as text. Repeat it for more.
+    """
+    fit, rows = lw.load(model), source(data, reading)
+    frames = fit.predictions(rows, interval, level, scale=scale, weights=weights, residuals=residuals, keep=keep)
+    with progress(output is not None or not sys.stdout.isatty()):
+        write_table(frames, output, inputs=[model, *rows.paths])
+
+
+def show(
+    model: Path, /, *more: Path, format: Literal["text", "markdown", "latex"] = "text", showing: Showing | None = None
+) -> None:
+    """Print a saved model's summary, or several side by side.
+
+    Args:
+        model: A file written by --save.
+        more: Further models to set beside it.
+        format: Print the side-by-side table as text (default), markdown or latex.
+    """
+    showing, paths = showing or Showing(), [model, *more]
+    if not more and format == "text":
+        return showing.show(lw.load(model))
+    unique = len({path.stem for path in paths}) == len(paths)
+    fits = {path.stem if unique else str(path): lw.load(path) for path in paths}
+    if showing.json:
+        return say_json({name: fit.to_dict() for name, fit in fits.items()})
+    table = lw.side_by_side(fits)
+    return say(table if format == "text" else getattr(table, format)())

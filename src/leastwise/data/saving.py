@@ -1,0 +1,89 @@
+"""Designs and their levels as the plain values of a saved file's header."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from leastwise.data.binding import flag_of
+from leastwise.data.blocks import Dropped
+from leastwise.data.design import Design
+from leastwise.data.formula import Factor, Formula, parse_factor
+from leastwise.data.layout import Layout
+from leastwise.data.polynomials import Basis
+from leastwise.data.table import Column, Kind
+from leastwise.store.archive import checked, require, texts
+
+
+def design_header(design: Design) -> dict[str, Any]:
+    formula = design.formula
+    return {
+        "columns": {
+            name: [column.kind, column.rounding, column.order, column.sparse] for name, column in design.schema.items()
+        },
+        "targets": [factor.text for factor in formula.targets],
+        "terms": [[factor.text for factor in term] for term in formula.terms],
+        "intercept": formula.intercept,
+        "weights": design.weights and design.weights.text,
+        "counts": design.counts and design.counts.text,
+        "clusters": [factor.text for factor in design.clusters],
+        "keep_missing": design.keep_missing,
+        "skipped": design.skipped,
+        "positional": design.positional,
+        "bases": {factor.text: basis for factor, basis in design.bases.items()},
+        "fills": {factor.text: fill for factor, fill in design.fills.items()},
+        "flagged": [factor.text for factor in design.flags.values()],
+    }
+
+
+def read_design(header: Mapping[str, Any]) -> Design:
+    schema = {
+        name: Column(Kind(kind), checked(rounding, float), texts(order), sparse=checked(sparse, bool))
+        for name, (kind, rounding, order, sparse) in header["columns"].items()
+    }
+    flags = {flag_of(factor): factor for factor in (parse_factor(text, schema) for text in texts(header["flagged"]))}
+    known = {flag.text: flag for flag in flags}
+
+    def factor(text: str) -> Factor:
+        if text not in known:
+            known[text] = parse_factor(checked(text, str), schema)
+        return known[text]
+
+    terms = tuple(tuple(map(factor, texts(term))) for term in checked(header["terms"], list))
+    require(all(terms) and len(set(terms)) == len(terms), "a term is empty or repeated")
+    bases = {}
+    for text, (origin, first, centres, norms) in header["bases"].items():
+        require(len(centres) == len(norms) == factor(text).degree, "a polynomial has the wrong degree")
+        bases[factor(text)] = Basis(float(origin), float(first), tuple(map(float, centres)), tuple(map(float, norms)))
+    weights, counts = (None if header[role] is None else factor(header[role]) for role in ("weights", "counts"))
+    design = Design(
+        Formula(tuple(map(factor, texts(header["targets"]))), terms, checked(header["intercept"], bool)),
+        schema,
+        weights,
+        counts,
+        tuple(map(factor, texts(header["clusters"]))),
+        checked(header["keep_missing"], bool),
+        texts(header["skipped"]),
+        positional=checked(header["positional"], int),
+        bases=bases,
+        fills={factor(text): checked(fill, float) for text, fill in header["fills"].items()},
+        flags=flags,
+    )
+    require(design.learnt and not any(target.degree for target in design.formula.targets), "its design is incomplete")
+    return design
+
+
+def layout_header(layout: Layout) -> dict[str, Any]:
+    return {"design": design_header(layout.design), "levels": {f.text: labels for f, labels in layout.levels.items()}}
+
+
+def read_layout(header: Mapping[str, Any]) -> Layout:
+    design = read_design(header["design"])
+    levels = {factor: list(texts(header["levels"][factor.text])) for factor in design.categorical}
+    require(all(levels.values()), "a factor has no levels")
+    return Layout(design, levels)
+
+
+def read_dropped(header: Mapping[str, Any]) -> Dropped:
+    causes = Counter({name: checked(count, int) for name, count in header["causes"].items()})
+    sums = float(header["target_sum"]), float(header["target_count"])
+    return Dropped(checked(header["rows"], int), causes, *sums, checked(header["weightless"], int))
