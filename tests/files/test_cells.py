@@ -78,7 +78,7 @@ def test_text_among_numbers_is_named_only_if_read(read, small_pieces, cell, row)
 
 
 @pytest.mark.parametrize(
-    "cells", [["<LOD"] * 9 + [1, 2, 3], ["1.5 kg", "2.5 kg"], ["USD 1.50", "5-"], ["?"] * 400 + [1, 2]]
+    "cells", [["<LOD"] * 9 + [1, 2, 3], ["1.5 kg", "2.5 kg"], ["USD 1.50"], ["5-", "(6)", "7"], ["?"] * 400 + [1, 2]]
 )
 def test_amounts_never_become_levels(opened, small_pieces, cells):
     assert opened(table(cells)).schema["x"].kind is Kind.NUMBER

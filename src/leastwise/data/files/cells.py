@@ -1,5 +1,6 @@
 """What the text in a column's cells means: one set of rules for delimited files and sheets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -103,14 +104,30 @@ class Spelling:
         return "."
 
 
+def plain_numbers(columns: Sequence[pl.Series], options: ReadOptions, trust_points: bool) -> dict[int, Spelling]:
+    """The positions that need no `infer`, as they hold bare numerals. One sweep serves thousands of columns."""
+    if options.decimal or not trust_points or not (columns and len(columns[0])):
+        return {}
+    cell, value = pl.col("cell"), pl.col("cell").cast(pl.Float64, strict=False)
+    flags = (
+        pl.concat(columns)
+        .to_frame("cell")
+        .select(
+            odd=cell.is_not_null() & value.is_null(),
+            finite=value.is_finite().fill_null(False),
+            clear=cell.str.contains(r"\.(?:\d{1,2}|\d{4,})$|^-?0\.").fill_null(False),
+        )
+    )
+    odd, finite, clear = (flag.to_numpy().reshape(len(columns), -1).any(axis=1) for flag in flags)
+    missing = MISSING_VALUE + options.na_values
+    return {
+        at: Spelling(Kind.NUMBER, missing, "." if clear[at] else None) for at in (finite & ~odd).nonzero()[0].tolist()
+    }
+
+
 def infer(cells: pl.Series, options: ReadOptions, trust_points: bool) -> Spelling:
     """Decide from a sample what a column holds. A few odd cells do not turn a column of values into text."""
     number = Spelling(Kind.NUMBER, MISSING_VALUE + options.na_values, options.decimal, trust_points)
-    plain = cells.cast(pl.Float64, strict=False)
-    if plain.null_count() == cells.null_count() and plain.is_finite().any() and trust_points and not options.decimal:
-        # The usual column, kept quick for files that have thousands of them.
-        clear = cells.str.contains(r"\.(?:\d{1,2}|\d{4,})$|^-?0\.").any()
-        return replace(number, decimal="." if clear else None)
     text = Spelling(Kind.TEXT, MISSING_TEXT + options.na_values)
     written = number.present(cells).drop_nulls()
     if not written.str.contains(r"\w").any():
@@ -123,7 +140,8 @@ def infer(cells: pl.Series, options: ReadOptions, trust_points: bool) -> Spellin
 
     if written.str.contains(r"(?i)\d|inf").any():
         point, comma = (numerals.parse(written, mark).is_not_null() for mark in ".,")
-        if mostly(point | comma | written.str.contains(numerals.NEARLY)):
+        nearly = written.str.contains(f"{numerals.NEARLY}|{numerals.NEGATIVE}" if point.any() else numerals.NEARLY)
+        if mostly(point | comma | nearly):
             return replace(number, decimal=options.decimal or numerals.elected(numerals.votes(numerals.bare(written))))
         if mostly(written.str.contains(dates.LOOKS_LIKE)):
             by_month, by_day = (dates.parse(written, order) for order in (False, True))

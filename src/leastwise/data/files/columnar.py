@@ -39,7 +39,7 @@ class ColumnarSource(Source):
             else:
                 reader = _arrow(file, [])
                 declared, self.length = reader.schema, reader.count_rows() if hasattr(reader, "count_rows") else None
-        self.names: list[str] = declared.names
+            self.names: list[str] = declared.names
         self.schema = {field.name: self._describe(field, declared) for field in declared}
 
     def _describe(self, field: Any, declared: Any) -> Column:
@@ -66,13 +66,19 @@ class ColumnarSource(Source):
     def _batches(self, names: Sequence[str], rows: int) -> Iterator[Any]:
         with self._open() as file:
             if self.kind is Format.PARQUET:
-                yield from _parquet(file, len(names)).iter_batches(rows, columns=list(names))
-                return
-            reader = _arrow(file, sorted(map(self.names.index, names)))
-            whole = hasattr(reader, "get_batch")
-            for batch in map(reader.get_batch, range(reader.num_record_batches)) if whole else reader:
-                batch.validate(full=True)  # a damaged offset would be followed out of its buffer
+                batches = _parquet(file, len(names)).iter_batches(rows, columns=list(names))
+            else:
+                wanted = set(names)
+                batches = _arrow(file, [index for index, name in enumerate(self.names) if name in wanted])
+                if hasattr(batches, "get_batch"):
+                    batches = map(batches.get_batch, range(batches.num_record_batches))
+            count = 0
+            for batch in batches:
+                batch.validate(full=True)  # polars trusts offsets and UTF-8, and would crash on damaged ones
                 yield from (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
+                count += batch.num_rows
+            if self.length not in (None, count):
+                raise ValueError(f"{count} of its {self.length} rows can be read")
 
     def tables(self, request: Request) -> Iterator[Table]:
         names = list(dict.fromkeys(request.columns)) or self.names[:1]

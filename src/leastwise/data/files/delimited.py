@@ -117,7 +117,8 @@ class DelimitedSource(Source):
         return header._replace(names=names)
 
     def _cells_of(self, names: list[str]) -> Iterator[pl.DataFrame]:
-        return (table.frame for table in self._read(names, {self.schema.positions[name]: pl.String for name in names}))
+        tables = self._read(names, {self.schema.positions[name]: pl.String for name in names}, SAMPLE_CELLS)
+        return (table.frame for table in tables)
 
     def tables(self, request: Request) -> Iterator[Table]:
         names = list(dict.fromkeys(request.columns)) or list(self.schema)[:1]
@@ -127,16 +128,17 @@ class DelimitedSource(Source):
             name: self.schema.spelling(name).kind is Kind.NUMBER and name not in request.labels and not numerals_missing
             for name in names
         }
-        return self._read(names, {self.schema.positions[n]: pl.Float64 if parsed[n] else pl.String for n in names})
+        types = {self.schema.positions[name]: pl.Float64 if parsed[name] else pl.String for name in names}
+        return self._read(names, types, request.rows)
 
     def _parser(self, names: list[str], types: dict[int, type[pl.DataType]]) -> Parser:
         numeric = {
             at: self.schema.spellings[name] for name, at in zip(names, types, strict=True) if types[at] is pl.Float64
         }
         gaps: dict[str, str] = {}
-        for at, spelling in numeric.items():
+        for at in numeric.keys() - self.schema.plain.keys():
             cells = self.sample.to_series(at)
-            marks = cells.filter(cells.is_in(spelling.missing[1:]))
+            marks = cells.filter(cells.is_in(numeric[at].missing[1:]))
             gaps |= {str(at): marks[0]} if len(marks) else {}
         return Parser(
             self.separator,
@@ -163,7 +165,7 @@ class DelimitedSource(Source):
                 data, skip = top + rest, skip - len(skipped)
             yield Piece(data, last)
 
-    def _read(self, names: list[str], types: dict[int, type[pl.DataType]]) -> Iterator[WrittenTable]:
+    def _read(self, names: list[str], types: dict[int, type[pl.DataType]], rows: int) -> Iterator[WrittenTable]:
         parser, shares = self._parser(names, types), list[float]()
         parts = ordered_map(lambda piece: (piece.last, parser.read(piece, self.options.footer)), self._pieces(shares))
         start, line = 0, self.first_line - 1
@@ -171,13 +173,13 @@ class DelimitedSource(Source):
             if isinstance(part, RecordError):
                 raise self._located(part, line)
             frame = pl.DataFrame({name: part.frame[str(at)] for name, at in zip(names, types, strict=True)})
-            table = WrittenTable(frame, start, line + part.lines, self.schema, last)
-            table.share = shares[index] if shares else None
-            if table.length:
-                if last and self.length is None and self.options.footer is None:
-                    layout.refuse_totals(part.ending, self.sample.head(-1), False, table.where(-1))
+            lines = line + part.lines
+            if last and len(lines) and self.length is None and self.options.footer is None:
+                layout.refuse_totals(part.ending, self.sample.head(-1), False, self.place.row(lines[-1]))
+            for table in self.schema.tables(frame, start, lines, rows, last):
+                table.share = shares[index] if shares else None
                 yield table
-            start, line = start + table.length, line + part.span
+            start, line = start + frame.height, line + part.span
 
     def share_read(self, table: Table) -> float | None:
         return table.share if isinstance(table, WrittenTable) else None

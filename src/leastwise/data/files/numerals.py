@@ -10,7 +10,8 @@ _STYLES = {
 }
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 # Not readable, but plainly meant as a number: an amount with a unit or a currency, or a bound.
-NEARLY = r"^(?:(?:[A-Z]{3} |[^\w]{0,3})\d+[.,]\d+\D{0,10}|\(\d+\)|\d+-)$"
+NEARLY = r"^(?:[A-Z]{3} |[^\w]{0,3})\d+[.,]\d+\D{0,10}$"
+NEGATIVE = r"^(?:\(\d+\)|\d+-)$"  # among other numerals; without them, a footnote or an open range
 
 
 def bare(cells: pl.Series) -> pl.Series:

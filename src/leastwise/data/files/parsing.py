@@ -81,6 +81,7 @@ class Parser:
             schema={str(at): types.get(at, pl.String) for at in range(self.usual_width)},
             columns=sorted(types) if len(types) < self.usual_width else None,
             null_values={at: mark for at, mark in self.gaps.items() if types.get(int(at)) is pl.Float64} or None,
+            quote_char=None if strict else '"',
             decimal_comma=self.decimal_comma,
             truncate_ragged_lines=not strict,
         )

@@ -46,6 +46,8 @@ def blocks(raw: BinaryIO, encoding: str) -> Iterator[tuple[bytes, bool]]:
     def read(size: int) -> bytes:
         return text.read(size).encode() if text else stream.read(size)
 
+    # Having freed one large allocation, glibc keeps that much for reuse. Else it maps each block's pages afresh.
+    np.empty(31 << 20, np.uint8)
     block = read(FIRST_BYTES).removeprefix(codecs.BOM_UTF8)
     while len(following := read(BLOCK_BYTES)) >= FIRST_BYTES:
         yield block, False

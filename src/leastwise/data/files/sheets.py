@@ -11,7 +11,7 @@ import polars as pl
 from leastwise.data.files import layout, numerals
 from leastwise.data.files.formats import Format, reading
 from leastwise.data.files.options import ReadOptions, hint
-from leastwise.data.files.written import Columns, WrittenTable, title_note
+from leastwise.data.files.written import Columns, title_note
 from leastwise.data.source import Request, Source
 from leastwise.data.table import Table
 from leastwise.errors import DataError, OptionError, listing
@@ -48,9 +48,7 @@ class SheetSource(Source):
     def tables(self, request: Request) -> Iterator[Table]:
         names = request.columns or tuple(self.schema)[:1]
         frame = pl.DataFrame({name: self.grid.to_series(self.schema.positions[name]) for name in names})
-        for start in range(0, frame.height, request.rows):
-            stop = start + request.rows
-            yield WrittenTable(frame[start:stop], start, self.rows[start:stop], self.schema, stop >= frame.height)
+        return self.schema.tables(frame, 0, self.rows, request.rows, last=True)
 
 
 def _load(book: fastexcel.ExcelReader, sheet: str, dtype: Any) -> fastexcel.ExcelSheet:

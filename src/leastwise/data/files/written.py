@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from leastwise.data.files import layout, numerals
-from leastwise.data.files.cells import CellError, Spelling, infer
+from leastwise.data.files.cells import CellError, Spelling, infer, plain_numbers
 from leastwise.data.files.layout import Header, Place
 from leastwise.data.files.options import ReadOptions, hint
 from leastwise.data.frames import PolarsTable
@@ -37,7 +37,11 @@ class Columns(Mapping[str, Column]):
         ]
         self.positions = dict(named)
         self.repeated = {name for name, count in Counter(name for name, _ in named).items() if count > 1}
-        self.spellings = {name: infer(cells[index], options, trust_points) for name, index in self.positions.items()}
+        self.plain = plain_numbers(cells, options, trust_points)
+        self.spellings = {
+            name: self.plain.get(index) or infer(cells[index], options, trust_points)
+            for name, index in self.positions.items()
+        }
         self.counters = {name for name in _INDEX_NAMES if name in self and _counts(cells[self.positions[name]])}
         # Columns such as 12, 1.234 take their decimal mark from the others, if those agree.
         marks = {spelling.decimal for spelling in self.spellings.values()} - {None}
@@ -45,7 +49,8 @@ class Columns(Mapping[str, Column]):
         self.notes: list[str] = []
         for name, index in self.positions.items():
             self._adopt(name, self.spellings[name])
-            self._note(name, cells[index])
+            if index not in self.plain or self.spellings[name].decimal == ",":
+                self._note(name, cells[index])
 
     def _adopt(self, name: str, spelling: Spelling) -> None:
         self.spellings[name] = replace(spelling, decimal=spelling.decimal or self.decimal)
@@ -107,14 +112,22 @@ class Columns(Mapping[str, Column]):
     def __len__(self) -> int:
         return len(self.positions)
 
+    def tables(
+        self, frame: pl.DataFrame, start: int, numbers: NDArray[np.intp], rows: int, last: bool
+    ) -> Iterator["WrittenTable"]:
+        """`frame` in blocks of at most `rows`. `numbers` are its rows' own, and `last` says that it ends the table."""
+        for at in range(0, frame.height, rows):
+            stop = at + rows
+            yield WrittenTable(frame[at:stop], start + at, numbers[at:stop], self, last and stop >= frame.height)
+
     def check_ending(self, grid: pl.DataFrame, last_row: int) -> None:
         """Refuse a row of totals at the end of `grid`, which is the whole table."""
         if self.options.footer is not None or grid.height < 2:
             return
-        columns = []
+        columns: list[pl.Series] = []
         for name, index in self.positions.items():
             with suppress(CellError):
-                if self.spellings[name].kind is Kind.NUMBER:
+                if self.spellings[name].kind is Kind.NUMBER and len(columns) < 50:  # enough to judge by
                     columns.append(self.spellings[name].numbers(grid.to_series(index)))
         last = layout.rows_of(grid.tail(1))[0]
         layout.refuse_totals(last, grid.head(-1), layout.ends_in_sums(columns), self.place.row(last_row))
@@ -135,9 +148,7 @@ def title_note(header: Header, numbers: Sequence[int], place: Place) -> list[str
 class WrittenTable(PolarsTable):
     """Columns that are float64 already, or still text, to be converted when they are asked for."""
 
-    def __init__(
-        self, frame: pl.DataFrame, start: int, rows: Sequence[int] | NDArray[np.intp], columns: Columns, last: bool
-    ) -> None:
+    def __init__(self, frame: pl.DataFrame, start: int, rows: NDArray[np.intp], columns: Columns, last: bool) -> None:
         super().__init__(frame, start)
         self.rows, self.last, self.place, self.header_row = rows, last, columns.place, columns.header.row
         self.spellings = {name: columns.spellings[name] for name in frame.columns}
@@ -159,14 +170,17 @@ class WrittenTable(PolarsTable):
             raise DataError(f"Column {name!r}, {self.where(error.row)}: {shown} {error.fault}.{remedy}") from None
 
     def _remedy(self, name: str, cell: str, row: int) -> str:
-        remedy = f" Correct the cell, or treat it as missing with {hint(na_values=cell[:60])}."
+        remedy = (
+            f" Correct the cell, treat it as missing with {hint(na_values=cell[:60])}, "
+            f"or use the column as levels with C({name if name.isidentifier() else f'`{name}`'})."
+        )
         if not self.start + row and self.header_row:
             number = int(self.rows[row])
             remedy += f" If this is a row of units, skip it with --data-row {number + 1} (data_row={number + 1});"
-            return f"{remedy} if it holds the column names, use --header-row {number} (header_row={number})."
-        if self.last and row == self.length - 1:
-            return f"{remedy} If this is a row of totals or a note, leave it out with --footer 1 (footer=1)."
-        return f"{remedy} To use the column as levels, write C({name if name.isidentifier() else f'`{name}`'})."
+            remedy += f" if it holds the column names, use --header-row {number} (header_row={number})."
+        elif self.last and row == self.length - 1:
+            remedy += " If this is a row of totals or a note, leave it out with --footer 1 (footer=1)."
+        return remedy
 
     def levels(self, name: str) -> Levels:
         raw = super().levels(name)
