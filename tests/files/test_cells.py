@@ -31,7 +31,7 @@ def table(cells, separator="\t"):
         (["F", "F"], ["F", "F"]),
         (["EU", "NA", "AS", ""], ["EU", "NA", "AS", None]),
         (["red", "NA", "None", "-", "Na"], ["red", None, "None", "-", "Na"]),
-        (["e\u0301", "é", " é "], ["é"] * 3),
+        (["e\u0301", "é\0", " é "], ["é"] * 3),
     ],
 )
 def test_spellings(read, cells, values):

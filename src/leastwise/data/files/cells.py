@@ -38,7 +38,7 @@ class Spelling:
 
     def present(self, cells: pl.Series) -> pl.Series:
         """Cells without the spaces round them, and null where they are missing."""
-        cell = pl.col("cell").str.strip_chars()
+        cell = pl.col("cell").str.strip_chars("\0").str.strip_chars()  # fixed-width exports pad with NUL
         return cells.to_frame("cell").select(pl.when(~cell.is_in(self.missing)).then(cell)).to_series()
 
     def numbers(self, cells: pl.Series) -> pl.Series:
@@ -118,7 +118,7 @@ def plain_numbers(columns: Sequence[pl.Series], options: ReadOptions, trust_poin
             clear=cell.str.contains(r"\.(?:\d{1,2}|\d{4,})$|^-?0\.").fill_null(False),
         )
     )
-    odd, finite, clear = (flag.to_numpy().reshape(len(columns), -1).any(axis=1) for flag in flags)
+    odd, finite, clear = (flag.to_numpy().reshape(len(columns), -1).max(axis=1) for flag in flags)
     missing = MISSING_VALUE + options.na_values
     return {
         at: Spelling(Kind.NUMBER, missing, "." if clear[at] else None) for at in (finite & ~odd).nonzero()[0].tolist()

@@ -128,7 +128,9 @@ class DelimitedSource(Source):
             name: self.schema.spelling(name).kind is Kind.NUMBER and name not in request.labels and not numerals_missing
             for name in names
         }
-        types = {self.schema.positions[name]: pl.Float64 if parsed[name] else pl.String for name in names}
+        types: dict[int, type[pl.DataType]] = {
+            self.schema.positions[name]: pl.Float64 if parsed[name] else pl.String for name in names
+        }
         return self._read(names, types, request.rows)
 
     def _parser(self, names: list[str], types: dict[int, type[pl.DataType]]) -> Parser:
