@@ -10,8 +10,7 @@ from leastwise.data.scatter import Scatter
 from leastwise.data.source import Source
 from leastwise.data.table import Table
 from leastwise.errors import DataError, LimitError
-
-SMALLEST, LARGEST = 1e-120, 1e120  # beyond these, squares or their low parts leave the range of float64
+from leastwise.numerics.regression import LARGEST, SMALLEST
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class PandasSource(MemorySource):
         schema, self.vectors = {}, {}
         for name, (_, series) in zip(names, frame.items(), strict=True):
             column, values = _column(name, series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array)
-            if name in _COUNTERS and values.dtype.kind in "iu" and series.is_monotonic_increasing and series.is_unique:
+            if name in _COUNTERS and values.dtype.kind in "iu" and (np.diff(series.to_numpy()) > 0).all():
                 column = column._replace(counter=True)
             schema[name], self.vectors[name] = column, values
         self.schema = schema

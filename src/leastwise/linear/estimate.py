@@ -85,7 +85,7 @@ def _refined(source: Source, layout: Layout, first: Solution) -> Solution:
     coef = np.where(first.aliased[:, None], np.nan, centred[0])
     if layout.design.formula.intercept:
         coef[0] = [_intercept(centred[:, :, target], first.shift) for target in range(coef.shape[1])]
-    return replace(first, coef=coef, centred=centred, rss=rss, digits=step.digits)
+    return first._replace(coef=coef, centred=centred, rss=rss, digits=step.digits)
 
 
 def _intercept(centred: Floats, shift: Floats) -> float:

@@ -1,18 +1,28 @@
 """Least squares from a scatter: the coefficients, the whitening of the columns, and the digits assured."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.data.accumulate import LARGEST, SMALLEST, out_of_range
-from leastwise.data.design import CONSTANT
+from leastwise.data.accumulate import out_of_range
 from leastwise.data.layout import Layout
 from leastwise.data.scatter import Scatter
-from leastwise.numerics.extended import ROUNDING, Floats, Indices, add
-from leastwise.numerics.factor import Factorisation, System, factorise, factorise_quickly
+from leastwise.numerics.extended import ROUNDING, Floats, Indices
+from leastwise.numerics.factor import (
+    BLUR,
+    DOUBTFUL,
+    NEEDED,
+    SHIFT,
+    SQUARES,
+    VARIATION,
+    Factorisation,
+    System,
+    factorise,
+    factorise_quickly,
+)
+from leastwise.numerics.regression import describe_columns, read_targets, whiten
 
 ENOUGH_DIGITS = 10.0
 _ABSORB_FROM = 500  # levels from which a factor's diagonal block is eliminated first
@@ -43,16 +53,8 @@ class Whitener(NamedTuple):
         """matrix @ T."""
         return np.concatenate([matrix[:, self.absorbed] * self.scale, matrix @ self.root], axis=1)
 
-    def norms(self) -> Floats:
-        """The square roots of the inverse's diagonal."""
-        squares = np.einsum("ij,ij->i", self.root, self.root)
-        if len(self.absorbed):
-            squares[self.absorbed] += self.scale**2
-        return np.sqrt(squares)
 
-
-@dataclass(frozen=True)
-class Solution:
+class Solution(NamedTuple):
     """Arrays have a row for each term and a column for each target."""
 
     coef: Floats  # NaN where aliased
@@ -75,41 +77,31 @@ class Solution:
 
 def solve(scatter: Scatter, layout: Layout) -> Solution:
     """The better of the factorisations that are worth trying. Its digits are zero if the rank is in doubt."""
-    design = layout.design
-    if not design.formula.intercept:
+    formula = layout.design.formula
+    if not formula.intercept:
         scatter = scatter.about(np.zeros_like(scatter.shift))
-    keys = [*layout.keys, *design.dense_keys[-len(design.formula.targets) :]]
-    places = scatter.positions(keys)
-    order, leading = _order(layout, places)
-    columns = places[order]
+    if scatter.keys == layout.design.dense_keys and not layout.levels:
+        order, leading = np.arange(len(layout.rounding)), 0
+        columns = order if formula.intercept else order + 1
+    else:
+        places = scatter.positions([*layout.keys, *layout.design.dense_keys[-len(formula.targets) :]])
+        order, leading = _order(layout, places)
+        columns = places[order]
 
-    shift, squares, totals = scatter.shifts()[columns], scatter.squares()[columns], scatter.sums[0, columns, 0]
-    weight = scatter.weight
-    sizes = np.sqrt(squares / weight) + np.abs(shift)
-    if not (sizes.min() >= SMALLEST and sizes.max() <= LARGEST):
-        wrong = ~(sizes <= LARGEST) | ((sizes < SMALLEST) & ((totals != 0) | (shift != 0)))
-        if wrong.any():
-            names = [*layout.names, *(target.name for target in design.formula.targets)]
-            raise out_of_range(repr(names[order[wrong.argmax()]]))
-    sizes *= math.sqrt(weight)
-    targets = len(design.formula.targets)
-    system = System(
-        *scatter.matrix(columns, leading),
-        targets,
-        shift,
-        scatter.noise[columns],
-        sizes,
-        layout.rounding[order] * sizes,
-        scatter.rows,
-    )
-    constant = leading if layout.keys[0] == CONSTANT else -1
-    variation = squares - totals * (totals / weight) if constant >= 0 else squares
+    about = np.zeros((6, len(order)))
+    if len(scatter.keys) > len(scatter.shift):
+        about[SQUARES] = scatter.squares()[columns]
+    described = (scatter.sums, scatter.shift, scatter.noise, columns, layout.rounding[order], formula.intercept, about)
+    if (wrong := describe_columns(*described)) >= 0:
+        raise out_of_range(repr([*layout.names, *(target.name for target in formula.targets)][order[wrong]]))
+    constant = leading if formula.intercept else -1
+    system = System(*scatter.matrix(columns, leading), len(formula.targets), constant, scatter.rows, about)
 
-    if len(order) - leading >= _LAPACK_FROM and (quick := factorise_quickly(system, constant)):
-        solution = _read(quick, system, order, layout, variation, scatter.n, False)
+    if len(order) - leading >= _LAPACK_FROM and (quick := factorise_quickly(system)):
+        solution = _read(quick, system, order, len(layout.keys), scatter.n, False)
         if solution.digits >= ENOUGH_DIGITS:
             return solution
-    return _read(factorise(system, constant), system, order, layout, variation, scatter.n, scatter.extended)
+    return _read(factorise(system), system, order, len(layout.keys), scatter.n, scatter.extended)
 
 
 def _order(layout: Layout, places: Indices) -> tuple[Indices, int]:
@@ -127,116 +119,77 @@ def _order(layout: Layout, places: Indices) -> tuple[Indices, int]:
     return np.r_[first, np.setdiff1d(present, first)], len(own) - 1
 
 
-def _read(
-    factors: Factorisation, system: System, order: Indices, layout: Layout, variation: Floats, n: int, final: bool
-) -> Solution:
-    """With `final`, the arithmetic is the best there is, and what it cannot tell from zero is zero."""
-    terms, targets, leading = len(layout.keys), system.targets, system.diagonal.shape[1]
-    intercept = layout.design.formula.intercept
-    count, columns = len(factors.left) - targets, order[:-targets]
-    lower = np.tril(factors.rows[0, :count, :-targets], leading - 1)
-    lower.reshape(-1)[leading :: leading + count + 1] = 1.0
-    used = np.flatnonzero(~factors.aliased[:count])
-    roots, pivots = np.sqrt(factors.left[used]), columns[leading + used]
+def _read(factors: Factorisation, system: System, order: Indices, terms: int, n: int, final: bool) -> Solution:
+    targets, leading, intercept = system.targets, system.diagonal.shape[1], system.constant >= 0
+    states = factors.state.tolist()
+    rank = states.count(NEEDED) - targets
+    columns, absorbed, scale = order[:-targets], order[:leading], system.diagonal[0] ** -0.5
+    root, effects, pivots = np.zeros((terms, rank)), np.empty((rank, targets)), np.empty(rank, np.int64)
+    offset, squares = np.empty(rank), np.zeros(terms)
+    conditioning = whiten(*factors, order, root, effects, pivots, offset, squares)
+    about = np.zeros((len(system.about), terms))
+    about[:, columns] = system.about[:, :-targets]
+    if conditioning > 1e-15 and rank > 8:  # the trace bounds the largest eigenvalue, but may be rank times too gloomy
+        noise = np.zeros(terms)
+        noise[columns] = factors.noise[:-targets]
+        conditioning = min(conditioning, 2 * _largest_eigenvalue(root * np.sqrt(noise)[:, None]))
 
-    root = np.zeros((terms, len(used)))
-    root[columns] = lower[used].T / roots
-    scale = system.diagonal[0] ** -0.5
-    whitener = Whitener(root, columns[:leading], scale, factors.offset[used] / roots if intercept else scale[:0])
     aliased = np.ones(terms, bool)
-    aliased[columns[:leading]] = aliased[pivots] = False
-    centred = np.zeros((2, terms, targets))
-    centred[:, columns] = -factors.rows[:, count:, :-targets].transpose(0, 2, 1)
-    coef = centred[0].copy()
+    aliased[pivots] = False
+    if leading:
+        aliased[absorbed] = False
+        squares[absorbed] += scale**2
+        conditioning += float((factors.noise[:leading] * scale**2).max())
     if intercept:
-        coef[0] = -factors.offset[count:]
-        centred[:, 0] = add(centred[0, 0], centred[1, 0], system.shift[-targets:], 0.0)
-    shift, noise, spread = np.zeros((3, terms))
-    shift[columns], noise[columns], spread[columns] = (
-        system.shift[:-targets],
-        factors.noise[:-targets],
-        variation[:-targets],
-    )
+        squares[0] = offset @ offset
+    deficient = rank + leading < terms
+    coefs, sums = np.zeros((3, terms, targets)), np.zeros((2, targets))
+    if deficient:
+        squares[aliased] = coefs[0, aliased] = np.nan
+    unit_errors = np.sqrt(squares)
+    judged = (intercept, aliased, unit_errors, conditioning, n - leading - rank, final)
+    error, unresolved = read_targets(factors.rows, factors.results, system.about, order, *judged, coefs, sums)
+    sure = error < 1 and (final or DOUBTFUL not in states)
 
-    rss, doubt = factors.left[count:].copy(), factors.error[count:]
-    zero = rss <= doubt
-    freedom = n - leading - len(used)
-    negligible, unresolved = np.zeros(targets), False
-    if zero.any():
-        sizes = np.abs(centred[0].T[:, columns]) @ system.sizes[:-targets] + system.sizes[-targets:]
-        negligible = np.square(2 * ROUNDING * sizes) * zero
-        unresolved = bool((np.abs(rss) > negligible)[zero].any())
-        rss[zero] = 0.0
-    effects = factors.rows[0, used, -targets:] / roots[:, None]
     # Where it can be, a sum of squares: TSS - RSS would cancel for a weak fit.
-    ess = np.maximum(variation[-targets:] - rss, 0.0) if leading else np.square(effects[intercept:]).sum(axis=0)
-
-    # A coefficient is off by at most its unit error times sqrt(conditioning * doubt).
-    conditioning = _conditioning(whitener, noise)
-    unit_errors = whitener.unshifted().norms()
-    slack = np.sqrt(doubt) * math.sqrt(conditioning)
-    if zero.any():
-        coef[(np.abs(coef) <= unit_errors[:, None] * slack) & zero] = 0.0
-        centred[:, intercept:][:, coef[intercept:] == 0] = 0.0
-    coef += 0.0  # no negative zeros
-    unit_errors[aliased] = coef[aliased] = np.nan
-    with np.errstate(all="ignore"):
-        signal = np.fmin.reduce(np.abs(coef) / unit_errors[:, None], initial=np.inf)
-        signal = np.maximum(signal, np.sqrt(np.maximum(rss, doubt) / max(freedom, 1)))
-        cancellation = np.where(zero, 0.0 if final else np.sign(doubt), doubt / rss)
-        error = max(np.fmax(slack / signal, cancellation).max(), conditioning) + 8 * ROUNDING
-    digits = 0.0 if factors.doubtful and not final else max(0.0, math.floor(-10 * math.log10(error)) / 10)
-
-    probe = np.zeros(terms)
-    if aliased.any():
-        probe = _probe(lower, factors, system, columns, spread[columns] / n, aliased, n)
+    ess = (
+        np.maximum(system.about[VARIATION, -targets:] - sums[0], 0.0)
+        if leading
+        else np.vecdot(effects[intercept:], effects[intercept:], axis=0)
+    )
     return Solution(
-        coef,
-        centred,
-        shift,
-        aliased,
-        whitener,
-        unit_errors,
-        probe,
-        spread,
-        rss,
-        negligible,
-        unresolved,
-        ess,
-        effects,
-        pivots,
-        conditioning,
-        digits,
+        coef=coefs[0],
+        centred=coefs[1:],
+        shift=about[SHIFT],
+        aliased=aliased,
+        whitener=Whitener(root, absorbed, scale, offset if intercept else offset[:0]),
+        unit_errors=unit_errors,
+        probe=_probe(factors, system, columns, aliased) if deficient else np.zeros(terms),
+        variation=about[VARIATION],
+        rss=sums[0],
+        negligible=sums[1],
+        unresolved=unresolved,
+        ess=ess,
+        effects=effects,
+        pivots=pivots,
+        conditioning=conditioning,
+        digits=math.floor(-10 * math.log10(error + 8 * ROUNDING)) / 10 if sure else 0.0,
     )
 
 
-def _conditioning(whitener: Whitener, noise: Floats) -> float:
-    """The largest eigenvalue of the inverse with each column scaled by its noise, from above."""
-    scaled = whitener.root * np.sqrt(noise)[:, None]
-    largest = trace = float(np.vdot(scaled, scaled))
-    if trace > 1e-15 and min(scaled.shape) > 8:  # the trace is a bound, but up to the rank too gloomy
-        vector = np.cos(np.arange(scaled.shape[1]) ** 2.0)
-        for _ in range(6):
-            vector = scaled @ (vector / np.linalg.norm(vector)) @ scaled
-        largest = min(trace, 2 * float(np.linalg.norm(vector)))
-    if len(whitener.absorbed):
-        largest += float((noise[whitener.absorbed] * whitener.scale**2).max())
-    return largest
+def _largest_eigenvalue(root: Floats) -> float:
+    """Of root' root, from below, by a few steps of the power method."""
+    vector = np.cos(np.arange(root.shape[1]) ** 2.0)
+    for _ in range(6):
+        vector = root @ (vector / math.sqrt(vector @ vector)) @ root
+    return math.sqrt(vector @ vector)
 
 
-def _probe(
-    lower: Floats,
-    factors: Factorisation,
-    system: System,
-    columns: Indices,
-    variances: Floats,
-    aliased: NDArray[np.bool_],
-    n: int,
-) -> Floats:
+def _probe(factors: Factorisation, system: System, columns: Indices, aliased: NDArray[np.bool_]) -> Floats:
     """A blend of the null vectors, each divided by what rounding could make of it in a row like the training rows."""
-    null = lower[factors.aliased[: len(lower)]]
-    tolerance = np.abs(null) @ (
-        1e-6 * np.sqrt(np.abs(variances)) + 1e3 * system.rounding[: len(columns)] / math.sqrt(n)
+    null, about = factors.null_space()[:, : len(columns)], system.about[:, : len(columns)]
+    tolerance = (
+        np.abs(null) @ (1e-6 * np.sqrt(np.abs(about[VARIATION])) + 1e3 * about[BLUR]) / math.sqrt(system.most_rank)
     )
     probe = np.where(aliased, 1e6, 0.0)  # for cells that no training row had
     probe[columns] = (1 + np.cos(np.arange(len(null)) ** 2.0) / 2) / np.maximum(tolerance, 1e-130) @ null

@@ -9,13 +9,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leastwise.numerics.extended import (
     EXTENDED_ROUNDING,
     ROUNDING,
     ZERO,
     Floats,
+    Indices,
     add_multiple,
     add_product,
     divide,
@@ -33,41 +33,58 @@ class System(NamedTuple):
     diagonal: Floats  # (2, leading)
     rows: Floats  # (2, rest, leading + rest): every row after the leading block
     targets: int
-    shift: Floats  # what was subtracted from each column
-    noise: Floats  # entry (i, j) is good to sqrt(noise[i] * noise[j])
-    sizes: Floats  # the uncentred norms
-    rounding: Floats  # those times the relative rounding of each column's inputs
+    constant: int  # the position of the column of ones, or -1
     most_rank: int  # the number of rows behind the matrix
+    about: Floats  # a column for each of the matrix's, and the rows named below
+
+
+SHIFT = 0  # what was subtracted from the column
+NOISE = 1  # entry (i, j) is good to sqrt(noise[i] * noise[j])
+SQUARES = 2  # the diagonal
+SIZE = 3  # the uncentred norm
+BLUR = 4  # that, times the relative rounding of the column's inputs
+VARIATION = 5  # the sum of squares about the mean or, without a constant, about zero
 
 
 class Factorisation(NamedTuple):
-    """One entry for each row after the leading block."""
+    """The rows of W after the leading block."""
 
     rows: Floats  # extended W below the diagonal; on and above it, sums of products of what is left
-    left: Floats  # D
-    error: Floats  # how far off the arithmetic may have put D
-    offset: Floats  # W @ shift, taken from the constant's entry: that entry, for unshifted columns
-    aliased: NDArray[np.bool_]
-    doubtful: bool  # a column was called aliased because the arithmetic could not tell
+    results: Floats  # the rows named below
+    state: Indices
     noise: Floats  # the system's, plus the factorisation's own
 
+    def null_space(self) -> Floats:
+        """A row for each aliased column."""
+        _, count, size = self.rows.shape
+        aliased = np.flatnonzero(self.state != NEEDED)
+        own = size - count + aliased[:, None]
+        return np.where(np.arange(size) < own, self.rows[0, aliased], np.arange(size) == own)
 
-def factorise(system: System, constant: int) -> Factorisation:
-    """Factor in extended precision. `constant` is the position of the column of ones, or -1."""
-    rows, leading = system.rows.copy(), system.diagonal.shape[1]
+
+LEFT = 0  # D
+ERROR = 1  # how far off the arithmetic may have put D
+OFFSET = 2  # the constant's entry in W, as it would be for unshifted columns
+
+NEEDED, ALIASED, DOUBTFUL = range(3)  # the last is aliased only because the arithmetic cannot tell
+
+
+def factorise(system: System) -> Factorisation:
+    """Factor in extended precision, in place."""
+    rows, about, leading = system.rows, system.about, system.diagonal.shape[1]
     count = rows.shape[1]
-    noise = system.noise + _squares(system) * (8 * math.sqrt(count) * EXTENDED_ROUNDING)
+    noise = about[NOISE] + about[SQUARES] * (8 * math.sqrt(count) * EXTENDED_ROUNDING)
     if leading:
         _absorb(system.diagonal, rows)
     results, state = np.zeros((3, count)), np.zeros(count, np.int64)
-    limits = (count - system.targets, system.most_rank - leading, constant)
-    step = max(1, 10**8 // rows[0].size)  # return to Python often enough for Ctrl-C
+    limits = (count - system.targets, system.most_rank - leading, system.constant)
+    step = max(1, 2 * 10**8 // rows.size)  # return to Python often enough for Ctrl-C
     for start in range(0, count, step):
-        _eliminate(rows, start, min(count, start + step), *limits, system.shift, noise, system.rounding, results, state)
-    return Factorisation(rows, *results, state > 0, 2 in state, noise)  # type: ignore[call-arg]
+        _eliminate(rows, start, min(count, start + step), *limits, about, noise, results, state)
+    return Factorisation(rows, results, state, noise)
 
 
-def factorise_quickly(system: System, constant: int) -> Factorisation | None:
+def factorise_quickly(system: System) -> Factorisation | None:
     """The same through LAPACK in float64, for large systems; None unless every predictor is clearly needed."""
     from scipy.linalg import lapack
 
@@ -90,19 +107,15 @@ def factorise_quickly(system: System, constant: int) -> Factorisation | None:
     np.fill_diagonal(square, 1.0)
     rows[0, :, :leading] = -square @ head
 
-    noise = system.noise + _squares(system) * ((2 + math.sqrt(count) / 4) * ROUNDING)
-    error, blur = np.square(rows[0]) @ noise, np.abs(rows[0]) @ system.rounding
-    offset = rows[0, :, constant] - rows[0] @ system.shift if constant >= 0 else np.zeros(count)
+    about, constant = system.about, system.constant
+    noise = about[NOISE] + about[SQUARES] * ((2 + math.sqrt(count) / 4) * ROUNDING)
+    error, blur = np.square(rows[0]) @ noise, np.abs(rows[0]) @ about[BLUR]
+    offset = rows[0, :, constant] - rows[0] @ about[SHIFT] if constant >= 0 else np.zeros(count)
     square[:p, p:], square[p:, p:] = effects * roots[:, None], np.triu(gram[p:, p:] - effects.T @ effects)
     left = np.r_[roots**2, square.diagonal()[p:]]
     if (left <= error + (_ROUNDINGS * blur) ** 2)[:p].any():
         return None
-    return Factorisation(rows, left, error, offset, np.zeros(count, bool), False, noise)
-
-
-def _squares(system: System) -> Floats:
-    leading = system.diagonal.shape[1]
-    return np.concatenate([system.diagonal[0], system.rows[0].diagonal(leading)])
+    return Factorisation(rows, np.array([left, error, offset]), np.full(count, NEEDED), noise)
 
 
 @kernel
@@ -128,13 +141,12 @@ def _eliminate(
     predictors: int,
     most_rank: int,
     constant: int,
-    shift: Floats,
+    about: Floats,
     noise: Floats,
-    rounding: Floats,
     results: Floats,
-    state: NDArray[np.int64],
+    state: Indices,
 ) -> None:
-    """Finish rows start to stop. A state is 0 for a column that counts, 1 if aliased, 2 if too close to tell."""
+    """Finish rows start to stop."""
     size = rows.shape[2]
     leading = size - rows.shape[1]
     for j in range(start, stop):
@@ -143,24 +155,24 @@ def _eliminate(
             rows[0, j, i] = rows[1, j, i] = 0.0
         for k in range(min(j, predictors)):
             pivot = leading + k
-            rank += state[k] == 0
-            if state[k] == 0 and rows[0, k, own] != 0.0:
+            rank += state[k] == NEEDED
+            if state[k] == NEEDED and rows[0, k, own] != 0.0:
                 by, by_low = divide(-rows[0, k, own], -rows[1, k, own], rows[0, k, pivot], rows[1, k, pivot])
                 add_multiple(rows, j, rows, k, own, size, by, by_low)
                 add_multiple(rows, j, rows, k, ZERO, pivot, by, by_low)
                 rows[0, j, pivot], rows[1, j, pivot] = by, by_low
-        error, blur, offset, offset_low = noise[own], rounding[own], -shift[own], 0.0
+        error, blur, offset, offset_low = noise[own], about[BLUR, own], -about[SHIFT, own], 0.0
         for i in range(own):
             weight = rows[0, j, i]
             error += weight * (weight * noise[i])
-            blur += abs(weight) * rounding[i]
+            blur += abs(weight) * about[BLUR, i]
             offset, offset_low = add_product(
-                offset, offset_low, weight, rows[1, j, i], 1.0 if i == constant else -shift[i], 0.0
+                offset, offset_low, weight, rows[1, j, i], 1.0 if i == constant else -about[SHIFT, i], 0.0
             )
         left = rows[0, j, own] if rank < most_rank else 0.0
-        results[0, j], results[1, j], results[2, j] = left, error, 1.0 if own == constant else offset
+        results[LEFT, j], results[ERROR, j], results[OFFSET, j] = left, error, 1.0 if own == constant else offset
         if j < predictors:
             if rank >= most_rank or left + error <= (_ROUNDINGS * blur) ** 2:
-                state[j] = 1
+                state[j] = ALIASED
             elif left <= error + (_ROUNDINGS * blur) ** 2:
-                state[j] = 2
+                state[j] = DOUBTFUL

@@ -15,6 +15,7 @@ _BLAS_WIDTH = 320  # from here on, BLAS's own blocking beats one buffer and regi
 _BLAS_ROWS = 2048
 _FLUSH = 16  # chunks that are added up in float64 before they join the extended sums
 _SAMPLE = 32
+_NO_WEIGHTS = np.empty(0)
 
 # Relative errors of a sum of squares, plain and extended, with a margin that the property tests validate.
 # Rounding errors mostly cancel, except where a column repeats values or a few rows outweigh the rest.
@@ -33,36 +34,35 @@ class Gram(NamedTuple):
 def gram(columns: Columns, weights: Floats | None, extended: bool) -> Gram | None:
     """The sums for one block, or None as soon as a value proves not to be finite. Weights are positive."""
     width, padded = columns.width, columns.padded
-    shift, spread = np.zeros(padded), np.zeros(padded)
+    shift, spread, sums = np.zeros(padded), np.zeros(padded + _SAMPLE), np.empty((2, width, width))
     _sample(columns.table, columns.length, extended, shift, spread)
-    sums = np.empty((2, width, width))
     if width >= _BLAS_WIDTH and not extended:
-        finite = _by_blas(columns, weights, shift, sums)
+        work = np.zeros((2, width, width))
+        finite = _by_blas(columns, weights, shift, work[0])
     else:
         buffers, lines = columns.buffers(1 if weights is None else 3)
-        scale = np.empty(0) if weights is None else np.require(weights, np.float64, ["C", "W"])
+        scale = _NO_WEIGHTS if weights is None else np.require(weights, np.float64, ["C", "W"])
         work = np.zeros((2 if extended else 3, padded, padded))
         accumulate = _extended if extended else _plain
         finite = accumulate(columns.table, columns.length, scale, shift, buffers, lines, work, np.zeros((2, padded)))
-        _mirror(work, sums)
     if not finite:
         return None
-    squares = sums[0].diagonal()
-    smooth = squares <= spread[:width] * (8 * sums[0, 0, 0])
-    if (columns.length < 16 * CHUNK and not extended) or (weights is not None and weights.max() > 64 * weights.mean()):
-        smooth[:] = False
-    return Gram(shift[:width], sums, squares * np.where(smooth, _SMOOTH_ERROR[extended], _ROUGH_ERROR[extended]))
+    uneven = (columns.length < 16 * CHUNK and not extended) or (
+        weights is not None and weights.max() > 64 * weights.mean()
+    )
+    rough = _ROUGH_ERROR[extended]
+    _finish(work, rough if uneven else _SMOOTH_ERROR[extended], rough, sums, spread)
+    return Gram(shift[:width], sums, spread[:width])
 
 
 def _by_blas(columns: Columns, weights: Floats | None, shift: Floats, sums: Floats) -> bool:
-    sums[:] = 0
     with np.errstate(all="ignore"):
         for start in range(0, columns.length, _BLAS_ROWS):
             rows = columns.shifted(shift, start, start + _BLAS_ROWS)
             if weights is not None:
                 rows *= np.sqrt(weights[start : start + _BLAS_ROWS, None])
-            sums[0] += rows.T @ rows
-            if not np.isfinite(sums[0, 0]).all():
+            sums += rows.T @ rows
+            if not np.isfinite(sums[0]).all():
                 return False
     return True
 
@@ -76,13 +76,14 @@ def _sample(table: Indices, length: int, extended: bool, shift: Floats, spread: 
     for j in range(len(table)):
         first = value(table, ZERO, j)
         total = squares = 0.0
-        repeats = False
+        repeats, seen = 0, spread[len(shift) :]
+        seen[0] = first
         for i in range(1, from_rows):
-            sampled = value(table, i * step, j)
+            sampled = seen[i] = value(table, i * step, j)
             total += sampled - first
             squares += (sampled - first) ** 2
             for k in range(i):
-                repeats |= sampled == value(table, k * step, j)
+                repeats += sampled == seen[k]
         centre = first + total / from_rows  # exactly `first` for a constant column
         variance = squares / from_rows - (total / from_rows) ** 2
         if extended:
@@ -219,8 +220,10 @@ def _extended(
 
 
 @kernel
-def _mirror(lower: Floats, sums: Floats) -> None:
-    for part in range(2):
-        for i in range(sums.shape[1]):
-            for j in range(i + 1):
-                sums[part, i, j] = sums[part, j, i] = lower[part, i, j]
+def _finish(lower: Floats, smooth: float, rough: float, sums: Floats, spread: Floats) -> None:
+    """Mirror the triangle, and turn each column's sampled spread into its noise."""
+    for i in range(sums.shape[1]):
+        for j in range(i + 1):
+            sums[0, i, j] = sums[0, j, i] = lower[0, i, j]
+            sums[1, i, j] = sums[1, j, i] = lower[1, i, j]
+        spread[i] = sums[0, i, i] * (smooth if sums[0, i, i] <= 8 * sums[0, 0, 0] * spread[i] else rough)

@@ -47,7 +47,7 @@ class Columns:
         # A step that is a multiple of 256 bytes would put a column into few of the cache's sets.
         step = self.padded + (8 if self.padded % 32 == 0 else 0)
         memory = np.zeros(count * CHUNK * step + 8)
-        skip = -memory.ctypes.data % 64 // 8
+        skip = -memory.ctypes.data % 64 // 8 if self.length > 16 * CHUNK else 0
         return memory[skip : skip - 8].reshape(count, CHUNK, step), np.zeros((2, CHUNK * step // 4), np.int64)
 
     def shifted(self, shift: Floats, start: int = 0, stop: int | None = None) -> Floats:

@@ -10,6 +10,7 @@ from leastwise.numerics.jit import kernel
 from leastwise.numerics.packing import CHUNK, Columns, pack
 
 _NOTHING = np.empty(0)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
 
 
 class SparseRows(NamedTuple):
@@ -65,12 +66,11 @@ def sparse_products(sparse: SparseRows, dense: Columns, shift: Floats, weights: 
     _cross(*rows, dense.table, shift, np.empty((CHUNK, dense.width)), cross)
 
     lengths = np.diff(sparse.starts)
-    most = min(int(lengths @ (lengths + 1)), sparse.width * (sparse.width + 1)) // 2
-    places, sums = np.empty((2, most), np.int64), np.empty((2, most))
-    ends = np.r_[0, np.bincount(sparse.columns, minlength=sparse.width).cumsum()]
-    scratch = np.empty(len(sparse.columns), np.int32), np.full(sparse.width, -1)
-    count = _pairs(*rows, ends, *scratch, places, sums)
-    return cross, Pairs(places[0, :count].copy(), places[1, :count].copy(), sums[:, :count].copy())
+    triangle = sparse.width * (sparse.width + 1) // 2
+    cells = np.zeros((min(triangle, int(lengths @ (lengths + 1)) + 1), 4))
+    _pairs(*rows, len(cells) < triangle, cells)
+    cells = cells[cells[:, 0] > 0]
+    return cross, Pairs(cells[:, 0].astype(np.int64) - 1, cells[:, 1].astype(np.int64), cells[:, 2:].T.copy())
 
 
 @kernel
@@ -98,37 +98,18 @@ def _cross(
 
 @kernel
 def _pairs(
-    starts: Indices,
-    columns: NDArray[np.int32],
-    values: Floats,
-    weights: Floats,
-    ends: Indices,
-    holders: NDArray[np.int32],
-    slot: Indices,
-    places: Indices,
-    sums: Floats,
-) -> int:
-    """Gustavson's product: group the rows by column, then build one row of the result at a time."""
+    starts: Indices, columns: NDArray[np.int32], values: Floats, weights: Floats, hashed: bool, cells: Floats
+) -> None:
+    """Add each product to a cell of (row + 1, column, high, low): in the whole triangle, or a half-empty hash table."""
     for r in range(len(starts) - 1):
-        for entry in range(starts[r], starts[r + 1]):
-            holders[ends[columns[entry]]] = r
-            ends[columns[entry]] += 1
-    count = 0
-    for i in range(len(slot)):
-        first = count
-        for held in range(ends[i - 1] if i else 0, ends[i]):
-            r = holders[held]
-            own = starts[r]
-            while columns[own] != i:
-                own += 1
-            by, by_low = multiply(weights[r] if len(weights) else 1.0, 0.0, values[own], 0.0)
-            for entry in range(starts[r], starts[r + 1]):
-                j = columns[entry]
-                if j <= i:
-                    if slot[j] < first:
-                        slot[j], places[0, count], places[1, count] = count, i, j
-                        sums[0, count] = sums[1, count] = 0.0
-                        count += 1
-                    k = slot[j]
-                    sums[0, k], sums[1, k] = add_product(sums[0, k], sums[1, k], by, by_low, values[entry], 0.0)
-    return count
+        for entry in range(np.uint64(starts[r]), np.uint64(starts[r + 1])):
+            by, by_low = multiply(weights[r] if len(weights) else 1.0, 0.0, values[entry], 0.0)
+            for other in range(np.uint64(starts[r]), entry + np.uint64(1)):
+                i, j = max(columns[entry], columns[other]), min(columns[entry], columns[other])
+                k = np.uint64(i * (i + 1) // 2 + j)
+                if hashed:
+                    k = (k * _MIXER >> np.uint64(32)) * np.uint64(len(cells)) >> np.uint64(32)
+                    while cells[k, 0] and (cells[k, 0] != i + 1 or cells[k, 1] != j):
+                        k = (k + np.uint64(1)) % np.uint64(len(cells))
+                cells[k, 0], cells[k, 1] = i + 1, j
+                cells[k, 2], cells[k, 3] = add_product(cells[k, 2], cells[k, 3], by, by_low, values[other], 0.0)
