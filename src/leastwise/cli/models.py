@@ -10,6 +10,7 @@ import leastwise as lw
 from leastwise.cli.options import Flag, Reading, Showing, source
 from leastwise.cli.terminal import progress, say, say_json
 from leastwise.data.files import write_table
+from leastwise.errors import OptionError
 
 
 def predict(
@@ -58,6 +59,8 @@ def show(
     showing, paths = showing or Showing(), [model, *more]
     if not more and format == "text":
         return showing.show(lw.load(model))
+    if showing.anova or showing.vif or showing.test:
+        raise OptionError("--anova, --vif and --test apply to one model, shown as text or JSON. Show it alone.")
     unique = len({path.stem for path in paths}) == len(paths)
     fits = {path.stem if unique else str(path): lw.load(path) for path in paths}
     if showing.json:

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
+from datetime import date, time, timedelta
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -12,15 +13,18 @@ from numpy.typing import NDArray
 from leastwise.data.source import MemorySource
 from leastwise.data.table import (
     FLOAT64_ROUNDING,
+    INDEX_NAMES,
     Column,
     Kind,
     Levels,
     Schema,
     Table,
     as_levels,
+    counts_rows,
     levels_of_numbers,
+    numpy_time,
 )
-from leastwise.errors import DataError
+from leastwise.errors import DataError, listing
 
 _NUMBER = Column(Kind.NUMBER)
 
@@ -37,6 +41,9 @@ def describe(name: str, dtype: np.dtype[Any]) -> Column:
         )
     if dtype.kind == "M":
         return Column(Kind.DATE if np.datetime_data(dtype)[0] in "YMWD" else Kind.DATETIME)
+    if dtype.kind == "m" and np.datetime_data(dtype)[0] in "YM":
+        problem = f"Column {name!r} counts months or years, which vary in length. Convert it to numbers."
+        return Column(Kind.UNUSABLE, problem=problem)
     if kind := {"b": Kind.BOOLEAN, "m": Kind.DURATION, "U": Kind.TEXT, "T": Kind.TEXT, "O": Kind.TEXT}.get(dtype.kind):
         return Column(kind)
     if dtype.kind == "c":
@@ -47,56 +54,81 @@ def describe(name: str, dtype: np.dtype[Any]) -> Column:
 
 
 def is_missing(value: Any) -> bool:
-    """None, NaN, and pandas' NA and NaT."""
-    return value is None or ((value == value) is not True and (value == value) is not np.True_)
+    """None, NaN, NaT, pandas' NA and a masked entry."""
+    if isinstance(value, numbers.Number | np.generic | date):
+        return bool(value != value)
+    return value is None or value is np.ma.masked or type(value).__name__ == "NAType"
 
 
 def typed(name: str, values: NDArray[Any]) -> tuple[Column, NDArray[Any]]:
-    """A vector's column type, and the vector itself, converted if it holds Python objects other than text."""
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.where(values.mask, np.nan if values.dtype.kind in "iuf" else None, values.data)  # type: ignore[arg-type]
+    """A vector's column type, and the vector itself, converted if it holds dates or durations as Python objects."""
     if values.dtype.kind != "O":
-        return describe(name, values.dtype), values
-    first = next((value for value in values if not is_missing(value)), 0.0)
-    if isinstance(first, str):
+        column = describe(name, values.dtype)
+        return column._replace(counter=True) if name in INDEX_NAMES and counts_rows(values) else column, values
+    values = _unmasked(values)
+    if isinstance(next((value for value in values if not is_missing(value)), None), str):
         return Column(Kind.TEXT), values
-    cleaned = [None if is_missing(value) else value for value in values]
-    kinds = {type(value) for value in cleaned if value is not None}
-    if kinds and kinds <= {bool, np.bool_}:
-        return Column(Kind.BOOLEAN), values
-    if any(issubclass(kind, str) for kind in kinds):
+    examples = {type(value): value for value in values if not is_missing(value)}.values()
+    if any(isinstance(value, str) for value in examples):
         return Column(Kind.TEXT), values
-    dtype = None
-    if all(issubclass(kind, numbers.Number) for kind in kinds):
-        dtype = "c16" if any(issubclass(kind, complex | np.complexfloating) for kind in kinds) else "f8"
-    elif all(hasattr(kind, "toordinal") for kind in kinds):
-        dtype = "M8[us]" if any(hasattr(kind, "hour") for kind in kinds) else "M8[D]"
-    if dtype is None:
-        problem = f"Column {name!r} holds values such as {first!r}. Convert it to numbers or text."
-        return Column(Kind.UNUSABLE, problem=problem), values
-    return describe(name, np.dtype(dtype)), np.array(cleaned, dtype)
+    kinds = {_kind_of(value) for value in examples} or {"f8"}
+    if kinds == {"time"}:
+        return Column(Kind.DURATION), values
+    if kinds <= {"?", "f8", "c16"}:
+        return describe(name, np.result_type(*kinds)), values
+    if kinds <= {"M8"} or kinds <= {"m8"}:
+        times = np.array([None if is_missing(value) else numpy_time(value) for value in values], kinds.pop())
+        return describe(name, times.dtype), times
+    problem = f"Column {name!r} holds values such as {listing(examples, 3):.200}. Convert it to numbers or text."
+    return Column(Kind.UNUSABLE, problem=problem), values
+
+
+def _kind_of(value: object) -> str:
+    # In this order: NumPy's durations are integers, and Python's booleans too.
+    for types, kind in (
+        (timedelta | np.timedelta64, "m8"),
+        (date | np.datetime64, "M8"),
+        (time, "time"),
+        (bool | np.bool_, "?"),
+        (complex | np.complexfloating, "c16"),
+        (numbers.Number, "f8"),
+    ):
+        if isinstance(value, types):
+            return kind
+    return "other"
+
+
+def _unmasked(values: NDArray[Any]) -> NDArray[Any]:
+    """A plain array, with what stands for a missing value in place of masked entries."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    kind = values.dtype.kind
+    gap: Any = np.nan if kind in "iuf" else np.array("NaT", values.dtype) if kind in "Mm" else None
+    return np.where(values.mask, gap, values.data)
 
 
 def numbers_of(values: NDArray[Any]) -> NDArray[Any]:
     kind = values.dtype.kind
     if kind in "Mm":
-        elapsed = values - np.datetime64(0, "D") if kind == "M" else values
         if kind == "M" and np.datetime_data(values.dtype)[0] in "YMWD":
-            return np.asarray(elapsed / np.timedelta64(1, "D"))
-        second = np.timedelta64(1, "s")
+            return np.asarray((values - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
+        elapsed, second = values - np.datetime64(0, "s") if kind == "M" else values, np.timedelta64(1, "s")
         with np.errstate(invalid="ignore"):  # split first: nanoseconds do not fit a float64
             return np.asarray(elapsed // second + elapsed % second / second)
-    if kind == "O":
-        return np.array([np.nan if is_missing(value) else value for value in values], np.float64)
-    return values
+    return np.fromiter(map(_number_of, values), np.float64, len(values)) if kind == "O" else values
 
 
-def levels_of(values: NDArray[Any]) -> Levels:
-    if values.dtype.kind != "O":
-        return levels_of_numbers(values)
-    index: dict[Any, int] = {}
-    codes = np.array([index.setdefault(value, len(index)) for value in values], np.int32)
-    return as_levels(codes, [None if is_missing(value) else value for value in index])
+def _number_of(value: Any) -> float:
+    if isinstance(value, time):
+        return 3600 * value.hour + 60 * value.minute + value.second + value.microsecond / 1e6
+    try:
+        return np.nan if is_missing(value) else float(value)
+    except OverflowError:  # reported, with its row, like any other infinity
+        return np.inf if value > 0 else -np.inf
+
+
+def mixed_objects(name: str, error: TypeError) -> DataError:
+    return DataError(f"Column {name!r} mixes text with other objects ({error}). Convert it to text.")
 
 
 class VectorsTable(Table):
@@ -104,22 +136,27 @@ class VectorsTable(Table):
         self.vectors, self.start, self.length = vectors, start, length
 
     def part(self, name: str) -> Any:
-        return self.vectors[name][self.start : self.start + self.length]
+        return _unmasked(self.vectors[name][self.start : self.start + self.length])
 
     def numbers(self, name: str) -> NDArray[Any]:
         return numbers_of(self.part(name))
 
     def levels(self, name: str) -> Levels:
-        return levels_of(self.part(name))
+        values = self.part(name)
+        if values.dtype.kind not in "OT":
+            return levels_of_numbers(values)
+        index: dict[Any, int] = {}
+        try:
+            codes = np.array([index.setdefault(value, len(index)) for value in values], np.int32)
+        except TypeError as error:
+            raise mixed_objects(name, error) from error
+        return as_levels(codes, [None if is_missing(value) else value for value in index])
 
 
 class VectorsSource(MemorySource):
     """Named vectors, each of its own type."""
 
     def __init__(self, vectors: Mapping[str, NDArray[Any]]) -> None:
-        columns = {name: typed(name, values) for name, values in vectors.items()}
-        self.schema = {name: column for name, (column, _) in columns.items()}
-        self.vectors = {name: values for name, (_, values) in columns.items()}
         self.length = len(next(iter(vectors.values()), ()))
         for name, values in vectors.items():
             if values.shape != (self.length,):
@@ -127,6 +164,9 @@ class VectorsSource(MemorySource):
                     f"Column {name!r} has shape {values.shape}, but {next(iter(vectors))!r} has {self.length:,} rows. "
                     "Give each column one value for each row."
                 )
+        columns = {name: typed(name, values) for name, values in vectors.items()}
+        self.schema = {name: column for name, (column, _) in columns.items()}
+        self.vectors = {name: values for name, (_, values) in columns.items()}
 
     def slice(self, start: int, length: int) -> Table:
         return VectorsTable(self.vectors, start, length)
@@ -182,7 +222,7 @@ def as_array(values: object, what: str) -> NDArray[Any]:
 def array_source(values: object, what: str = "the data", prefix: str = "x") -> MemorySource:
     array = as_array(values, what)
     if array.dtype.names:
-        return VectorsSource({name: array[name] for name in array.dtype.names})
+        return VectorsSource({name: np.atleast_1d(array[name]) for name in array.dtype.names})
     if array.ndim not in (1, 2):
         found = f"an array of shape {array.shape}" if array.ndim else f"of type {type(values).__name__}"
         raise DataError(f"Cannot read {what}, which is {found}. Give a table, a file's path, a vector or a matrix.")

@@ -39,6 +39,10 @@ def bind(
     cluster: Any = None,
     missing: str = "drop",
 ) -> tuple[Source, Design]:
+    if not isinstance(intercept, int | np.bool_):
+        raise OptionError(f"intercept takes True or False, not a {type(intercept).__name__}. Pass weights by keyword.")
+    if isinstance(target, int | np.integer):  # pandas numbers the columns that have no names
+        target = str(target)
     inputs = Inputs(data)
     if not inputs.base.schema and target is not None and inputs.base.length in (0, None):
         raise DataError("The table is empty: it has no columns.")

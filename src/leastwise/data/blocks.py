@@ -119,7 +119,9 @@ class Encoder:
         self._levels: dict[Factor, Levels] = {}
         self.panels: list[NDArray[Any]] = []
         for names, terms in design.recipe:
-            self.panels += table.panels(names) if names else [c for term in terms for c in self.products(term)]
+            self.panels += table.panels(names) if names else []
+            for term in terms:  # only a logical target has no products: it counts as 0 and 1
+                self.panels += self.products(term) or [self.numbers(term[0])]
 
     def numbers(self, factor: Factor) -> Floats:
         if factor not in self._numbers:

@@ -1,5 +1,6 @@
 """polars and Arrow tables as sources."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from leastwise.data.source import MemorySource
-from leastwise.data.table import Column, Kind, Levels, Table, as_levels, label_of, levels_of_numbers
+from leastwise.data.table import (
+    INDEX_NAMES,
+    Column,
+    Kind,
+    Levels,
+    Table,
+    as_levels,
+    counts_rows,
+    label_of,
+    levels_of_numbers,
+    require_distinct,
+)
 from leastwise.errors import DataError
 
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -33,6 +45,10 @@ def describe(name: str, dtype: pl.DataType) -> Column:
         return Column(Kind.NUMBER)
     if isinstance(dtype, pl.Enum):
         return Column(Kind.CATEGORY, order=tuple(as_levels(np.empty(0, np.int32), dtype.categories).labels))
+    return _unusable(name, dtype)
+
+
+def _unusable(name: str, dtype: object) -> Column:
     return Column(Kind.UNUSABLE, problem=f"Column {name!r} has type {dtype}. Convert it to numbers or text.")
 
 
@@ -54,7 +70,7 @@ class PolarsTable(Table):
 
     def levels(self, name: str) -> Levels:
         column = self.frame.get_column(name)
-        if column.dtype.is_float():
+        if column.dtype.is_float() or column.dtype in (pl.Null, pl.Date, pl.Datetime, pl.Duration):
             return levels_of_numbers(column.to_numpy())
         if isinstance(column.dtype, pl.Enum):
             return as_levels(_codes(column), column.dtype.categories)
@@ -74,6 +90,13 @@ class PolarsSource(MemorySource):
     def __init__(self, frame: pl.DataFrame) -> None:
         self.frame, self.length = frame, frame.height
         self.schema = {name: describe(name, dtype) for name, dtype in zip(frame.columns, frame.dtypes, strict=True)}
+        for name in INDEX_NAMES:
+            if (
+                name in frame
+                and frame[name].dtype.is_integer()
+                and counts_rows(frame[name].cast(pl.Int64, strict=False).to_numpy())
+            ):
+                self.schema[name] = self.schema[name]._replace(counter=True)
 
     def slice(self, start: int, length: int) -> Table:
         return PolarsTable(self.frame.slice(start, length), start)
@@ -82,20 +105,33 @@ class PolarsSource(MemorySource):
 def polars_source(data: Any) -> PolarsSource:
     """The source for a polars frame or series, or an Arrow table, whose numbers are not copied."""
     if isinstance(data, pl.LazyFrame):
-        return PolarsSource(data.collect())
+        try:
+            return PolarsSource(data.collect())
+        except (pl.exceptions.PolarsError, OSError) as error:
+            raise DataError(f"Cannot collect the lazy frame: {error}") from error
     if isinstance(data, pl.Series):
         return PolarsSource(data.to_frame(data.name or "x0"))
     if isinstance(data, pl.DataFrame):
         return PolarsSource(data)
-    try:
-        source = PolarsSource(pl.DataFrame(pl.from_arrow(data, rechunk=False)))
-    except pl.exceptions.PolarsError as error:
-        raise DataError(f"Cannot read the Arrow table: {error}") from error
-    orders = {  # polars forgets the order of an Arrow dictionary
-        name: Column(Kind.CATEGORY, order=tuple(map(label_of, chunk.dictionary.to_pylist())))
-        for name, column in zip(data.column_names, data.columns, strict=True)
-        for chunk in getattr(column, "chunks", [column])[:1]
-        if hasattr(chunk, "dictionary")
-    }
-    source.schema = {**source.schema, **orders}
+    require_distinct(data.column_names)
+    return arrow_source(dict(zip(data.column_names, data.columns, strict=True)))
+
+
+def arrow_source(arrays: Mapping[str, Any]) -> PolarsSource:
+    """The source for named Arrow arrays. One that polars cannot hold is an error only if it is used."""
+    series: dict[str, Any] = {}
+    known = {}
+    for name, array in arrays.items():
+        try:
+            series[name] = pl.from_arrow(array, rechunk=False)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            series[name], known[name] = pl.repeat(None, len(array), eager=True), _unusable(name, array.type)
+            continue
+        if name == "__index_level_0__" and series[name].dtype.is_integer():  # pandas' own row labels
+            known[name] = Column(Kind.NUMBER, counter=True)
+        if hasattr(array.type, "index_type"):  # polars forgets a dictionary's order, and that numbers in one are levels
+            labels = (value for chunk in getattr(array, "chunks", [array]) for value in chunk.dictionary.to_pylist())
+            known[name] = Column(Kind.CATEGORY, order=tuple(dict.fromkeys(map(label_of, labels))))
+    source = PolarsSource(pl.DataFrame(series))
+    source.schema = {**source.schema, **known}
     return source

@@ -1,6 +1,7 @@
 """Turns what users pass as data, targets and weights into one source."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from leastwise.data.arrays import VectorsSource, array_source, as_array
 from leastwise.data.source import MemorySource, Source
+from leastwise.data.table import Kind
 from leastwise.data.views import View, mismatch
 from leastwise.errors import DataError
 
@@ -69,7 +71,7 @@ class Inputs:
         """
         source = None if isinstance(values, np.ndarray) else _frame(values)
         named = source is not None and getattr(values, "name", True) not in (None, "")
-        source = source or array_source(values, role)
+        source = source or array_source(values, role, default)
         if self.base.length is not None and source.length != self.base.length:
             raise mismatch(role, source.length, f"{self.base.length:,}")
         if _is(values, "pandas", "Series", "DataFrame") and _is(self.data, "pandas", "Series", "DataFrame"):
@@ -80,7 +82,7 @@ class Inputs:
                     ".loc[data.index], or pass .to_numpy() to pair the rows by position."
                 )
         own = list(source.schema)
-        if names is None and named and shadow and self.extras.keys().isdisjoint(own):
+        if names is None and named and shadow and self.extras.keys().isdisjoint(own) and not self._clash(source):
             names = own
         elif names is None:
             while any(name in self.base.schema or name in self.extras for name in (default, f"{default}0")):
@@ -91,6 +93,17 @@ class Inputs:
         for name, inner in zip(names, own, strict=True):
             self.extras[name], self.roles[name] = (source, inner), role
         return list(names)
+
+    def _clash(self, source: MemorySource) -> bool:
+        """Whether a name that a library made up, such as 0, stands for another column in the data."""
+        base, rows = self.base, min(source.length, 1000)
+        return any(
+            not isinstance(base, MemorySource)
+            or not base.schema[name].kind is column.kind is Kind.NUMBER
+            or not np.array_equal(base.slice(0, rows).numbers(name), source.slice(0, rows).numbers(name), True)
+            for name, column in source.schema.items()
+            if name in base.schema and (source.positional or re.fullmatch(r"(column_)?\d+", name))
+        )
 
     def source(self) -> Source:
         return View(self.base, self.extras, self.roles) if self.extras else self.base

@@ -129,4 +129,4 @@ def _first(source: Source, name: str, labels: set[str] | None) -> str:
         wanted = [i for i, label in enumerate(own) if (label in labels if labels else not _NUMBER.fullmatch(label))]
         if (found := np.isin(codes, wanted)).any():
             return f"{own[codes[found.argmax()]]!r} in {table.where(int(found.argmax()))}"
-    return repr(min(labels)) if labels else "its type is text"
+    return repr(min(labels)) if labels else "its values are stored as text or categories"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.data.arrays import as_array
 from leastwise.data.blocks import Block, Encoder, Mask
 from leastwise.data.design import Design
 from leastwise.data.formula import Names
@@ -34,7 +35,8 @@ def matched(data: Any, design: Design, target: Any = None) -> Source:
     wanted = list(design.request.columns)
     targets = [name for factor in design.formula.targets for name in factor.columns]
     predictors = [name for name in wanted if name not in targets]
-    if isinstance(data, np.ndarray | list | tuple) and design.positional > 1 and np.shape(data) == (design.positional,):
+    data = as_array(data, "the new rows") if isinstance(data, list | tuple) and design.positional > 1 else data
+    if isinstance(data, np.ndarray) and design.positional > 1 and data.shape == (design.positional,):
         data = np.asarray(data)[None]  # one row
     inputs = Inputs(data)
     if target is not None:

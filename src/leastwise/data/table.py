@@ -2,14 +2,27 @@
 
 import unicodedata
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.errors import DataError, listing
+
 FLOAT64_ROUNDING = 2.0**-53
+INDEX_NAMES = (
+    "",
+    "Unnamed: 0",
+    "Unnamed: 0.1",
+    "rownames",
+    "row.names",
+    "...1",
+)  # what pandas and R call a saved index
 
 
 class Kind(StrEnum):
@@ -44,8 +57,38 @@ class Levels(NamedTuple):
     labels: list[str]
 
 
+def require_distinct(names: Iterable[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise DataError(f"The table has more than one column named {listing(repeated)}. Rename or drop one.")
+
+
+def counts_rows(values: NDArray[Any]) -> bool:
+    """Whether a column only numbers the rows. Some may have been filtered out since."""
+    return values.dtype.kind in "iu" and bool(len(values) and 0 <= values[0] < 100 and (values[1:] > values[:-1]).all())
+
+
+def numpy_time(value: Any) -> Any:
+    """A date, datetime or duration of Python's or pandas' as NumPy's, in UTC. Anything else stays as it is."""
+    if not isinstance(value, date | timedelta):
+        return value
+    if hasattr(value, "to_numpy"):
+        return value.to_numpy()  # with its nanoseconds
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    return np.timedelta64(value) if isinstance(value, timedelta) else np.datetime64(value)
+
+
 def label_of(value: object) -> str:
     """One spelling for a level, whichever type its source gave it: 3 and 3.0 are the same level."""
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", str(value))
+    value = numpy_time(value)
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, "auto")).replace("T", " ")
+    if isinstance(value, np.timedelta64):
+        value = value / np.timedelta64(1, "s")
+    if isinstance(value, Decimal):
+        value = int(value) if value.is_finite() and value == value.to_integral_value() else float(value)
     if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**63:
         return str(int(value))
     return unicodedata.normalize("NFC", str(value))

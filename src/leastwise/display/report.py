@@ -56,7 +56,8 @@ class Grid:
             return f"<tr>{''.join(cells)}</tr>"
 
         header, *rows = self._all()
-        return f"<table><thead>{line(header, 'th')}</thead><tbody>{''.join(line(row, 'td') for row in rows)}</tbody></table>"
+        body = "".join(line(row, "td") for row in rows)
+        return f"<table><thead>{line(header, 'th')}</thead><tbody>{body}</tbody></table>"
 
     def markdown(self) -> str:
         header, *rows = ([_markdown(cell) for cell in row] for row in self._all())

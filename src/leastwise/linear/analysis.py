@@ -8,6 +8,7 @@ import numpy as np
 from leastwise.data.design import term_name
 from leastwise.data.layout import Layout
 from leastwise.linear.solve import Solution
+from leastwise.linear.whitened import coordinates
 from leastwise.numerics.distributions import f_tail
 from leastwise.numerics.extended import Indices
 
@@ -16,20 +17,27 @@ if TYPE_CHECKING:
 
 
 def sequential(layout: Layout, solution: Solution, target: int, freedom: int) -> "pl.DataFrame":
-    """What each term explains beyond those before it. A factor that was eliminated first also comes first here."""
+    """What each term explains beyond those before it."""
     import polars as pl
 
     squares = np.zeros(len(layout.names))
     squares[solution.pivots] = solution.effects[:, target] ** 2
-    absorbed = solution.whitener.absorbed
+    absorbed, intercept = solution.whitener.absorbed, layout.design.formula.intercept
+    for span in layout.spans.values():
+        if len(absorbed) and absorbed[0] in span:  # eliminated first, so what precedes it must be taken again
+            before = np.flatnonzero(~solution.aliased[: span.start])
+            coef = solution.centred[0, :, target].copy()
+            coef[:intercept] = 0.0
+            basis, fitted = coordinates(solution, before, coef)
+            effects = basis.T @ fitted
+            later = squares[span.stop :].sum()
+            squares[: span.stop] = 0.0
+            squares[before] = effects**2
+            squares[span.start] = max(np.square(fitted - basis @ effects).sum() - later, 0.0)
     rows: list[tuple[str, Any, float]] = []
     for term, span in layout.spans.items():
         own = slice(span.start, span.stop)
-        df = np.count_nonzero(~solution.aliased[own])
-        if len(absorbed) and absorbed[0] in span:
-            others = squares[layout.design.formula.intercept :].sum() - squares[own].sum()
-            rows.insert(0, (term_name(term), df, solution.ess[target] - others))
-        elif df:
+        if df := np.count_nonzero(~solution.aliased[own]):
             rows.append((term_name(term), df, squares[own].sum()))
     names, dfs, sums = map(np.array, zip(*rows, ("Residuals", freedom, solution.rss[target]), strict=True))
     means = sums / np.where(dfs > 0, dfs, np.nan)

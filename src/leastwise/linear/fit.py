@@ -49,7 +49,7 @@ def fit(
         (['Intercept', 'x'], [0.5, 2.2])
     """
     kind = errors if errors == "classical" else choose("errors", errors, robust.KINDS)
-    robust.check_options(kind, lags, cluster is not None, counts is not None)
+    robust.check_options(kind, lags, cluster is not None)
     source, design = bind(
         data, target, intercept=intercept, weights=weights, counts=counts, cluster=cluster, missing=missing
     )

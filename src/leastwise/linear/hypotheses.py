@@ -1,9 +1,12 @@
-"""Wald tests of linear hypotheses about the coefficients."""
+"""Linear hypotheses about the coefficients, as people write them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +15,6 @@ from leastwise.data.formula import compute, names_in, parse_expression
 from leastwise.data.layout import Layout
 from leastwise.display.numbers import number, p_value
 from leastwise.errors import FormulaError, OptionError, listing
-from leastwise.linear.robust import Sandwich
 from leastwise.linear.solve import Solution
 from leastwise.numerics.extended import Floats
 
@@ -34,41 +36,53 @@ class WaldTest:
         return f"{self.hypothesis}: {result}"
 
 
-def restrictions(hypotheses: Sequence[str], layout: Layout, solution: Solution) -> tuple[Floats, Floats]:
-    """The matrix and right-hand side of equations such as "a + 2*b = 1". A term's name means all its columns are 0."""
-    columns = {name: i for i, name in enumerate(layout.names)}
+def restrictions(given: Sequence[Any], value: Any, layout: Layout, solution: Solution) -> tuple[Floats, Floats, str]:
+    """The matrix, right-hand side and description of some equations or terms, a list of them, or one matrix."""
+    width = len(layout.names)
+    texts = given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
+    if all(isinstance(text, str) for text in texts):
+        if np.any(value):
+            raise OptionError("value= goes with a matrix. Put the value in the equation, as in 'a = 1'.")
+        rows = np.array([row for text in texts for row in _equations(text, layout, solution)]).reshape(-1, width + 1)
+        return rows[:, :-1], -rows[:, -1], ", ".join(texts)
+    with suppress(TypeError, ValueError):
+        (matrix,) = (np.atleast_2d(np.asarray(one, float)) for one in given)
+        values = np.broadcast_to(np.asarray(value, float).ravel(), len(matrix))
+        if matrix.shape[1:] == (width,) and np.isfinite(matrix).all() and np.isfinite(values).all():
+            return matrix, values, "matrix @ coef = value"
+    raise OptionError(f"Give equations, or one matrix of numbers with {width:,} columns and a value for each row.")
+
+
+def _equations(text: str, layout: Layout, solution: Solution) -> Iterator[Floats]:
+    """For each restriction, the multipliers and then the constant of a sum that is zero."""
+    width = len(layout.names)
     spans = {term_name(term): span for term, span in layout.spans.items()}
-    rows: list[Floats] = []
-    values: list[float] = []
-    for text in hypotheses:
-        whole = text.partition("=")[0].strip() if re.search(r"=\s*0\s*$", text) else text.strip()
-        if whole in spans and whole not in columns:
-            rows += [np.eye(1, len(columns), i)[0] for i in spans[whole] if not solution.aliased[i]]
-            values += [0.0] * (len(rows) - len(values))
-            continue
-        for row, value in _equations(text, columns):
-            rows.append(row)
-            values.append(value)
-    return np.array(rows).reshape(-1, len(columns)), np.array(values)
-
-
-def _equations(text: str, columns: dict[str, int]) -> list[tuple[Floats, float]]:
     # A name such as species[Gentoo] is no expression, so each is swapped for a plain one first.
-    present = sorted((name for name in columns if name in text), key=len, reverse=True)
-    names = "|".join(re.escape(name) for name in present if not re.fullmatch(r"[\d.]+", name)) or "(?!)"
-    pattern = rf"`({'|'.join(map(re.escape, present))})`|(?<![\w.])({names})(?![\w.\[(])"
-    plain = re.sub(pattern, lambda m: f" term_{columns[m[1] or m[2]]} ", text) if present else text
-    equations = []
+    names = [*layout.names, *spans]
+    places = {name: i for i, name in reversed(list(enumerate(names)))}
+    present = sorted((name for name in places if name in text), key=len, reverse=True)
+    bare = "|".join(re.escape(name) for name in present if not re.fullmatch(r"[\d.]*", name)) or "(?!)"
+    pattern = rf"`({'|'.join(map(re.escape, present))})`|(?<![\w.])({bare})(?![\w.\[(])"
+    plain = re.sub(pattern, lambda m: f" term_{places[m[1] or m[2] or '']} ", text) if present else text
+    whole = {f"term_{places[name]}": span for name, span in spans.items() if places[name] >= width}
     for equation in plain.split(","):
-        sides = [_linear(side, text, columns) for side in re.split("==?", equation)]
-        for (left, a), (right, b) in zip(sides, sides[1:] or [(np.zeros(len(columns)), 0.0)], strict=False):
-            equations.append((left - right, b - a))
-    return equations
+        sides = [side.strip() for side in re.split("==?", equation)]
+        sides += ["0"] * (len(sides) == 1)
+        if sides[-1] == "0" and not whole.keys().isdisjoint(sides):
+            for side in sides[:-1]:
+                if side in whole:
+                    yield from (np.eye(1, width + 1, i)[0] for i in whole[side] if not solution.aliased[i])
+                else:
+                    yield _linear(side, text, layout.names)
+        elif not whole.keys().isdisjoint(re.findall(r"\w+", equation)):
+            raise FormulaError(f"In {text!r}, a whole term can only equal 0. Name its columns, as the fit prints them.")
+        else:
+            yield from (left - right for left, right in pairwise(_linear(side, text, layout.names) for side in sides))
 
 
-def _linear(side: str, text: str, columns: dict[str, int]) -> tuple[Floats, float]:
+def _linear(side: str, text: str, columns: list[str]) -> Floats:
     """The multipliers and the constant of one side."""
-    known = {f"term_{i}": i for i in columns.values()}
+    known = {f"term_{i}": i for i in range(len(columns))}
     try:
         node = parse_expression(side)
         used = list(names_in(node))
@@ -81,35 +95,12 @@ def _linear(side: str, text: str, columns: dict[str, int]) -> tuple[Floats, floa
     points = np.c_[
         np.zeros(len(used)), 2 + np.cos(np.arange(len(used))), -3 - np.arange(len(used)), 1j * np.eye(len(used))
     ]
-    with np.errstate(all="ignore"):
+    found = np.full(points.shape[1], np.nan)
+    with np.errstate(all="ignore"), suppress(TypeError, FormulaError):  # as from rounding, which has no complex form
         found = compute(node, lambda name: points[used.index(name)]) + np.zeros(points.shape[1], complex)
     slopes, constant = found[3:].imag, found[0].real
     if not (np.isfinite(found).all() and np.allclose(found[1:3], constant + slopes @ points[:, 1:3], 1e-9, 1e-12)):
         raise FormulaError(f"The hypothesis {text!r} is not linear in the terms. Write it like 'a + 2*b = 1'.")
-    row = np.zeros(len(columns))
-    row[[known[name] for name in used]] = slopes
-    return row, float(constant)
-
-
-def wald(
-    matrix: Floats, values: Floats, layout: Layout, solution: Solution, target: int, spread: Sandwich | float
-) -> float:
-    """The F statistic of `matrix @ coef == values`. `spread` is a sandwich, or the residual variance."""
-    from scipy.linalg import solve_triangular
-
-    if (touched := matrix.any(axis=0) & solution.aliased).any():
-        aliased = listing(np.array(layout.names)[touched].tolist())
-        raise OptionError(f"The hypothesis involves {aliased}, which is aliased and has no estimate. Leave it out.")
-    gaps = matrix @ np.nan_to_num(solution.coef[:, target]) - values
-    whitened = solution.whitener.unshifted().after(matrix)
-    lengths = np.linalg.norm(whitened, axis=1)
-    basis, triangle = np.linalg.qr(whitened.T)
-    if not 0 < len(matrix) <= len(basis) or (np.abs(triangle.diagonal()) <= 1e-14 * lengths).any():
-        raise OptionError("The hypotheses repeat or contradict one another, or restrict nothing. Give each once.")
-    gaps = solve_triangular(triangle, gaps, trans="T")
-    if not isinstance(spread, Sandwich):
-        return float(gaps @ gaps / len(gaps) / spread) if spread > 0 else np.nan
-    spectrum, axes = np.linalg.eigh(basis.T @ spread.meat[target] @ basis)
-    if spectrum[0] <= 1e-12 * spectrum[-1] or np.square(basis.T @ spread.blind).sum() > 1e-12:
-        return np.nan  # as with more restrictions than clusters
-    return float(np.mean((gaps @ axes) ** 2 / spectrum))
+    row = np.zeros(len(columns) + 1)
+    row[[known[name] for name in used]], row[-1] = slopes, constant
+    return row

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,21 +62,26 @@ def smearing(source: Source, layout: Layout, solution: Solution) -> Floats:
     return sums[1:] / sums[0]
 
 
-class Applied(NamedTuple):
-    table: Table
-    values: Floats  # a row for each of the table's, NaN where it cannot be had
-    unseen: Unseen
-    doubtful: int
+Finish = Callable[[Block, Floats], Floats]
+
+
+def misses(layout: Layout, solution: Solution, block: Block, fitted: Floats) -> Floats:
+    """The residuals of the rows that have a prediction."""
+    return np.where(np.isnan(fitted), np.nan, residuals(layout, solution, block))
 
 
 def apply(
     source: Source,
     layout: Layout,
     solution: Solution,
-    finish: Callable[[Block, Floats], Floats] | None = None,
+    finish: Finish | None = None,
     request: Request | None = None,
-) -> Iterator[tuple[Table, Floats]]:
-    """Each table's predictions, a column for each target, or what `finish` makes of them and their block."""
+    present: Callable[[Table, Floats], Any] | None = None,
+) -> Iterator[Any]:
+    """Each table's predictions, with a column for each target, and NaN in the rows that have none.
+
+    `finish` turns those of a block into other columns, and `present` makes something else of those of a table.
+    """
     shift, targets = block_shift(layout, solution), solution.coef.shape[1]
     deficient = solution.aliased.any()
     matrix = np.column_stack([solution.centred[0], solution.probe]) if deficient else solution.centred[0]
@@ -84,7 +89,7 @@ def apply(
     def predict(block: Block) -> Floats:
         return product(block.dense, block.sparse, shift, layout.for_block(matrix, block))
 
-    def one(table: Table) -> Applied:
+    def one(table: Table) -> tuple[Any, Unseen, int]:
         encoder = Encoder(layout.design, table)
         block = None if finish else encoder.unchecked()
         if block is None or not np.isfinite(values := predict(block)).all():
@@ -95,16 +100,16 @@ def apply(
             unseen, strange = unseen_levels(layout, encoder, block)
             values[strange] = np.nan
         doubtful = np.count_nonzero(np.abs(values[:, targets]) > 1) if deficient else 0
-        values = values[:, :targets]
-        return Applied(table, block.spread(finish(block, values) if finish else values), unseen, int(doubtful))
+        values = block.spread(finish(block, values[:, :targets]) if finish else values[:, :targets])
+        return present(table, values) if present else values, unseen, int(doubtful)
 
     unseen: Unseen = Counter()
     doubtful = 0
-    for part in source.map(one, request or layout.design.request):
-        if part.unseen:
-            unseen.update(part.unseen)
-        doubtful += part.doubtful
-        yield part.table, part.values
+    for result, levels, rows in source.map(one, request or layout.design.request):
+        if levels:
+            unseen.update(levels)
+        doubtful += rows
+        yield result
     report_unseen(unseen, "Rows with such a level get a missing prediction.")
     if doubtful:
         warn(
@@ -113,11 +118,12 @@ def apply(
         )
 
 
-def collect(parts: Iterator[tuple[Table, Floats]], length: int | None, width: int) -> Floats:
+def collect(parts: Iterator[Floats], length: int | None, width: int) -> Floats:
     """The blocks' values as one array."""
     if length is None:
-        return np.concatenate([np.empty((0, width)), *(values for _, values in parts)])
-    out = np.empty((length, width))
-    for table, values in parts:
-        out[table.start : table.start + table.length] = values
+        return np.concatenate([np.empty((0, width)), *parts])
+    out, start = np.empty((length, width)), 0
+    for values in parts:
+        out[start : start + len(values)] = values
+        start += len(values)
     return out

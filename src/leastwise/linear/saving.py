@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from leastwise.data.saving import layout_header, read_dropped, read_layout
-from leastwise.linear.robust import Sandwich
+from leastwise.linear.sandwich import Sandwich
 from leastwise.linear.solve import Solution, Whitener
 from leastwise.store import archive
 from leastwise.store.archive import Archive, checked, require, texts
@@ -46,7 +48,10 @@ def read_fit(saved: Archive) -> dict[str, Any]:
     r, rank, n = len(pivots), len(pivots) + len(absorbed), checked(header["n"], int)
     aliased = saved.array("aliased", p, of="b")
     require(t > 0 and p > 0 and max(rank, 1) <= n and rank == p - aliased.sum(), "its sizes do not agree")
-    require(not formula.intercept or (r > 0 and not aliased[0]), "its intercept is missing")
+    require(np.array_equal(np.sort(np.r_[pivots, absorbed]), np.flatnonzero(~aliased)), "its columns do not agree")
+    require(not formula.intercept or pivots[:1].tolist() == [0], "its intercept is missing")
+    factors = [span for term, span in layout.spans.items() if all(factor.categorical for factor in term)]
+    require(not len(absorbed) or any(np.isin(absorbed, span).all() for span in factors), "it absorbs no factor")
 
     sizes = {"2": 2, "p": p, "t": t, "r": r}
     offset = saved.array("offset", r * formula.intercept)
@@ -60,6 +65,11 @@ def read_fit(saved: Archive) -> dict[str, Any]:
         **{name: saved.array(name, *map(sizes.__getitem__, axes)) for name, axes in _AXES.items()},
     )
     require(0 <= solution.digits <= 16, "its digits are out of range")
+    whitener = solution.whitener
+    finite = (whitener.root, whitener.scale, offset, solution.centred, solution.shift, solution.rss, solution.effects)
+    require(all(np.isfinite(values).all() for values in finite), "it holds numbers that are not finite")
+    positive = (whitener.scale, whitener.root[pivots, np.arange(r)])
+    require(all((values > 0).all() for values in positive) and (solution.rss >= 0).all(), "a variance is negative")
     sandwich = None
     if errors := header["errors"]:
         meat, blind = saved.array("meat", t, rank, rank), saved.array("blind", rank, None)

@@ -38,6 +38,8 @@ def side_by_side(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> Report:
     notes = ["Standard errors are in parentheses."]
     if len({fit.n for _, fit in models}) > 1:
         notes.append("The fits use different rows, so their R² and AIC cannot be compared.")
+    elif len({tuple(fit.targets) for _, fit in models}) > 1:
+        notes.append("The fits have different targets, so their R² and AIC cannot be compared.")
     return Report([Grid(["", *(name for name, _ in columns)], rows), notes])
 
 

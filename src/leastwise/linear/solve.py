@@ -155,7 +155,7 @@ def _read(factors: Factorisation, system: System, order: Indices, terms: int, n:
     ess = (
         np.maximum(system.about[VARIATION, -targets:] - sums[0], 0.0)
         if leading
-        else np.vecdot(effects[intercept:], effects[intercept:], axis=0)
+        else np.vecdot(effects[intercept:].T, effects[intercept:].T)
     )
     return Solution(
         coef=coefs[0],

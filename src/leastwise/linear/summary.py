@@ -119,9 +119,8 @@ def design_notes(layout: Layout) -> list[str]:
         if names := [name for name, column in design.schema.items() if column.kind is kind and name in numeric]:
             notes.append(f"In {unit}: {listing(names)}.")
     if design.flags:
-        notes.append(
-            f"Missing numbers were replaced by their mean, and flagged: {listing(f.name for f in design.flags.values())}."
-        )
+        flagged = listing(factor.name for factor in design.flags.values())
+        notes.append(f"Missing numbers were replaced by their mean, and flagged: {flagged}.")
     if design.skipped:
         notes.append(f"Left out of '.', because it only numbers the rows: {listing(design.skipped)}.")
     if logs := [target.name for target in design.formula.targets if Logarithm.of(target)]:

@@ -94,6 +94,8 @@ def opened(path: StrPath) -> Iterator[Archive]:
             require(header["format"] == "leastwise" and version == VERSION, f"it claims version {version}")
             arrays = {m[:-4]: _array(members.read(m)) for m in members.namelist() if m.endswith(".npy")}
         yield Archive(checked(header["kind"], str), header, arrays)
+    except MemoryError:
+        raise
     except Exception as error:
         if version > VERSION:
             raise DataError(

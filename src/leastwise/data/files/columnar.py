@@ -8,13 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from leastwise.data.files.formats import Format, reading
 from leastwise.data.frames import PolarsTable, describe
 from leastwise.data.source import Request, Source
-from leastwise.data.table import Column, Kind, Table, label_of
+from leastwise.data.table import INDEX_NAMES, Column, Kind, Table, counts_rows, label_of
 
 BLOCK_CELLS = 1 << 21
 READ_AHEAD_BYTES = 1 << 24  # shared between the columns of a Parquet file
@@ -55,6 +56,9 @@ class ColumnarSource(Source):
             first = next((batch for batch in self._batches([name], 1) if batch.num_rows), None)
             levels = first.column(0).dictionary.to_pylist() if first else []
             return Column(Kind.CATEGORY, order=tuple(dict.fromkeys(map(label_of, levels))))
+        if name in INDEX_NAMES and pa.types.is_integer(field.type):
+            first = next((batch for batch in self._batches([name], 1024) if batch.num_rows), None)
+            return column._replace(counter=bool(first) and counts_rows(np.asarray(first and first.column(0))))
         return column._replace(counter=name == "__index_level_0__" and pa.types.is_integer(field.type))
 
     @contextmanager

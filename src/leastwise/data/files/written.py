@@ -15,10 +15,8 @@ from leastwise.data.files.cells import CellError, Spelling, infer, plain_numbers
 from leastwise.data.files.layout import Header, Place
 from leastwise.data.files.options import ReadOptions, hint
 from leastwise.data.frames import PolarsTable
-from leastwise.data.table import Column, Kind, Levels, as_levels
+from leastwise.data.table import INDEX_NAMES, Column, Kind, Levels, as_levels, counts_rows
 from leastwise.errors import DataError, listing
-
-_INDEX_NAMES = ("Unnamed: 0", "Unnamed: 0.1", "rownames", "row.names", "...1")
 
 
 class Columns(Mapping[str, Column]):
@@ -42,7 +40,7 @@ class Columns(Mapping[str, Column]):
             name: self.plain.get(index) or infer(cells[index], options, trust_points)
             for name, index in self.positions.items()
         }
-        self.counters = {name for name in _INDEX_NAMES if name in self and _counts(cells[self.positions[name]])}
+        self.counters = {name for name in INDEX_NAMES if name in self and _counts(cells[self.positions[name]])}
         # Columns such as 12, 1.234 take their decimal mark from the others, if those agree.
         marks = {spelling.decimal for spelling in self.spellings.values()} - {None}
         self.decimal = marks.pop() if len(marks) == 1 else None
@@ -136,7 +134,7 @@ class Columns(Mapping[str, Column]):
 def _counts(cells: pl.Series) -> bool:
     """Whether a column numbers the rows. Some may have been filtered out since."""
     values = cells.str.strip_chars().cast(pl.Int64, strict=False)
-    return bool(len(values)) and not values.has_nulls() and 0 <= values[0] < 100 and (values.diff() > 0).all()
+    return not values.has_nulls() and counts_rows(values.to_numpy())
 
 
 def title_note(header: Header, numbers: Sequence[int], place: Place) -> list[str]:
