@@ -36,6 +36,14 @@ def _show_warning(message: Warning | str, *_: Any) -> None:
     complain("warning", str(message))
 
 
+def _give_up_output() -> None:
+    """Drop what cannot be written, or Python would complain again as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its status."""
     try:
@@ -50,9 +58,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         complain("error", "There is not enough memory. Use fewer columns or levels.")
         return 1
-    except BrokenPipeError:  # as when piped to `head`; Python would complain again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as when piped to `head`
+        _give_up_output()
         return 141
+    except OSError as error:  # such as a full disk
+        complain("error", f"Cannot finish reading or writing: {error}.")
+        _give_up_output()
+        return 1
     except KeyboardInterrupt:
         return 130
     return 0

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from leastwise.data.progress import watcher
-from leastwise.display.report import printable
+from leastwise.display.text import printable
 
 _PATIENCE = 0.5  # seconds before a bar is worth drawing
 

@@ -74,6 +74,8 @@ def typed(name: str, values: NDArray[Any]) -> tuple[Column, NDArray[Any]]:
     kinds = {_kind_of(value) for value in examples} or {"f8"}
     if kinds == {"time"}:
         return Column(Kind.DURATION), values
+    if name in INDEX_NAMES and all(type(value) is int for value in values):
+        return _NUMBER._replace(counter=counts_rows(np.array(values.tolist()))), values
     if kinds <= {"?", "f8", "c16"}:
         return describe(name, np.result_type(*kinds)), values
     if kinds <= {"M8"} or kinds <= {"m8"}:
@@ -190,6 +192,8 @@ class MatrixTable(Table):
         return levels_of_numbers(self.numbers(name))
 
     def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
+        if names == list(self.index):
+            return [self.rows]
         at = [self.index[name] for name in names]
         cuts = [0, *(i for i in range(1, len(at)) if at[i] != at[i - 1] + 1), len(at)]
         return [self.rows[:, at[a] : at[b - 1] + 1] for a, b in pairwise(cuts)]

@@ -58,6 +58,11 @@ class Layout:
         """The relative rounding of each column's inputs, and then of the targets, where it does not matter."""
         return np.array([*map(self.design.rounding, self.keys), *(0.0 for _ in self.design.formula.targets)])
 
+    @cached_property
+    def natural_order(self) -> Indices:
+        """The columns as they stand, and then the targets."""
+        return np.arange(len(self.rounding))
+
     def places(self, block: Block) -> Indices:
         """The same for all of a block's columns."""
         if not block.keys:

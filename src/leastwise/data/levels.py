@@ -1,6 +1,7 @@
 """The levels of categorical factors: their order, and the signs that a column was not meant to be one."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import NoReturn
 
@@ -104,10 +105,11 @@ def _check_numbers(source: Source, name: str, labels: list[str]) -> None:
 def _check_spelling(source: Source, name: str, labels: list[str]) -> None:
     spellings: dict[str, str] = {}
     for label in labels:
-        if (other := spellings.setdefault(label.strip().casefold(), label)) != label:
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+        if (other := spellings.setdefault(plain, label)) != label:
             message = (
-                f"Column {name!r} has the levels {other!r} and {label!r}, which differ only in case or spaces. "
-                f"Spell them alike or, if they do differ, write C({quote(name)})."
+                f"Column {name!r} has the levels {other!r} and {label!r}, which differ only in case or spaces, "
+                f"or in their Unicode form. Spell them alike or, if they do differ, write C({quote(name)})."
             )
             if not source.in_memory:  # files are typed by hand; a frame's strings come from a program
                 raise DataError(message)

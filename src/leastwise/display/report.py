@@ -2,32 +2,15 @@
 
 import html
 import re
-import textwrap
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from leastwise.display.numbers import number, p_value
-
-WIDTH = 100
+from leastwise.display.text import WIDTH, cells, printable, shortened_apart, wrapped
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "²": "$^2$"}
 _LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}"} | {c: f"\\{c}" for c in "&%$#_{}"}
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that they cannot act on a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else repr(c)[1:-1] for c in text)
-
-
-def _cells(text: str) -> int:
-    """How wide a terminal draws it."""
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 @dataclass(frozen=True)
@@ -36,14 +19,19 @@ class Grid:
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    narrow: bool = False  # in a terminal, the first column is shortened to fit the width
 
     def _all(self) -> list[list[str]]:
         return [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
 
     def text(self) -> str:
         rows = self._all()
-        widths = [max(map(_cells, column)) for column in zip(*rows, strict=True)]
-        gaps = [[" " * (width - _cells(cell)) for cell, width in zip(row, widths, strict=True)] for row in rows]
+        widths = [max(map(cells, column)) for column in zip(*rows, strict=True)]
+        if self.narrow and (excess := sum(widths) + 2 * len(widths[1:]) - WIDTH) > 0:
+            widths[0] -= excess
+            names = shortened_apart([row[0] for row in rows], widths[0])
+            rows = [[name, *row[1:]] for name, row in zip(names, rows, strict=True)]
+        gaps = [[" " * (width - cells(cell)) for cell, width in zip(row, widths, strict=True)] for row in rows]
         return "\n".join(
             "  ".join([row[0] + gap[0], *map(str.__add__, gap[1:], row[1:])]).rstrip()
             for row, gap in zip(rows, gaps, strict=True)
@@ -52,8 +40,8 @@ class Grid:
     def html(self) -> str:
         def line(row: list[str], tag: str) -> str:
             sides = ["left", *["right"] * (len(row) - 1)]
-            cells = (f'<{tag} style="text-align:{s}">{_html(cell)}</{tag}>' for cell, s in zip(row, sides, strict=True))
-            return f"<tr>{''.join(cells)}</tr>"
+            tags = (f'<{tag} style="text-align:{s}">{_html(cell)}</{tag}>' for cell, s in zip(row, sides, strict=True))
+            return f"<tr>{''.join(tags)}</tr>"
 
         header, *rows = self._all()
         body = "".join(line(row, "td") for row in rows)
@@ -80,7 +68,8 @@ def frame_grid(frame: Any, title: str) -> Grid:
 
 
 def _html(text: str) -> str:
-    return html.escape(text).replace("$", "<span>$</span>")  # a notebook would typeset what lies between two
+    # A notebook would typeset what lies between two dollars, or in \( \), \[ \] or \begin \end.
+    return re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(text))
 
 
 def _markdown(text: str) -> str:
@@ -98,9 +87,6 @@ class Report:
     parts: Sequence[Grid | Sequence[str]]
 
     def __repr__(self) -> str:
-        def wrapped(line: str) -> str:
-            return textwrap.fill(printable(line), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
-
         return "\n\n".join(p.text() if isinstance(p, Grid) else "\n".join(map(wrapped, p)) for p in self.parts if p)
 
     def _repr_html_(self) -> str:

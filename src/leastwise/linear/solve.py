@@ -23,10 +23,13 @@ from leastwise.numerics.factor import (
     factorise_quickly,
 )
 from leastwise.numerics.regression import describe_columns, read_targets, whiten
+from leastwise.numerics.threads import serial_blas
 
 ENOUGH_DIGITS = 10.0
 _ABSORB_FROM = 500  # levels from which a factor's diagonal block is eliminated first
+_THREADED_FROM = 48  # columns from which BLAS might use threads
 _LAPACK_FROM = 200  # columns from which a float64 factorisation is worth trying
+_NO_DIAGONAL = np.empty((2, 0))
 
 
 class Whitener(NamedTuple):
@@ -77,25 +80,33 @@ class Solution(NamedTuple):
 
 def solve(scatter: Scatter, layout: Layout) -> Solution:
     """The better of the factorisations that are worth trying. Its digits are zero if the rank is in doubt."""
+    if len(scatter.keys) < _THREADED_FROM:
+        return _solve(scatter, layout)
+    with serial_blas():
+        return _solve(scatter, layout)
+
+
+def _solve(scatter: Scatter, layout: Layout) -> Solution:
     formula = layout.design.formula
     if not formula.intercept:
         scatter = scatter.about(np.zeros_like(scatter.shift))
-    if scatter.keys == layout.design.dense_keys and not layout.levels:
-        order, leading = np.arange(len(layout.rounding)), 0
+    if plain := scatter.keys == layout.design.dense_keys and not layout.levels:
+        order, leading, rounding = layout.natural_order, 0, layout.rounding
         columns = order if formula.intercept else order + 1
     else:
         places = scatter.positions([*layout.keys, *layout.design.dense_keys[-len(formula.targets) :]])
         order, leading = _order(layout, places)
-        columns = places[order]
+        columns, rounding = places[order], layout.rounding[order]
 
     about = np.zeros((6, len(order)))
     if len(scatter.keys) > len(scatter.shift):
         about[SQUARES] = scatter.squares()[columns]
-    described = (scatter.sums, scatter.shift, scatter.noise, columns, layout.rounding[order], formula.intercept, about)
+    described = (scatter.sums, scatter.shift, scatter.noise, columns, rounding, formula.intercept, about)
     if (wrong := describe_columns(*described)) >= 0:
         raise out_of_range(repr([*layout.names, *(target.name for target in formula.targets)][order[wrong]]))
     constant = leading if formula.intercept else -1
-    system = System(*scatter.matrix(columns, leading), len(formula.targets), constant, scatter.rows, about)
+    matrix = (_NO_DIAGONAL, scatter.sums.copy()) if plain and formula.intercept else scatter.matrix(columns, leading)
+    system = System(*matrix, len(formula.targets), constant, scatter.rows, about)
 
     if len(order) - leading >= _LAPACK_FROM and (quick := factorise_quickly(system)):
         solution = _read(quick, system, order, len(layout.keys), scatter.n, False)
@@ -123,53 +134,43 @@ def _read(factors: Factorisation, system: System, order: Indices, terms: int, n:
     targets, leading, intercept = system.targets, system.diagonal.shape[1], system.constant >= 0
     states = factors.state.tolist()
     rank = states.count(NEEDED) - targets
-    columns, absorbed, scale = order[:-targets], order[:leading], system.diagonal[0] ** -0.5
+    columns, absorbed = order[:-targets], order[:leading]
     root, effects, pivots = np.zeros((terms, rank)), np.empty((rank, targets)), np.empty(rank, np.int64)
-    offset, squares = np.empty(rank), np.zeros(terms)
-    conditioning = whiten(*factors, order, root, effects, pivots, offset, squares)
-    about = np.zeros((len(system.about), terms))
-    about[:, columns] = system.about[:, :-targets]
+    offset, scale, aliased, unit_errors = np.empty(rank), np.empty(0), np.empty(terms, bool), np.zeros(terms)
+    conditioning = whiten(*factors, order, root, effects, pivots, offset, aliased, intercept, unit_errors)
+    about = system.about
+    if leading or len(columns) < terms:  # otherwise the columns are in the model's order already
+        about = np.zeros((len(about), terms))
+        about[:, columns] = system.about[:, :-targets]
     if conditioning > 1e-15 and rank > 8:  # the trace bounds the largest eigenvalue, but may be rank times too gloomy
         noise = np.zeros(terms)
         noise[columns] = factors.noise[:-targets]
         conditioning = min(conditioning, 2 * _largest_eigenvalue(root * np.sqrt(noise)[:, None]))
 
-    aliased = np.ones(terms, bool)
-    aliased[pivots] = False
     if leading:
-        aliased[absorbed] = False
-        squares[absorbed] += scale**2
+        scale = system.diagonal[0] ** -0.5
+        aliased[absorbed], unit_errors[absorbed] = False, np.hypot(unit_errors[absorbed], scale)
         conditioning += float((factors.noise[:leading] * scale**2).max())
-    if intercept:
-        squares[0] = offset @ offset
     deficient = rank + leading < terms
-    coefs, sums = np.zeros((3, terms, targets)), np.zeros((2, targets))
+    coefs, sums = np.zeros((3, terms, targets)), np.zeros((3, targets))
     if deficient:
-        squares[aliased] = coefs[0, aliased] = np.nan
-    unit_errors = np.sqrt(squares)
+        unit_errors[aliased] = coefs[0, aliased] = np.nan
     judged = (intercept, aliased, unit_errors, conditioning, n - leading - rank, final)
-    error, unresolved = read_targets(factors.rows, factors.results, system.about, order, *judged, coefs, sums)
+    error, unresolved = read_targets(factors.rows, factors.results, effects, system.about, order, *judged, coefs, sums)
     sure = error < 1 and (final or DOUBTFUL not in states)
-
-    # Where it can be, a sum of squares: TSS - RSS would cancel for a weak fit.
-    ess = (
-        np.maximum(system.about[VARIATION, -targets:] - sums[0], 0.0)
-        if leading
-        else np.vecdot(effects[intercept:].T, effects[intercept:].T)
-    )
     return Solution(
         coef=coefs[0],
         centred=coefs[1:],
-        shift=about[SHIFT],
+        shift=about[SHIFT, :terms],
         aliased=aliased,
         whitener=Whitener(root, absorbed, scale, offset if intercept else offset[:0]),
         unit_errors=unit_errors,
         probe=_probe(factors, system, columns, aliased) if deficient else np.zeros(terms),
-        variation=about[VARIATION],
+        variation=about[VARIATION, :terms],
         rss=sums[0],
         negligible=sums[1],
         unresolved=unresolved,
-        ess=ess,
+        ess=sums[2],
         effects=effects,
         pivots=pivots,
         conditioning=conditioning,

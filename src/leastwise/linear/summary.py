@@ -1,6 +1,5 @@
 """The one-screen summary of a fit."""
 
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,19 +9,21 @@ from leastwise.data.blocks import Dropped
 from leastwise.data.layout import Layout
 from leastwise.data.table import Kind
 from leastwise.display.numbers import number, p_value
-from leastwise.display.report import WIDTH, Grid, Report
+from leastwise.display.report import Grid, Report
+from leastwise.display.text import WIDTH, shortened
 from leastwise.errors import listing
 from leastwise.linear.prediction import Logarithm
 
-_MOST_ROWS = 24
-_MOST_TARGETS = 3
+_MOST_ROWS = (24, 12, 6)  # of each table, with one, two and more targets
+_MOST_TARGETS = len(_MOST_ROWS)
+_LONGEST_LINE = 2 * WIDTH - 20
 _UNITS = {Kind.DATE: "days since 1970", Kind.DATETIME: "seconds since 1970 (UTC)", Kind.DURATION: "seconds"}
 _PER_TARGET = "coef std_error t p lower upper r2 r2_adjusted f_statistic f_p_value rss sigma mse loglik aic bic"
 
 
 def summarise(values: Mapping[str, Any], layout: Layout, dropped: Dropped, notes: Sequence[str], full: bool) -> Report:
     targets = values["targets"]
-    parts: list[Grid | list[str]] = [heading("Least squares", layout, values["n"], dropped)]
+    parts: list[Grid | list[str]] = [brief(heading("Least squares", layout, values["n"], dropped), full)]
     for i, name in enumerate(targets if full else targets[:_MOST_TARGETS]):
         own = {**values, **{key: values[key][..., i] for key in _PER_TARGET.split() if len(targets) > 1}}
         parts += [_coefficients(own, layout, name if len(targets) > 1 else "term", full), _statistics(own)]
@@ -31,7 +32,11 @@ def summarise(values: Mapping[str, Any], layout: Layout, dropped: Dropped, notes
         closing.append(f"{len(targets) - _MOST_TARGETS:,} more targets are in fit.table() (--full).")
     if values["aliased"]:
         closing.append(f"Not estimated, because aliased with other terms: {listing(values['aliased'])}.")
-    return Report([*parts, [*closing, *design_notes(layout), *notes]])
+    return Report([*parts, [*brief([*closing, *design_notes(layout)], full), *notes]])
+
+
+def brief(lines: list[str], full: bool) -> list[str]:
+    return lines if full else [shortened(line, _LONGEST_LINE) for line in lines]
 
 
 def heading(method: str, layout: Layout, n: int, dropped: Dropped) -> list[str]:
@@ -42,19 +47,19 @@ def heading(method: str, layout: Layout, n: int, dropped: Dropped) -> list[str]:
         rows += f"; {dropped.rows:,} dropped for missing values ({dropped.explained()})"
     if dropped.weightless:
         rows += f"; {dropped.weightless:,} with a weight or count of zero left out"
-    return [textwrap.shorten(f"{method}: {design.text}", 2 * WIDTH - 20, placeholder=" ..."), rows]
+    return [shortened(f"{method}: {design.text}", _LONGEST_LINE), rows]
 
 
 def term_rows(layout: Layout, row: Callable[[int], list[str]], full: bool) -> list[list[str]]:
     """A row for each column or, to fit one screen, for the first few of each term."""
     spans = [range(layout.design.formula.intercept), *layout.spans.values()]
-    most = len(layout.names)
-    if not full and most > _MOST_ROWS:
-        most = next((m for m in range(_MOST_ROWS, 1, -1) if sum(min(len(s), m + 1) for s in spans) <= _MOST_ROWS), 1)
+    most, room = len(layout.names), _MOST_ROWS[min(len(layout.design.formula.targets), _MOST_TARGETS) - 1]
+    if not full and most > room:
+        most = next((m for m in range(room, 1, -1) if sum(min(len(s), m + 1) for s in spans) <= room), 1)
     rows: list[list[str]] = []
     blank = [""] * (len(row(0)) - 1)
     for span in spans:
-        if not full and len(rows) >= _MOST_ROWS:
+        if not full and len(rows) >= room and len(layout.names) - span.start > 1:
             return [*rows, [f"... {len(layout.names) - span.start:,} more (--full)", *blank]]
         rows += map(row, span if len(span) <= most + 1 else span[:most])
         if len(span) > most + 1:
@@ -78,9 +83,8 @@ def _coefficients(values: Mapping[str, Any], layout: Layout, title: str, full: b
         ]
 
     tail = 50 * (1 - values["level"])
-    return Grid(
-        [title, "estimate", "std error", "t", "p", f"{tail:g}%", f"{100 - tail:g}%"], term_rows(layout, row, full)
-    )
+    header = [title, "estimate", "std error", "t", "p", f"{tail:g}%", f"{100 - tail:g}%"]
+    return Grid(header, term_rows(layout, row, full), narrow=not full)
 
 
 def _statistics(values: Mapping[str, Any]) -> list[str]:
@@ -109,9 +113,7 @@ def design_notes(layout: Layout) -> list[str]:
     design = layout.design
     contrasted = {f for term, full in layout.full.items() for f in term if f.categorical and f not in full}
     baselines = [f"{factor.name} = {labels[0]}" for factor, labels in layout.levels.items() if factor in contrasted]
-    notes = (
-        [textwrap.shorten(f"Baselines: {', '.join(baselines)}.", 2 * WIDTH, placeholder=" ...")] if baselines else []
-    )
+    notes = [f"Baselines: {', '.join(baselines)}."] if baselines else []
     if single := [factor.name for factor, labels in layout.levels.items() if len(labels) == 1 and factor in contrasted]:
         notes.append(f"No effect can be estimated for {listing(single)}: the rows used have only one level.")
     numeric = {c for f in (*design.formula.targets, *design.factors) if not f.categorical for c in f.columns}

@@ -73,10 +73,9 @@ def factorise(system: System) -> Factorisation:
     """Factor in extended precision, in place."""
     rows, about, leading = system.rows, system.about, system.diagonal.shape[1]
     count = rows.shape[1]
-    noise = about[NOISE] + about[SQUARES] * (8 * math.sqrt(count) * EXTENDED_ROUNDING)
     if leading:
         _absorb(system.diagonal, rows)
-    results, state = np.zeros((3, count)), np.zeros(count, np.int64)
+    results, state, noise = np.zeros((3, count)), np.zeros(count, np.int64), np.zeros(leading + count)
     limits = (count - system.targets, system.most_rank - leading, system.constant)
     step = max(1, 2 * 10**8 // rows.size)  # return to Python often enough for Ctrl-C
     for start in range(0, count, step):
@@ -146,9 +145,11 @@ def _eliminate(
     results: Floats,
     state: Indices,
 ) -> None:
-    """Finish rows start to stop."""
+    """Fill `noise`, and finish rows start to stop."""
     size = rows.shape[2]
     leading = size - rows.shape[1]
+    for i in range(size):
+        noise[i] = about[NOISE, i] + about[SQUARES, i] * (8 * math.sqrt(size - leading) * EXTENDED_ROUNDING)
     for j in range(start, stop):
         own, rank = leading + j, 0
         for i in range(leading, own):

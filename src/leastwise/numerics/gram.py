@@ -10,6 +10,7 @@ from leastwise.numerics.extended import EXTENDED_ROUNDING, ROUNDING, ZERO, Float
 from leastwise.numerics.jit import inner, kernel
 from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch, value
 from leastwise.numerics.simd import LANES, address, fma
+from leastwise.numerics.threads import serial_blas
 
 _BLAS_WIDTH = 320  # from here on, BLAS's own blocking beats one buffer and register tiles
 _BLAS_ROWS = 2048
@@ -56,7 +57,7 @@ def gram(columns: Columns, weights: Floats | None, extended: bool) -> Gram | Non
 
 
 def _by_blas(columns: Columns, weights: Floats | None, shift: Floats, sums: Floats) -> bool:
-    with np.errstate(all="ignore"):
+    with serial_blas(), np.errstate(all="ignore"):
         for start in range(0, columns.length, _BLAS_ROWS):
             rows = columns.shifted(shift, start, start + _BLAS_ROWS)
             if weights is not None:

@@ -46,26 +46,35 @@ def whiten(
     effects: Floats,
     pivots: Indices,
     offset: Floats,
-    squares: Floats,
+    aliased: NDArray[np.bool_],
+    intercept: bool,
+    unit_errors: Floats,
 ) -> float:
     """Scale the needed rows of W into the columns of `root`, whose rows are in the model's order.
 
-    `squares` gets each row's sum of squares. Returns their sum with each scaled by its column's noise.
+    `unit_errors` gets each row's norm, for unshifted columns. Returns the sum of the squares of `root`, each
+    scaled by its column's noise.
     """
     count, size = rows.shape[1], rows.shape[2]
     leading, targets = size - count, effects.shape[1]
-    rank, trace = 0, 0.0
+    rank, trace, offsets = 0, 0.0, 0.0
+    for term in range(len(aliased)):
+        aliased[term] = True
     for j in range(count - targets):
         if state[j] == NEEDED:
             scale = 1 / math.sqrt(results[LEFT, j])
             for i in range(leading + j + 1):
                 entry = root[order[i], rank] = (rows[0, j, i] if i < leading + j else 1.0) * scale
-                squares[order[i]] += entry * entry
+                unit_errors[order[i]] += entry * entry
                 trace += entry * (entry * noise[i])
             for target in range(targets):
                 effects[rank, target] = rows[0, j, size - targets + target] * scale
             pivots[rank], offset[rank] = order[leading + j], results[OFFSET, j] * scale
+            aliased[pivots[rank]] = False
+            offsets += offset[rank] ** 2
             rank += 1
+    for term in range(len(aliased)):
+        unit_errors[term] = math.sqrt(offsets if intercept and term == 0 else unit_errors[term])
     return trace
 
 
@@ -73,6 +82,7 @@ def whiten(
 def read_targets(
     rows: Floats,
     results: Floats,
+    effects: Floats,
     about: Floats,
     order: Indices,
     intercept: bool,
@@ -84,7 +94,7 @@ def read_targets(
     coefs: Floats,
     sums: Floats,
 ) -> tuple[float, bool]:
-    """Fill `coefs` (as reported, then extended for the shifted columns) and `sums` (RSS, and a negligible RSS).
+    """Fill `coefs` (as reported, then extended for the shifted columns) and `sums` (RSS, negligible RSS, ESS).
 
     With `final`, the arithmetic is the best there is, and what it cannot tell from zero is zero. Returns
     the largest relative error, and whether an RSS was called zero that may not be negligible.
@@ -116,6 +126,12 @@ def read_targets(
         if doubt > 0:
             signal = max(signal, math.sqrt(max(rss, doubt) / max(freedom, 1)))
             worst = max(worst, max(slack / signal, (0.0 if final else 1.0) if zero else doubt / rss))
+        # Where it can be, a sum of squares: TSS - RSS would cancel for a weak fit.
+        if size > count:
+            sums[2, t] = max(about[VARIATION, own] - (0.0 if zero else rss), 0.0)
+        else:
+            for k in range(int(intercept), len(effects)):
+                sums[2, t] += effects[k, t] ** 2
         if zero:
             sums[1, t] = (2 * ROUNDING * reach) ** 2
             unresolved |= abs(rss) > sums[1, t]

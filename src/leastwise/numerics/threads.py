@@ -21,38 +21,47 @@ class _Blas:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.libraries: Any = None
-        self.limiter: Any = None
         self.users = 0
-        self.allowed = 0
+        self.allowed: list[int] = []
+
+    def _set(self, counts: list[int]) -> None:
+        from threadpoolctl import OpenBLASController
+
+        for library, count in zip(self.libraries, counts, strict=True):
+            library.set_num_threads(count)
+        # Otherwise only this thread could change it again, and another may be the last to finish.
+        OpenBLASController.clear_controlling_thread()
 
     @contextmanager
     def single(self) -> Iterator[int]:
         """Yield the number of threads that BLAS was allowed, which `threadpool_limits` sets; 0 if unknown."""
         with self.lock:
             if self.libraries is None:
+                import scipy.linalg  # noqa: F401  # its own BLAS must be loaded to be found; numba loads it anyway
                 from threadpoolctl import ThreadpoolController
 
-                self.libraries = ThreadpoolController().select(user_api="blas")
+                self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
             if not self.users:
-                self.allowed = min((library.num_threads for library in self.libraries.lib_controllers), default=0)
-                self.limiter = self.libraries.limit(limits=1)
+                self.allowed = [library.num_threads for library in self.libraries]
+                self._set([1] * len(self.libraries))
             self.users += 1
         try:
-            yield self.allowed
+            yield min(self.allowed, default=0)
         finally:
             with self.lock:
                 self.users -= 1
                 if not self.users:
-                    self.limiter.restore_original_limits()
+                    self._set(self.allowed)
 
     def after_fork(self) -> None:
         # The threads that held the lock and the limit do not exist in the child.
         if self.users:
-            self.limiter.restore_original_limits()
+            self._set(self.allowed)
         self.lock, self.users = threading.Lock(), 0
 
 
 _blas = _Blas()
+serial_blas = _blas.single  # for work outside a pass: how BLAS rounds depends on its number of threads
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_blas.after_fork)
 
