@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.data.arrays import numbered
+from leastwise.data.design import MAX_COLUMNS
 from leastwise.data.source import MemorySource
 from leastwise.data.table import Levels, Table, levels_of_numbers
-from leastwise.errors import DataError
+from leastwise.errors import DataError, LimitError
+
+_WIDEST = 100_000  # a formula may pick from more columns than a design holds, but naming millions takes long
 
 
 class SparseTable(Table):
@@ -37,6 +40,13 @@ class SparseSource(MemorySource):
     def __init__(self, matrix: Any) -> None:
         if matrix.dtype.kind == "c":
             raise DataError("The sparse matrix holds complex numbers. Give real and imaginary parts as two columns.")
+        if matrix.ndim > 2:
+            raise DataError(f"The sparse array has {matrix.ndim} dimensions. Give one of rows by columns.")
+        if matrix.ndim == 2 and matrix.shape[1] > _WIDEST:
+            raise LimitError(
+                f"The sparse matrix has {matrix.shape[1]:,} columns, and a design has a limit of {MAX_COLUMNS:,}. "
+                "Select the columns that you need first."
+            )
         self.matrix = (matrix if matrix.ndim == 2 else matrix.reshape(-1, 1)).tocsr()
         self.length = self.matrix.shape[0]
         schema, self.index = numbered("x", self.matrix.shape[1], matrix.dtype)

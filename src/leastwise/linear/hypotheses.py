@@ -63,6 +63,11 @@ def _equations(text: str, layout: Layout, solution: Solution) -> Iterator[Floats
     present = sorted((name for name in places if name in text), key=len, reverse=True)
     bare = "|".join(re.escape(name) for name in present if not re.fullmatch(r"[\d.]*", name)) or "(?!)"
     pattern = rf"`({'|'.join(map(re.escape, present))})`|(?<![\w.])({bare})(?![\w.\[(])"
+    unnamed = re.sub(pattern, " ", text) if present else text
+    if re.search("[<>≤≥≠]|!=", unnamed):
+        raise FormulaError(f"The hypothesis {text!r} is an inequality. Write an equation; its test is two-sided.")
+    if stray := re.search(r"\bterm_\d+\b", unnamed):
+        raise _unreadable(stray[0], text, layout.names)
     plain = re.sub(pattern, lambda m: f" term_{places[m[1] or m[2] or '']} ", text) if present else text
     whole = {f"term_{places[name]}": span for name, span in spans.items() if places[name] >= width}
     for equation in plain.split(","):
@@ -80,6 +85,11 @@ def _equations(text: str, layout: Layout, solution: Solution) -> Iterator[Floats
             yield from (left - right for left, right in pairwise(_linear(side, text, layout.names) for side in sides))
 
 
+def _unreadable(part: str, text: str, columns: list[str]) -> FormulaError:
+    near = listing(get_close_matches(part, columns, cutoff=0.5) or columns)
+    return FormulaError(f"Cannot read {part!r} in the hypothesis {text!r}. The fit has terms such as {near}.")
+
+
 def _linear(side: str, text: str, columns: list[str]) -> Floats:
     """The multipliers and the constant of one side."""
     known = {f"term_{i}": i for i in range(len(columns))}
@@ -89,8 +99,7 @@ def _linear(side: str, text: str, columns: list[str]) -> Floats:
     except FormulaError:
         used = [re.sub(r"\bterm_\d+\b", "", side).strip(" +-*")]
     if unknown := [name for name in used if name not in known]:
-        near = listing(get_close_matches(unknown[0], columns, cutoff=0.5) or columns)
-        raise FormulaError(f"Cannot read {unknown[0]!r} in the hypothesis {text!r}. The fit has terms such as {near}.")
+        raise _unreadable(unknown[0], text, columns)
     # An imaginary step in each term reads off its multiplier exactly; two real points check that it is linear.
     points = np.c_[
         np.zeros(len(used)), 2 + np.cos(np.arange(len(used))), -3 - np.arange(len(used)), 1j * np.eye(len(used))

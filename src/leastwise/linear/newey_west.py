@@ -9,6 +9,7 @@ import numpy as np
 from leastwise.data.blocks import Block, Encoder
 from leastwise.data.layout import Layout
 from leastwise.data.source import Source, merge_in_order
+from leastwise.errors import OptionError
 from leastwise.linear.sandwich import MOST_VALUES, Sandwich, over_rows
 from leastwise.linear.solve import Solution
 from leastwise.linear.whitened import Parts, Rows, assembled
@@ -72,6 +73,8 @@ def _stretches(scores: Rows, counts: Floats | None, lags: int) -> Iterator[_Stre
 
 def newey_west(source: Source, layout: Layout, solution: Solution, lags: int | None, n: int, freedom: int) -> Sandwich:
     count = min(math.floor(4 * (n / 100) ** (2 / 9)), MAX_LAGS) if lags is None else int(lags)
+    if count >= n:  # the scores sum to zero, so further lags would only shrink the errors towards nothing
+        raise OptionError(f"lags={count} reaches past the {n:,} rows used. Give far fewer, or leave it to the default.")
 
     def summarise(_: Encoder, block: Block, rows: Rows, errors: Floats) -> Parts:
         return Parts(merge_in_order(_stretches(rows.scaled(by), block.counts, count)) for by in errors)

@@ -69,7 +69,7 @@ def read_fit(saved: Archive) -> dict[str, Any]:
     finite = (whitener.root, whitener.scale, offset, solution.centred, solution.shift, solution.rss, solution.effects)
     require(all(np.isfinite(values).all() for values in finite), "it holds numbers that are not finite")
     positive = (whitener.scale, whitener.root[pivots, np.arange(r)])
-    require(all((values > 0).all() for values in positive) and (solution.rss >= 0).all(), "a variance is negative")
+    require(all([*((values > 0).all() for values in positive), *(solution.rss >= 0)]), "a variance is negative")
     sandwich = None
     if errors := header["errors"]:
         meat, blind = saved.array("meat", t, rank, rank), saved.array("blind", rank, None)

@@ -1,6 +1,6 @@
 """Several fits in one table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -28,13 +28,16 @@ def side_by_side(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> Report:
     if not models or len(models) < len(named):
         raise OptionError("Give one or more least-squares fits, a list of them, or a mapping from headings to fits.")
     columns = [(name, _column(fit, target)) for name, fit in models for target in range(len(fit.targets))]
-    terms = dict.fromkeys(term for _, fit in models for term in fit.terms)
+    terms: dict[Hashable, str] = {}
+    for _, fit in models:
+        for key, term in zip(_identities(fit), fit.terms, strict=True):
+            terms.setdefault(key, term)
     rows = [["target", *(about["target"] for _, (_, about) in columns)]]
-    for term in terms:
+    for key, term in terms.items():
         rows += [
-            [label, *(cells.get(term, ("", ""))[i] for _, (cells, _) in columns)] for i, label in enumerate((term, ""))
+            [label, *(cells.get(key, ("", ""))[i] for _, (cells, _) in columns)] for i, label in enumerate((term, ""))
         ]
-    rows += [[key, *(about[key] for _, (_, about) in columns)] for key in list(columns[0][1][1])[1:]]
+    rows += [[fact, *(about[fact] for _, (_, about) in columns)] for fact in list(columns[0][1][1])[1:]]
     notes = ["Standard errors are in parentheses."]
     if len({fit.n for _, fit in models}) > 1:
         notes.append("The fits use different rows, so their R² and AIC cannot be compared.")
@@ -43,11 +46,16 @@ def side_by_side(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> Report:
     return Report([Grid(["", *(name for name, _ in columns)], rows), notes])
 
 
-def _column(fit: Fit, target: int) -> tuple[dict[str, tuple[str, str]], dict[str, str]]:
+def _identities(fit: Fit) -> list[Hashable]:
+    """a:b and b:a share a row. A raw and an orthogonal polynomial do not, though their columns are named alike."""
+    return [(key, frozenset(term.split(":"))) for key, term in zip(fit.layout.keys, fit.terms, strict=True)]
+
+
+def _column(fit: Fit, target: int) -> tuple[dict[Hashable, tuple[str, str]], dict[str, str]]:
     coef, errors = (np.reshape(values, (len(fit.terms), -1))[:, target] for values in (fit.coef, fit.std_error))
     cells = {
-        term: ("aliased", "") if np.isnan(value) else (number(value, 4), f"({number(error, 4)})")
-        for term, value, error in zip(fit.terms, coef, errors, strict=True)
+        key: ("aliased", "") if np.isnan(value) else (number(value, 4), f"({number(error, 4)})")
+        for key, value, error in zip(_identities(fit), coef, errors, strict=True)
     }
     r2, sigma, aic = (np.ravel(values)[target] for values in (fit.r2, fit.sigma, fit.aic))
     return cells, {

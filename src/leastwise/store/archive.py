@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.errors import DataError, LeastwiseError
-from leastwise.store.atomic import StrPath, replacing
+from leastwise.store.atomic import StrPath, file_name, replacing
 
 VERSION = 1
 _HEADER = "leastwise.json"
@@ -56,10 +56,20 @@ def texts(values: Any) -> tuple[str, ...]:
     return tuple(checked(value, str) for value in checked(values, list))
 
 
+def _encoded(header: Mapping[str, Any]) -> bytes:
+    try:
+        return json.dumps(header, indent=1, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        text = error.object[max(error.start - 20, 0) : error.end].rpartition('"')[2]
+        raise DataError(
+            f"The name or level {text!r} is not valid Unicode. Read the data in its own encoding."
+        ) from None
+
+
 def write(path: StrPath, archive: Archive, inputs: Iterable[StrPath] = ()) -> None:
     header = {"format": "leastwise", "version": VERSION, "kind": archive.kind, **archive.header}
     with replacing(path, inputs=inputs) as file, zipfile.ZipFile(file, "w") as members:
-        members.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1))
+        members.writestr(zipfile.ZipInfo(_HEADER), _encoded(header))
         for name, array in archive.arrays.items():
             with members.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=array.nbytes > 2**30) as member:
                 np.lib.format.write_array(member, np.ascontiguousarray(array, _TYPES[array.dtype.kind]), (1, 0))
@@ -80,18 +90,20 @@ def is_archive(path: StrPath) -> bool:
 @contextmanager
 def opened(path: StrPath) -> Iterator[Archive]:
     """The file's contents. Whatever goes wrong in reading or interpreting them is reported as damage."""
-    name = repr(os.fspath(path))
+    name = repr(file_name(path))
     if not is_archive(path):
         found = "was not saved by leastwise, or is damaged" if os.path.isfile(path) else "is not a file"
         raise DataError(f"{name} {found}. Name a file written by `save` or by --save.")
     version = VERSION
     try:
         with zipfile.ZipFile(path) as members:
-            require(all(m.compress_type == zipfile.ZIP_STORED for m in members.infolist()), "it is compressed")
-            require(sum(m.file_size for m in members.infolist()) <= os.path.getsize(path), "its members overlap")
+            require(members.getinfo(_HEADER).compress_type == zipfile.ZIP_STORED, "it is compressed")
             header = json.loads(members.read(_HEADER))
+            _encoded(header)  # JSON can spell text that is not Unicode, which no table could hold
             version = checked(header["version"], int)
             require(header["format"] == "leastwise" and version == VERSION, f"it claims version {version}")
+            require(all(m.compress_type == zipfile.ZIP_STORED for m in members.infolist()), "it is compressed")
+            require(sum(m.file_size for m in members.infolist()) <= os.path.getsize(path), "its members overlap")
             arrays = {m[:-4]: _array(members.read(m)) for m in members.namelist() if m.endswith(".npy")}
         yield Archive(checked(header["kind"], str), header, arrays)
     except MemoryError:

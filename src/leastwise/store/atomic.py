@@ -12,6 +12,15 @@ from leastwise.errors import DataError, OptionError
 StrPath = str | os.PathLike[str]
 
 
+def file_name(path: StrPath) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"A file's path is needed here, not {type(path).__name__}. Give text or a Path.")
+    name = os.fspath(path)
+    if "\0" in name:
+        raise OptionError(f"{name!r} is not a file name: it holds a NUL character.")
+    return name
+
+
 def refuse_overwriting(path: StrPath, inputs: Iterable[StrPath]) -> None:
     for source in inputs:
         with suppress(OSError):
@@ -24,9 +33,7 @@ def refuse_overwriting(path: StrPath, inputs: Iterable[StrPath]) -> None:
 @contextmanager
 def replacing(path: StrPath, *, inputs: Iterable[StrPath] = ()) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` if the block ends well. `path` may not be one of `inputs`."""
-    name = os.fspath(path)
-    if "\0" in name:
-        raise OptionError(f"{name!r} is not a file name: it holds a NUL character.")
+    name = file_name(path)
     refuse_overwriting(name, inputs)
     try:
         old = os.stat(name) if os.path.exists(name) else None
