@@ -10,7 +10,7 @@ from leastwise.numerics.extended import EXTENDED_ROUNDING, ROUNDING, ZERO, Float
 from leastwise.numerics.jit import inner, kernel
 from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch, value
 from leastwise.numerics.simd import LANES, address, fma
-from leastwise.numerics.threads import serial_blas
+from leastwise.numerics.threads import ordered_map, serial_blas
 
 _BLAS_WIDTH = 320  # from here on, BLAS's own blocking beats one buffer and register tiles
 _BLAS_ROWS = 2048
@@ -57,12 +57,17 @@ def gram(columns: Columns, weights: Floats | None, extended: bool) -> Gram | Non
 
 
 def _by_blas(columns: Columns, weights: Floats | None, shift: Floats, sums: Floats) -> bool:
-    with serial_blas(), np.errstate(all="ignore"):
-        for start in range(0, columns.length, _BLAS_ROWS):
+    def part(start: int) -> Floats:
+        with np.errstate(all="ignore"):
             rows = columns.shifted(shift, start, start + _BLAS_ROWS)
             if weights is not None:
                 rows *= np.sqrt(weights[start : start + _BLAS_ROWS, None])
-            sums += rows.T @ rows
+            return rows.T @ rows
+
+    # Our threads rather than BLAS's share out a lone block, so that the bits do not depend on their number.
+    with serial_blas(), np.errstate(all="ignore"):
+        for products in ordered_map(part, iter(range(0, columns.length, _BLAS_ROWS))):
+            sums += products
             if not np.isfinite(sums[0]).all():
                 return False
     return True

@@ -25,7 +25,7 @@ class Columns:
         for panel in self.panels:
             if len(panel) != length:  # the kernels would read past its end
                 raise ValueError(f"a column has {len(panel)} rows instead of {length}")
-            start, steps, size = panel.ctypes.data, panel.strides, panel.itemsize
+            start, steps, size = panel.__array_interface__["data"][0], panel.strides, panel.itemsize
             for j in range(panel.shape[1] if panel.ndim == 2 else 1):
                 entries += start + j * steps[-1], steps[0], size
         # For each column: its address, the bytes from row to row, and the bytes in a value.

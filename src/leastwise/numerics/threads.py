@@ -66,6 +66,24 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_blas.after_fork)
 
 
+_local = threading.local()
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Keep this thread's work on this thread, as where a cluster has already given each core a task."""
+    before, _local.alone = is_alone(), True
+    try:
+        with _blas.single():
+            yield
+    finally:
+        _local.alone = before
+
+
+def is_alone() -> bool:
+    return getattr(_local, "alone", False)
+
+
 def _thread_count(blas_threads: int) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     settings = (os.environ.get(name, "").partition(",")[0].strip() for name in LIMIT_VARIABLES)
@@ -82,10 +100,10 @@ def ordered_map(function: Callable[[S], T], items: Iterator[S]) -> Iterator[T]:
     del head
     with _blas.single() as blas_threads:
         workers = _thread_count(blas_threads)
-        if workers == 1:
+        if workers == 1 or is_alone():
             yield from map(function, items)
             return
-        pool = ThreadPoolExecutor(workers, "leastwise")
+        pool = ThreadPoolExecutor(workers, "leastwise", setattr, (_local, "alone", True))  # pools do not nest
         pending: deque[Future[T]] = deque()
         try:
             for item in items:
