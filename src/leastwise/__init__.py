@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 
 if TYPE_CHECKING:
-    from leastwise.data.files import open_file as read
+    from leastwise.data.moments.kept import Moments
+    from leastwise.data.opening import read
+    from leastwise.data.summarising import moments
     from leastwise.linear.fit import fit
     from leastwise.linear.result import Fit
     from leastwise.linear.side_by_side import side_by_side
@@ -23,10 +25,12 @@ _HOMES = {
     "fit": "linear.fit:fit",
     "load": "loading:load",
     "side_by_side": "linear.side_by_side:side_by_side",
-    "read": "data.files:open_file",
+    "read": "data.opening:read",
+    "Moments": "data.moments.kept:Moments",
+    "moments": "data.summarising:moments",
 }
 
-__all__ = ["Fit", "LeastwiseError", "LeastwiseWarning", "fit", "load", "read", "side_by_side"]
+__all__ = ["Fit", "LeastwiseError", "LeastwiseWarning", "Moments", "fit", "load", "moments", "read", "side_by_side"]
 
 
 def __getattr__(name: str) -> Any:

@@ -26,6 +26,10 @@ class LimitError(LeastwiseError, ValueError):
     """The input is past one of the documented limits."""
 
 
+class ClusterError(LeastwiseError):
+    """Dask is missing, or its scheduler or workers cannot do the work."""
+
+
 class LeastwiseWarning(UserWarning):
     """The base of every warning that leastwise gives."""
 

@@ -1,16 +1,19 @@
 """`lw.load`: a fixed table from a saved file's kind to its class."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from leastwise.data.moments.source import read_moments
 from leastwise.errors import DataError
 from leastwise.linear import saving
 from leastwise.linear.result import Fit
 from leastwise.store.archive import Archive, opened
 from leastwise.store.atomic import StrPath
 
-_READERS: dict[str, Callable[[Archive], Any]] = {
-    saving.KIND: lambda saved: Fit(**saving.read_fit(saved)),
+_READERS: dict[str, Callable[[Archive, Path], Any]] = {
+    saving.KIND: lambda saved, _: Fit(**saving.read_fit(saved)),
+    "moments": read_moments,
 }
 
 
@@ -26,5 +29,5 @@ def load(path: StrPath) -> Any:
     """
     with opened(path) as saved:
         if saved.kind in _READERS:
-            return _READERS[saved.kind](saved)
+            return _READERS[saved.kind](saved, Path(path))
     raise DataError(f"{str(path)!r} holds a {saved.kind!r} model, which this leastwise does not know. Upgrade it.")

@@ -218,7 +218,7 @@ def test_a_header_alone_has_no_rows(read):
 
 @pytest.mark.parametrize("name", ["no.csv", "no.xlsx", "no.parquet", "no.arrow", ""])
 def test_a_missing_file_is_named(tmp_path, name):
-    with pytest.raises(DataError, match="does not exist" if name else "folder"):
+    with pytest.raises(DataError, match="does not exist" if name else "directory"):
         open_file(tmp_path / name)
 
 

@@ -1,5 +1,6 @@
 """The `leastwise` command. Nothing numerical is imported until a command runs."""
 
+import io
 import os
 import sys
 import warnings
@@ -8,7 +9,7 @@ from typing import Any
 
 from cyclopts import App, Parameter
 
-from leastwise.cli import fitting, models
+from leastwise.cli import fitting, models, moments
 from leastwise.cli.terminal import complain, progress
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 
@@ -27,7 +28,7 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), show_default=False),
     result_action="return_value",
 )
-_COMMANDS: list[Any] = [fitting.fit, models.predict, models.show]
+_COMMANDS: list[Any] = [fitting.fit, models.predict, models.show, moments.moments]
 for _order, _command in enumerate(_COMMANDS):
     app.command(_command, sort_key=_order)
 
@@ -46,6 +47,9 @@ def _give_up_output() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its status."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by whoever started the command
+            setattr(sys, name, io.StringIO())
     try:
         with warnings.catch_warnings(), progress():
             warnings.simplefilter("always", LeastwiseWarning)

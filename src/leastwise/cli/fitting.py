@@ -27,7 +27,8 @@ def fit(
     """Fit a linear model by least squares, and print its summary.
 
     Args:
-        data: A CSV, TSV, Excel, Parquet or Arrow file.
+        data: A CSV, TSV, Excel, Parquet or Arrow file; a folder or a quoted glob; saved moments; or - for CSV on
+            standard input.
         target: A formula such as 'y ~ a + log(b)', or a column to explain by all the others.
         intercept: Whether the model has an intercept (default: it has).
         weights: A column of precision weights.

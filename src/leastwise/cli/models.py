@@ -1,6 +1,7 @@
 """Commands that use saved models."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,7 +10,6 @@ from cyclopts import Parameter
 import leastwise as lw
 from leastwise.cli.options import Flag, Reading, Showing, source
 from leastwise.cli.terminal import progress, say, say_json
-from leastwise.data.files import write_table
 from leastwise.errors import OptionError
 
 
@@ -18,7 +18,7 @@ def predict(
     data: str,
     /,
     *,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
     interval: Literal["confidence", "prediction"] | None = None,
     level: float = 0.95,
     scale: Literal["model", "original"] = "model",
@@ -33,6 +33,7 @@ def predict(
         model: A file written by --save.
         data: The rows to predict. Columns are matched by name.
         output: A CSV, TSV, Excel, Parquet or Arrow file; by default, CSV on standard output.
+            A name that ends in a slash is a folder of Parquet files, which Dask workers write themselves.
         interval: Add limits for the mean (confidence) or for a new observation (prediction).
         level: The coverage of the interval (default 0.95).
         scale: With original, a model of log(y) predicts in y's own units.
@@ -41,9 +42,11 @@ def predict(
         keep: A column of the input, such as an id, to copy as text. Repeat it for more.
     """
     fit, rows = lw.load(model), source(data, reading)
+    if not hasattr(fit, "predictions"):
+        raise OptionError(f"{str(model)!r} holds moments, not a model. Make one with: leastwise fit ... --save MODEL")
     frames = fit.predictions(rows, interval, level, scale=scale, weights=weights, residuals=residuals, keep=keep)
     with progress(output is not None or not sys.stdout.isatty()):
-        write_table(frames, output, inputs=[model, *rows.paths])
+        replace(frames, inputs=[model]).write(output)
 
 
 def show(

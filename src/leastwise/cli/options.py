@@ -1,20 +1,33 @@
 """Groups of options that several commands share."""
 
+import sys
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+import leastwise as lw
 from leastwise.cli.terminal import say, say_json
-from leastwise.data.files import ReadOptions, open_file
+from leastwise.data.files import ReadOptions
 from leastwise.display.report import Report, frame_grid
+from leastwise.display.text import printable
 
 Flag = Annotated[bool, Parameter(negative=())]
-Reading = Annotated[ReadOptions | None, Parameter(name="*", group="Reading files")]
 
 
-def source(path: str, reading: ReadOptions | None) -> Any:
-    return open_file(path, **vars(reading or ReadOptions()))
+@dataclass(frozen=True, kw_only=True)
+class Where(ReadOptions):
+    scheduler: str | None = None
+    """The address of a Dask scheduler, whose workers then read the files."""
+
+
+Reading = Annotated[Where | None, Parameter(name="*", group="Reading files")]
+
+
+def source(path: str | list[str], reading: Where | None) -> Any:
+    """Rows from files or, for "-", from standard input."""
+    options = dict(vars(reading or Where()))
+    return lw.read(sys.stdin.buffer if path in ("-", ["-"]) else path, client=options.pop("scheduler"), **options)
 
 
 @Parameter(name="*", group="Output")
@@ -34,6 +47,8 @@ class Showing:
     """Test a hypothesis such as 'a = b', or a whole term. Repeat it for more tests."""
 
     def show(self, fit: Any) -> None:
+        if not hasattr(fit, "summary"):
+            return say_json(fit.to_dict()) if self.json else say(printable(repr(fit)))
         targets = fit.targets
         extras: dict[str, Any] = {"vif": fit.vif()} if self.vif else {}
         if self.anova:

@@ -51,6 +51,8 @@ def accumulate(
     source: Source, design: Design, extended: bool, change: Callable[[Block], Block] | None = None
 ) -> tuple[Scatter, Dropped]:
     """Read the rows once, optionally through `change`."""
+    if hasattr(source, "supply"):  # moments have read them already
+        return source.supply(design)
 
     def tally(table: Table) -> Tally:
         encoder = Encoder(design, table, limited=True)

@@ -1,5 +1,6 @@
 """Binds the arguments of an estimator to a source and a design."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
@@ -8,23 +9,25 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.blocks import row_weights
-from leastwise.data.design import MAX_COLUMNS, Design, powers
+from leastwise.data.design import MAX_COLUMNS, Design, flag_of, powers
 from leastwise.data.formula import (
     Factor,
     Formula,
     all_columns,
     column_factor,
     evaluate,
+    parse_expression,
     parse_factor,
     parse_formula,
     render,
 )
+from leastwise.data.formula.syntax import layers
 from leastwise.data.inputs import Inputs
 from leastwise.data.levels import refuse_text
 from leastwise.data.polynomials import Quadrature, quadrature
 from leastwise.data.source import Source
 from leastwise.data.table import Column, Kind, Schema, Table
-from leastwise.errors import DataError, FormulaError, LimitError, OptionError, choose, listing, warn
+from leastwise.errors import DataError, FormulaError, LimitError, OptionError, choose, warn
 
 Names = tuple[str, ...]
 
@@ -38,12 +41,19 @@ def bind(
     counts: Any = None,
     cluster: Any = None,
     missing: str = "drop",
+    client: Any = None,
+    second_pass: str = "",
 ) -> tuple[Source, Design]:
+    """`second_pass` names what will read the rows again, so that a stream is refused before it is touched."""
     if not isinstance(intercept, int | np.bool_):
         raise OptionError(f"intercept takes True or False, not a {type(intercept).__name__}. Pass weights by keyword.")
     if isinstance(target, int | np.integer):  # pandas numbers the columns that have no names
         target = str(target)
-    inputs = Inputs(data)
+    inputs = Inputs(data, client)
+    if not inputs.base.repeatable:
+        require_repeatable(inputs.base, second_pass, 'missing="indicator"' * (missing == "indicator"), _whole(target))
+    if hasattr(inputs.base, "formula_for"):
+        target, weights, counts = _for_moments(inputs.base, target, weights, counts)
     if not inputs.base.schema and target is not None and inputs.base.length in (0, None):
         raise DataError("The table is empty: it has no columns.")
     if not isinstance(target, str | None) and not _is_names(target):
@@ -63,11 +73,32 @@ def bind(
         *scales,
         clusters,
         missing != "drop" and choose("missing", missing, ("drop", "indicator")) == "indicator",
-        len(inputs.base.schema) if source.positional else 0,
+        getattr(inputs.base, "width", len(inputs.base.schema)) if source.positional else 0,
     )
     for note in design.formula.notes:
         warn(note)
     return source, design
+
+
+def _whole(target: Any) -> str:
+    """A term of a formula that depends on a whole column, if there is one."""
+    with suppress(FormulaError):
+        for layer in layers(parse_expression(target)) if isinstance(target, str) else ():
+            for node in layer:
+                if node.kind == "call" and node.value == "poly" and "raw" not in (arg.value for arg in node.args):
+                    return f"{render(node)} without raw=True"
+    return ""
+
+
+def _for_moments(source: Any, target: Any, weights: Any, counts: Any) -> tuple[str, str | None, str | None]:
+    """The formula, and the weights and counts that the moments were made with."""
+    if not isinstance(target, str | None) and not _is_names(target):
+        raise OptionError("Moments hold no rows to pair an array with. Name the target, as in 'y ~ a + b'.")
+    design = source.moments.design
+    for role, given, own in (("weights", weights, design.weights), ("counts", counts, design.counts)):
+        if given is not None and not (own and isinstance(given, str) and given == own.name):
+            raise OptionError(f"Moments keep the {role} that they were made with. Give these to lw.moments.")
+    return source.formula_for(target), design.weights and design.weights.name, design.counts and design.counts.name
 
 
 def _is_names(value: Any) -> bool:
@@ -194,19 +225,6 @@ def learn(source: Source, design: Design) -> Design:
     return replace(design, formula=replace(design.formula, terms=tuple(terms)), bases=bases, fills=fills, flags=flags)
 
 
-def flag_of(factor: Factor) -> Factor:
-    return replace(
-        factor,
-        name=f"{render(factor.node, shown=True) if factor.degree else factor.name}[missing]",
-        text=f"{factor.text}[missing]",
-        degree=0,
-        raw=False,
-    )
-
-
 def require_repeatable(source: Source, *needs: str) -> None:
-    if needs and not source.repeatable:
-        raise OptionError(
-            f"{listing(needs)} needs a second pass over the rows, and a stream can be read only once. "
-            "Save the stream to a file first, or leave that out."
-        )
+    if not source.repeatable and (need := next(filter(None, needs), "")):
+        raise OptionError(f"{need} needs a second pass over the rows, and {source.why_once}, or leave that out.")

@@ -78,6 +78,22 @@ class Block:
         """From a value for each of the table's rows, those of the block's."""
         return values if self.kept is None else values[self.kept]
 
+    def take(self, rows: Indices) -> "Block":
+        """Some of the block's rows, with only the levels that they have. It no longer lines up with its table."""
+        part = Block(self.table, Columns([panel[rows] for panel in self.dense.panels], len(rows)))
+        part.weights, part.counts = (None if scale is None else scale[rows] for scale in (self.weights, self.counts))
+        if self.sparse:
+            starts, columns, values, width = self.sparse
+            lengths = starts[rows + 1] - starts[rows]
+            own = np.r_[0, lengths.cumsum()]
+            entries = np.repeat(starts[rows] - own[:-1], lengths) + np.arange(own[-1])
+            codes, present = _compact(columns[entries], width)
+            part.sparse, part.keys = (
+                SparseRows(own, codes, values[entries], len(present)),
+                [self.keys[i] for i in present],
+            )
+        return part
+
     def spread(self, values: Floats) -> Floats:
         """The reverse, with NaN for the rows that were left out."""
         if self.kept is None:
@@ -123,6 +139,12 @@ class Encoder:
             for term in terms:  # only a logical target has no products: it counts as 0 and 1
                 self.panels += self.products(term) or [self.numbers(term[0])]
 
+    def under(self, design: Design) -> "Encoder":
+        """The same table under a design that fills gaps. Levels are not read again."""
+        other = Encoder(design, self.table, limited=self.limited)
+        other._levels = {factor: _with_missing(levels) for factor, levels in self._levels.items()}
+        return other
+
     def numbers(self, factor: Factor) -> Floats:
         if factor not in self._numbers:
             values = evaluate(self.design.flags.get(factor, factor), self.table, self.design.schema)
@@ -135,10 +157,9 @@ class Encoder:
 
     def levels(self, factor: Factor) -> Levels:
         if factor not in self._levels:
-            codes, labels = evaluate_levels(factor, self.table, self.design.schema)
-            if self.design.keep_missing and factor not in self.design.clusters:
-                codes, labels = as_levels(np.where(codes < 0, len(labels), codes), [*labels, MISSING_LEVEL])
-            self._levels[factor] = Levels(codes, labels)
+            levels = evaluate_levels(factor, self.table, self.design.schema)
+            filled = self.design.keep_missing and factor not in self.design.clusters
+            self._levels[factor] = _with_missing(levels) if filled else levels
         return self._levels[factor]
 
     def products(self, term: Term) -> list[Floats]:
@@ -266,6 +287,11 @@ class Encoder:
             codes, present = _compact(codes.astype(np.int64) * size + block.select(other.codes), len(labels) * size)
             labels = [(*labels[i // size], other.labels[i % size]) for i in present]
         return codes, labels
+
+
+def _with_missing(levels: Levels) -> Levels:
+    codes, labels = levels
+    return as_levels(np.where(codes < 0, len(labels), codes), [*labels, MISSING_LEVEL])
 
 
 def _compact(codes: NDArray[Any], size: int) -> tuple[NDArray[np.int32], list[int]]:

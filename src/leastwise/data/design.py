@@ -1,7 +1,7 @@
 """A design: a formula bound to columns, with all that is needed to turn any rows into numbers."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby, product
 
@@ -28,6 +28,12 @@ def powers(factor: Factor) -> range:
 
 def term_name(term: Term) -> str:
     return ":".join(factor.name for factor in term)
+
+
+def flag_of(factor: Factor) -> Factor:
+    """The 0/1 factor that marks its gaps."""
+    name = render(factor.node, shown=True) if factor.degree else factor.name
+    return replace(factor, name=f"{name}[missing]", text=f"{factor.text}[missing]", degree=0, raw=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +73,31 @@ class Design:
     @cached_property
     def identities(self) -> dict[Factor, str]:
         """A name for each factor's values that leaves out how they are coded."""
-        return {
-            factor: factor.text if factor in self.flags or (factor.degree and not factor.raw) else render(factor.node)
-            for factor in (*self.factors, *self.formula.targets)
-        }
+        names: dict[tuple[str, bool], Factor] = {}
+        for factor in dict.fromkeys((*self.factors, *self.formula.targets)):
+            name = factor.text if factor in self.flags or (factor.degree and not factor.raw) else render(factor.node)
+            coded = factor.categorical and factor not in self.formula.targets
+            while (name, coded) in names:  # as in x + I(x): two columns with one key would be taken for each other
+                name += "'"
+            names[name, coded] = factor
+        return {factor: name for (name, _), factor in names.items()}
 
     def key(self, term: Term, parts: tuple[int | str, ...]) -> Key:
         return frozenset(zip(map(self.identities.__getitem__, term), parts, strict=True))
+
+    def columns_of(self, term: Term, levels: Mapping[Factor, Sequence[str]]) -> Iterator[tuple[Key, str]]:
+        """The key and the name of each of a term's columns. The first factor varies fastest, as in R."""
+        parts: list[Sequence[int | str]] = [levels[f] if f in levels else powers(f) for f in reversed(term)]
+        for backwards in product(*parts):
+            named = zip(term, cell := backwards[::-1], strict=True)
+            yield (
+                self.key(term, cell),
+                ":".join(f"{f.name}[{p}]" if f in levels or f.degree else f.name for f, p in named),
+            )
+
+    def shapes_of(self, term: Term) -> list[Key]:
+        """The keys of a term's columns, with the empty label for any level."""
+        return [key for key, _ in self.columns_of(term, {f: [""] for f in term if f in self.categorical})]
 
     def bare(self, term: Term) -> str | None:
         """The column that a term is, if it is numeric and used as it stands."""

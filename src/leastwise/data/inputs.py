@@ -1,17 +1,20 @@
 """Turns what users pass as data, targets and weights into one source."""
 
+import io
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from leastwise.data.arrays import VectorsSource, array_source, as_array
+from leastwise.data.opening import read
+from leastwise.data.parts import Concatenation, Stream
 from leastwise.data.source import MemorySource, Source
 from leastwise.data.table import Kind
-from leastwise.data.views import View, mismatch
+from leastwise.data.views import mismatch, view
 from leastwise.errors import DataError
 
 
@@ -21,16 +24,40 @@ def _is(value: object, module: str, *classes: str) -> bool:
     return library is not None and isinstance(value, tuple(getattr(library, name, ()) for name in classes))
 
 
-def as_source(data: Any) -> Source:
+def _is_dask(value: object) -> bool:
+    return _is(value, "dask.array", "Array") or _is(value, "dask.dataframe", "DataFrame", "Series")
+
+
+def as_source(data: Any, client: Any = None) -> Source:
+    """With a client, files and Dask's collections are read by its workers. What is already here stays here."""
     if isinstance(data, np.ndarray):
         return array_source(data)
     if isinstance(data, Source):
         return data
-    if isinstance(data, str | os.PathLike):
-        from leastwise.data.files import open_file
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    if isinstance(data, str | os.PathLike | io.BufferedIOBase | io.RawIOBase) or _is_path(first):
+        return read(data, client=client)
+    if isinstance(data, io.TextIOBase):
+        return read(data.buffer if hasattr(data, "buffer") else io.BytesIO(data.read().encode()))
+    if _is(data, "leastwise.data.moments.kept", "Moments"):
+        from leastwise.data.moments.source import Summarised
 
-        return open_file(data)
+        return Summarised(data)
+    if _is_dask(data):
+        from leastwise.data.cluster import connect
+        from leastwise.data.dask_collections import Collection
+
+        return Collection(data, as_source, client and connect(client))
+    if isinstance(data, Iterator) or _is(data, "pyarrow", "RecordBatchReader"):
+        return Stream(map(as_source, data))
+    if getattr(first, "ndim", 0) == 2 or hasattr(first, "schema"):
+        return Concatenation.of([as_source(table) for table in data])
     return _frame(data) or array_source(data)
+
+
+def _is_path(value: object) -> bool:
+    """Whether a list that starts with this names files, and is not a column of text."""
+    return isinstance(value, os.PathLike) or (isinstance(value, str) and bool(re.search(r"[/*]|\.[A-Za-z]\w+$", value)))
 
 
 def _frame(data: Any) -> MemorySource | None:
@@ -57,9 +84,9 @@ def _frame(data: Any) -> MemorySource | None:
 class Inputs:
     """The data, with the arrays that were given beside it as further columns."""
 
-    def __init__(self, data: Any) -> None:
-        self.data, self.base = data, as_source(data)
-        self.extras: dict[str, tuple[MemorySource, str]] = {}  # a name's source, and its name there
+    def __init__(self, data: Any, client: Any = None) -> None:
+        self.data, self.base = data, as_source(data, client)
+        self.extras: dict[str, tuple[Source, str]] = {}  # a name's source, and its name there
         self.roles: dict[str, str] = {}
 
     def attach(
@@ -69,10 +96,14 @@ class Inputs:
 
         With `shadow`, named columns keep their names and hide the data's, so that a target is not its own regressor.
         """
-        source = None if isinstance(values, np.ndarray) else _frame(values)
-        named = source is not None and getattr(values, "name", True) not in (None, "")
+        source: Source | None = None
+        if not isinstance(values, np.ndarray):
+            beside = _is_dask(values) and hasattr(self.base, "aligned")
+            values = values.compute() if _is_dask(values) and not beside else values
+            source = self.base.aligned(values, role) if beside else _frame(values)  # type: ignore[attr-defined]
+        named = source is not None and getattr(values, "name", True) not in (None, "") and not hasattr(values, "chunks")
         source = source or array_source(values, role, default)
-        if self.base.length is not None and source.length != self.base.length:
+        if self.base.length is not None and source.length is not None and source.length != self.base.length:
             raise mismatch(role, source.length, f"{self.base.length:,}")
         if _is(values, "pandas", "Series", "DataFrame") and _is(self.data, "pandas", "Series", "DataFrame"):
             ours, theirs = self.data.index, values.index
@@ -94,11 +125,11 @@ class Inputs:
             self.extras[name], self.roles[name] = (source, inner), role
         return list(names)
 
-    def _clash(self, source: MemorySource) -> bool:
+    def _clash(self, source: Source) -> bool:
         """Whether a name that a library made up, such as 0, stands for another column in the data."""
-        base, rows = self.base, min(source.length, 1000)
+        base, rows = self.base, min(source.length or 0, 1000)
         return any(
-            not isinstance(base, MemorySource)
+            not (isinstance(base, MemorySource) and isinstance(source, MemorySource))
             or not base.schema[name].kind is column.kind is Kind.NUMBER
             or not np.array_equal(base.slice(0, rows).numbers(name), source.slice(0, rows).numbers(name), True)
             for name, column in source.schema.items()
@@ -106,4 +137,4 @@ class Inputs:
         )
 
     def source(self) -> Source:
-        return View(self.base, self.extras, self.roles) if self.extras else self.base
+        return view(self.base, self.extras, self.roles) if self.extras else self.base

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
-from itertools import product
 from math import prod
 
 import numpy as np
@@ -24,19 +23,16 @@ class Layout:
         self.names: list[str] = [INTERCEPT] if intercept else []
         self.spans: dict[Term, range] = {}
         self.full = _codings(design)
-        parts: dict[Term, list[Sequence[int | str]]] = {
-            term: [levels[f][f not in full :] if f.categorical else powers(f) for f in term]
-            for term, full in self.full.items()
+        parts = {
+            term: {f: levels[f][f not in full :] for f in term if f.categorical} for term, full in self.full.items()
         }
-        if sum(prod(map(len, lists)) for lists in parts.values()) > MAX_COLUMNS:
+        if sum(prod(len(own.get(f, powers(f))) for f in term) for term, own in parts.items()) > MAX_COLUMNS:
             raise too_many_levels(design, {factor: len(labels) for factor, labels in levels.items()}, rows)
-        for term, lists in parts.items():
+        for term, own in parts.items():
             first = len(self.keys)
-            for backwards in product(*reversed(lists)):  # the first factor varies fastest, as in R
-                cell = backwards[::-1]
-                self.keys.append(design.key(term, cell))
-                named = zip(term, cell, strict=True)
-                self.names.append(":".join(f"{f.name}[{p}]" if f.categorical or f.degree else f.name for f, p in named))
+            for key, name in design.columns_of(term, own):
+                self.keys.append(key)
+                self.names.append(name)
             self.spans[term] = range(first, len(self.keys))
 
     @cached_property

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
@@ -17,14 +18,17 @@ _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _FEWEST_ROWS_OF_IDS = 8
 
 
-def levels_in(design: Design, keys: Iterable[Key]) -> dict[Factor, list[str]]:
+def levels_in(design: Design, keys: Iterable[Key], *, baselines: bool = True) -> dict[Factor, list[str]]:
     """Each categorical factor's levels among these columns, the baseline first."""
     found: dict[str, set[str]] = {design.identities[factor]: set() for factor in design.categorical}
     for key in keys:
         for name, part in key:
             if isinstance(part, str) and name in found:
                 found[name].add(part)
-    return {factor: _ordered(design, factor, found[design.identities[factor]]) for factor in design.categorical}
+    return {
+        f: _ordered(design, f if baselines else replace(f, baseline=None), found[design.identities[f]])
+        for f in design.categorical
+    }
 
 
 def _ordered(design: Design, factor: Factor, labels: set[str]) -> list[str]:

@@ -14,12 +14,11 @@ from leastwise.data.formula import Names
 from leastwise.data.inputs import Inputs
 from leastwise.data.layout import Layout
 from leastwise.data.levels import refuse_text
+from leastwise.data.parts import family
 from leastwise.data.source import Source
 from leastwise.data.table import Kind
-from leastwise.data.views import View
+from leastwise.data.views import view
 from leastwise.errors import DataError, FormulaError, listing, warn
-
-_FAMILIES = {Kind.BOOLEAN: Kind.NUMBER, Kind.CATEGORY: Kind.TEXT}
 
 
 @lru_cache(maxsize=32)
@@ -56,14 +55,14 @@ def matched(data: Any, design: Design, target: Any = None) -> Source:
     for name, theirs in own.items():
         _check_kind(source, design, name, theirs)
     renamed = {name: (None, theirs) for name, theirs in own.items() if name != theirs}
-    return View(source, renamed, {}) if renamed else source
+    return view(source, renamed, {}) if renamed else source
 
 
 def _check_kind(source: Source, design: Design, name: str, theirs: str) -> None:
     column, trained = source.schema[theirs], design.schema[name].kind
     if column.kind is Kind.UNUSABLE:
         raise DataError(column.problem)
-    new, old = (_FAMILIES.get(kind, kind) for kind in (column.kind, trained))
+    new, old = family(column.kind), family(trained)
     if new is old or name in design.request.labels or old is Kind.TEXT:
         return
     if new is Kind.TEXT and old is Kind.NUMBER:

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from leastwise.data.binding import flag_of
 from leastwise.data.blocks import Dropped
-from leastwise.data.design import Design
+from leastwise.data.design import Design, flag_of
 from leastwise.data.formula import Factor, Formula, parse_factor
 from leastwise.data.layout import Layout
 from leastwise.data.polynomials import Basis

@@ -64,6 +64,35 @@ class Scatter:
     def weight(self) -> float:
         return float(self.sums[0, 0, 0])
 
+    @property
+    def sparse_keys(self) -> tuple[Key, ...]:
+        return self.keys[len(self.shift) :]
+
+    def centred(self) -> Floats:
+        """The dense columns' sums of products about their means."""
+        sums = self.about(self.means()[: len(self.shift)] * (np.arange(len(self.shift)) > 0)).sums[0, : len(self.shift)]
+        return sums - np.outer(sums[0], sums[0] / self.weight)
+
+    def select(self, dense: Sequence[Key], sparse: Sequence[Key]) -> "Scatter":
+        """The scatter of some of the columns. A sparse one may become dense, and is zero if no row has it."""
+        keys, width = (*dense, *sparse), len(self.shift)
+        rows = self.positions(keys)
+        columns = rows[: len(dense)]
+        place = np.full(len(self.keys) + 1, -1)
+        place[rows] = np.arange(len(rows))
+        old, moved = np.flatnonzero((columns >= 0) & (columns < width)), np.flatnonzero(columns >= width)
+        sums = np.zeros((2, len(keys), len(dense)))
+        sums[:, :, old] = self.sums.take(rows, 1).take(columns[old], 2) * (rows >= 0)[:, None]
+        sums[:, old[:, None], moved] = sums[:, moved[:, None], old].transpose(0, 2, 1)
+        pairs = self.pairs.renumbered(place)
+        if (inside := pairs.column < len(dense)).any():
+            both = pairs.row < len(dense)
+            sums[:, pairs.row[inside], pairs.column[inside]] = pairs.sums[:, inside]
+            sums[:, pairs.column[both], pairs.row[both]] = pairs.sums[:, both]
+            pairs = Pairs(pairs.row[~inside], pairs.column[~inside], pairs.sums[:, ~inside])
+        shift, noise = np.append(self.shifts(), 0.0)[columns], np.append(self.noise, 0.0)[rows]
+        return Scatter(keys, shift, sums, pairs, noise, self.extended, self.rows, self.n, self.log_weight)
+
     def squares(self) -> Floats:
         """The diagonal."""
         if len(self.keys) == len(self.shift):
@@ -88,6 +117,9 @@ class Scatter:
         # An error in a column's sum is carried along by the move.
         noise[: len(shift)] += (self.noise[0] + _MERGE_ERROR * self.weight) * move[0, 0] ** 2
         return noise
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "index"}
 
     def about(self, shift: Floats) -> "Scatter":
         sums = np.zeros_like(self.sums)

@@ -2,7 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -19,6 +19,15 @@ class Request(NamedTuple):
     columns: tuple[str, ...]
     labels: frozenset[str] = frozenset()  # those read only as levels: a text file need not parse them
     rows: int = 65_536  # the block length that suits the work; a file may choose its own
+    positions: bool = False  # whether `Table.start` matters: a cluster may have to count its rows for that
+
+
+class Mark(NamedTuple):
+    """A file that a source reads."""
+
+    path: Path
+    name: str  # as the user gave it
+    variant: str = ""  # what else decides its rows: its sheet, or its folders' values
 
 
 class Source(ABC):
@@ -29,12 +38,21 @@ class Source(ABC):
     in_memory = False  # a second pass costs no more than its arithmetic
     positional = False  # its columns have no names of their own
     repeatable = True  # False for a stream
+    why_once = "a stream can be read only once. Save it to a file first"
+    distributed = False  # `map` and `reduce` run on other processes
     paths: tuple[Path, ...] = ()  # the files that it reads
     notes: tuple[str, ...] = ()  # what the reader decided that the user should know
 
     @abstractmethod
     def tables(self, request: Request) -> Iterator[Table]:
         """The blocks in row order. Their bounds depend on the data and the request alone."""
+
+    def marks(self) -> Sequence[Mark]:
+        return [Mark(path, getattr(self, "name", path.name)) for path in self.paths if self.repeatable]
+
+    def pieces(self) -> Sequence[tuple[Callable[[], "Source"], int]]:
+        """For a file that can be read from the middle: an opener and the length of each stretch of it."""
+        return ()
 
     def share_read(self, table: Table) -> float | None:
         """How much of the input lies at or before `table`, from 0 to 1, if that is known."""

@@ -6,12 +6,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from leastwise.data.source import MemorySource, Request, Source
+from leastwise.data.source import Mark, MemorySource, Request, Source
 from leastwise.data.table import Levels, Table
 from leastwise.errors import DataError
 
 # For each name of a view: the array that holds it, or None for the underlying source, and its name there.
-Origins = Mapping[str, tuple[MemorySource | None, str]]
+# The array is a MemorySource or, beside a cluster, another cluster.
+Origins = Mapping[str, tuple[Any, str]]
 
 
 class ViewTable(Table):
@@ -56,21 +57,26 @@ class View(Source):
     def notes(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.base.notes
 
+    def marks(self) -> Sequence[Mark]:
+        return self.base.marks()
+
     def share_read(self, table: Table) -> float | None:
         return self.base.share_read(table.table if isinstance(table, ViewTable) else table)
 
     def _underlying(self, request: Request) -> Request:
+        if isinstance(self.base, MemorySource):  # which reads nothing ahead
+            return request
         origins = self.origins
         own = {
             name: origins[name][1] if name in origins else name for name in request.columns if name not in self.roles
         }
         # A file is read for at least one column, or its rows could not be counted.
         columns = tuple(dict.fromkeys(own.values())) or tuple(self.base.schema)[:1]
-        return Request(columns, frozenset(own[name] for name in request.labels if name in own), request.rows)
+        return request._replace(columns=columns, labels=frozenset(own[name] for name in request.labels if name in own))
 
     def tables(self, request: Request) -> Iterator[Table]:
         rows = 0
-        for table in self.base.tables(request if self.in_memory else self._underlying(request)):
+        for table in self.base.tables(self._underlying(request)):
             rows = table.start + table.length
             self._check(rows, False)
             yield ViewTable(table, self.origins)
@@ -80,6 +86,10 @@ class View(Source):
         for name, (source, _) in self.origins.items():
             if source and (source.length < rows or (whole and source.length > rows)):
                 raise mismatch(self.roles[name], source.length, f"{'' if whole else 'at least '}{rows:,}")
+
+
+def view(base: Source, origins: Origins, roles: Mapping[str, str]) -> Source:
+    return base.viewed(origins, roles) if hasattr(base, "viewed") else View(base, origins, roles)
 
 
 def mismatch(role: str, length: int, expected: str) -> DataError:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.binding import bind, learn, require_numeric_targets, require_repeatable
+from leastwise.data.binding import bind, learn, require_numeric_targets
 from leastwise.data.blocks import Dropped
 from leastwise.data.design import Design
 from leastwise.errors import PrecisionWarning, choose, warn
@@ -19,7 +19,7 @@ _WORRYING_LOSS = 0.05
 
 def fit(
     data: Any,
-    target: Any,
+    target: Any = None,
     intercept: bool = True,
     weights: Any = None,
     counts: Any = None,
@@ -28,11 +28,13 @@ def fit(
     *,
     lags: int | None = None,
     missing: str = "drop",
+    client: Any = None,
 ) -> Fit:
     """Fit a linear model by least squares.
 
     Args:
-        data: An array, a sparse matrix, a pandas, polars or Arrow table, or a file's path.
+        data: An array, a sparse matrix, a pandas, polars or Arrow table, a path, folder or glob, an iterator
+            of tables, a Dask collection, or `Moments`.
         target: A formula, a column's name (meaning `name ~ .`), a list of names, or an array.
         intercept: Whether the model has one. A formula can also remove it, with `- 1`.
         weights: Precision weights, as an array or a column's name. A zero deletes its row.
@@ -41,6 +43,7 @@ def fit(
         cluster: One or two arrays or column names, for clustered (CR1) errors.
         lags: For Newey-West; by default floor(4 (n/100)^(2/9)).
         missing: "drop" leaves out incomplete rows; "indicator" keeps those that have a target.
+        client: A Dask client or scheduler address, whose workers then read the files.
 
     Example:
         >>> import leastwise as lw
@@ -50,13 +53,19 @@ def fit(
     """
     kind = errors if errors == "classical" else choose("errors", errors, robust.KINDS)
     robust.check_options(kind, lags, cluster is not None)
+    second_pass = "cluster" if cluster is not None else f"errors={kind}" if kind != "classical" else ""
     source, design = bind(
-        data, target, intercept=intercept, weights=weights, counts=counts, cluster=cluster, missing=missing
+        data,
+        target,
+        intercept=intercept,
+        weights=weights,
+        counts=counts,
+        cluster=cluster,
+        missing=missing,
+        client=client,
+        second_pass=second_pass,
     )
     require_numeric_targets(source, design)
-    second_pass = "cluster" if design.clusters else f"errors={kind}" if kind != "classical" else ""
-    if second_pass:
-        require_repeatable(source, second_pass)
     layout, scatter, dropped, solution = estimate(source, learn(source, design))
 
     freedom = scatter.n - int(np.count_nonzero(~solution.aliased))

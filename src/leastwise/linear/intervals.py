@@ -8,10 +8,11 @@ import numpy as np
 
 from leastwise.data.blocks import Block, Encoder, row_weights
 from leastwise.data.design import Design
-from leastwise.data.formula import Factor, column_factor, match_column, render
+from leastwise.data.formula import Factor, column_factor, render
 from leastwise.data.inputs import Inputs
 from leastwise.data.layout import Layout
 from leastwise.data.new_rows import for_rows, matched
+from leastwise.data.source import Request
 from leastwise.data.table import Table
 from leastwise.errors import OptionError, choose, warn
 from leastwise.linear.prediction import Finish, Logarithm, apply, misses
@@ -22,7 +23,7 @@ from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats
 
 if TYPE_CHECKING:
-    import polars as pl
+    from leastwise.data.outputs import Output, Present
 
 
 class Spread(NamedTuple):
@@ -102,11 +103,8 @@ def _headings(targets: Sequence[Factor], options: Options) -> list[str]:
     return names + [f"residual_{target.name}" for target in targets if options.residuals]
 
 
-def frames(
-    new: Any, trained: Layout, solution: Solution, spread: Spread, options: Options, weights: Any
-) -> "Iterator[pl.DataFrame]":
-    """At least one frame, and a row for each of the input's. What cannot be had is null."""
-    import polars as pl
+def frames(new: Any, trained: Layout, solution: Solution, spread: Spread, options: Options, weights: Any) -> "Output":
+    from leastwise.data.outputs import Output
 
     layout, judged = for_rows(trained, False), for_rows(trained, options.residuals)
     if weights is not None and options.interval != "prediction":
@@ -123,26 +121,21 @@ def frames(
         warn("The fit is weighted, and these intervals are for new rows of weight 1. Give theirs as weights=.")
 
     names = _headings(trained.design.formula.targets, options)
-    keep = list(dict.fromkeys(match_column(name, source.schema) for name in options.keep))
-    if clash := set(keep) & set(names):
-        raise OptionError(f"The output has its own column {clash.pop()!r}, so that one cannot be kept.")
     request = judged.design.request
     width = len(solution.pivots) + (spread.sandwich.blind.shape[1] if spread.sandwich else 0) + 1
     request = request._replace(
-        columns=tuple(dict.fromkeys([*request.columns, *keep, *numeric])) or tuple(source.schema)[:1],
-        labels=request.labels | set(keep),  # read as text, so that an id such as 007 stays as it is
+        columns=tuple(dict.fromkeys([*request.columns, *numeric])),
         rows=min(request.rows, max(1024, 2_000_000 // width)) if options.interval else request.rows,
     )
-    schema = dict.fromkeys(keep, pl.String()) | dict.fromkeys(names, pl.Float64())
+    finish = _limits(layout, solution, spread, options, weighing)
 
-    def present(table: Table, values: Floats) -> "pl.DataFrame":
-        if options.residuals:
-            block = Encoder(judged.design, table).block()
-            values = np.c_[values, block.spread(misses(judged, solution, block, block.select(values[:, :1])))]
-        kept = [pl.Series([*labels, None], dtype=pl.String).gather(codes) for codes, labels in map(table.levels, keep)]
-        numbers = [pl.Series(column, nan_to_null=True) for column in values.T]
-        return pl.DataFrame(dict(zip(schema, kept + numbers, strict=True)))
+    def run(request: Request, present: "Present") -> Iterator[Any]:
+        def columns(table: Table, values: Floats) -> Any:
+            if options.residuals:
+                block = Encoder(judged.design, table).block()
+                values = np.c_[values, block.spread(misses(judged, solution, block, block.select(values[:, :1])))]
+            return present(table, list(values.T))
 
-    parts = apply(source, layout, solution, _limits(layout, solution, spread, options, weighing), request, present)
-    yield next(parts, pl.DataFrame(schema=schema))
-    yield from parts
+        return apply(source, layout, solution, finish, request, columns)
+
+    return Output(source, request, dict.fromkeys(names, float), run, options.keep)

@@ -1,7 +1,7 @@
 """The result of least squares, and what can be done with it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,8 @@ from leastwise.numerics.extended import Floats
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from leastwise.data.outputs import Output
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,9 +78,7 @@ class Fit(Statistics):
             layout = for_rows(self.layout, False)
             source = matched(new, layout.design)
             return _squeezed(collect(apply(source, layout, self.solution), source.length, self.solution.coef.shape[1]))
-        import polars as pl
-
-        frame = pl.concat(self.predictions(new, interval, level, scale=scale, weights=weights)).fill_null(np.nan)
+        frame = self.predictions(new, interval, level, scale=scale, weights=weights).collect().fill_null(np.nan)
         if interval is None:
             return _squeezed(frame.to_numpy(writable=True))
         if len(self.targets) == 1:
@@ -95,9 +95,10 @@ class Fit(Statistics):
         weights: Any = None,
         residuals: bool = False,
         keep: Sequence[str] = (),
-    ) -> "Iterator[pl.DataFrame]":
+    ) -> "Output":
         """The same block by block, as frames whose columns are named after the target and its scale.
 
+        Iterate over the result, or call its `write(path)`.
         `residuals` adds those, and `keep` names columns of the input to copy in front.
         """
         spread = intervals.Spread(self.sandwich, self._variance, self.df_tests, self.smearing)

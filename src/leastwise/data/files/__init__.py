@@ -18,10 +18,7 @@ __all__ = ["ReadOptions", "open_file", "write_table"]
 
 
 def open_file(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> "Source":
-    """A CSV, TSV, Excel, Parquet or Arrow file as a source of rows. `ReadOptions` lists the options.
-
-    A path is taken literally. A binary stream is read as delimited text, once.
-    """
+    """One CSV, TSV, Excel, Parquet or Arrow file as a source. A binary stream is read as delimited text, once."""
     chosen = ReadOptions.of(options)
     origin = Path(path) if isinstance(path, str | os.PathLike) else path
     kind = format_of(origin) if isinstance(origin, Path) else Format.TEXT
@@ -31,8 +28,6 @@ def open_file(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> "Sourc
         if "\0" in str(path):
             raise DataError(f"{str(path)!r} is not a file name: it holds a NUL character.")
         with reading(str(origin), kind):
-            if origin.is_dir():
-                raise DataError(f"{str(origin)!r} is a folder. Name a file in it.")
             if not origin.stat().st_size and origin.is_file():
                 raise DataError(f"{str(origin)!r} is empty. Export the table again.")
     if chosen.sheet is not None and kind is not Format.EXCEL:

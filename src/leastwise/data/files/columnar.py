@@ -3,8 +3,11 @@
 pyarrow reads them: polars holds a whole row group in memory, and forgets the order of a category's levels.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
+from functools import lru_cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,27 +19,32 @@ from leastwise.data.files.formats import Format, reading
 from leastwise.data.frames import PolarsTable, describe
 from leastwise.data.source import Request, Source
 from leastwise.data.table import INDEX_NAMES, Column, Kind, Table, counts_rows, label_of
+from leastwise.numerics.threads import is_alone
 
 BLOCK_CELLS = 1 << 21
+PIECE_CELLS = 1 << 24  # what one task of a cluster reads
 READ_AHEAD_BYTES = 1 << 24  # shared between the columns of a Parquet file
 
 
 class FileTable(PolarsTable):
-    def __init__(self, frame: pl.DataFrame, start: int, name: str) -> None:
+    def __init__(self, frame: pl.DataFrame, start: int, name: str, skipped: int) -> None:
         super().__init__(frame, start)
-        self.name = name
+        self.name, self.skipped = name, skipped
 
     def where(self, row: int) -> str:
-        return f"row {self.start + row + 1} of {self.name!r}"
+        return f"row {self.skipped + self.start + row + 1} of {self.name!r}"
 
 
 class ColumnarSource(Source):
     def __init__(self, path: Path, kind: Format) -> None:
         self.name, self.kind, self.paths = str(path), kind, (path.absolute(),)
+        self.sizes: list[int] = []  # of the row groups
+        self.groups: range | None = None  # those to read, if not all
         with self._open() as file:
             if kind is Format.PARQUET:
                 parquet = _parquet(file, 1)
                 declared, self.length = parquet.schema_arrow, parquet.metadata.num_rows
+                self.sizes = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
             else:
                 reader = _arrow(file, [])
                 declared, self.length = reader.schema, reader.count_rows() if hasattr(reader, "count_rows") else None
@@ -47,10 +55,7 @@ class ColumnarSource(Source):
         name = field.name
         if len(declared.get_all_field_indices(name)) > 1:
             return Column(Kind.UNUSABLE, problem=f"{self.name!r} has several columns named {name!r}. Rename them.")
-        try:
-            column = describe(name, pl.DataFrame(pa.Table.from_batches([], pa.schema([field]))).dtypes[0])
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            return describe(name, pl.Object())
+        column = _column(field, tuple((field.metadata or {}).items()))
         from_polars = any(key.startswith(b"_PL_") for key in field.metadata or ())  # which declares an Enum's order
         if pa.types.is_dictionary(field.type) and not from_polars:
             first = next((batch for batch in self._batches([name], 1) if batch.num_rows), None)
@@ -61,6 +66,19 @@ class ColumnarSource(Source):
             return column._replace(counter=bool(first) and counts_rows(np.asarray(first and first.column(0))))
         return column._replace(counter=name == "__index_level_0__" and pa.types.is_integer(field.type))
 
+    def pieces(self) -> list[tuple[Callable[[], Source], int]]:
+        cuts, rows = [0], 0
+        for index, size in enumerate(self.sizes[:-1], 1):
+            if (rows := rows + size) * len(self.names) >= PIECE_CELLS:
+                cuts, rows = [*cuts, index], 0
+        stretches = [range(a, b) for a, b in pairwise([*cuts, len(self.sizes)])]
+        return [(partial(self._stretch, own), sum(self.sizes[own.start : own.stop])) for own in stretches]
+
+    def _stretch(self, groups: range) -> Source:
+        part = copy(self)
+        part.groups, part.length = groups, sum(self.sizes[groups.start : groups.stop])
+        return part
+
     @contextmanager
     def _open(self) -> Iterator[Any]:
         # Not mapped: mapped pages would count as the process's memory.
@@ -70,7 +88,7 @@ class ColumnarSource(Source):
     def _batches(self, names: Sequence[str], rows: int) -> Iterator[Any]:
         with self._open() as file:
             if self.kind is Format.PARQUET:
-                batches = _parquet(file, len(names)).iter_batches(rows, columns=list(names))
+                batches = _parquet(file, len(names)).iter_batches(rows, self.groups, list(names), not is_alone())
             else:
                 wanted = set(names)
                 batches = _arrow(file, [index for index, name in enumerate(self.names) if name in wanted])
@@ -90,8 +108,16 @@ class ColumnarSource(Source):
         for batch in self._batches(names, max(1024, min(request.rows, BLOCK_CELLS // max(1, len(names))))):
             with reading(self.name, self.kind, pl.exceptions.PolarsError, pl.exceptions.PanicException):
                 frame = pl.DataFrame({name: pl.from_arrow(batch.column(name)) for name in names})
-            yield FileTable(frame, start, self.name)
+            yield FileTable(frame, start, self.name, sum(self.sizes[: self.groups.start]) if self.groups else 0)
             start += frame.height
+
+
+@lru_cache(maxsize=1024)  # thousands of files may have the same columns
+def _column(field: Any, _metadata: object) -> Column:
+    try:
+        return describe(field.name, pl.DataFrame(pa.Table.from_batches([], pa.schema([field]))).dtypes[0])
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        return describe(field.name, pl.Object())
 
 
 def _parquet(file: Any, columns: int) -> Any:

@@ -12,7 +12,7 @@ from leastwise.data.files import layout, numerals
 from leastwise.data.files.formats import Format, reading
 from leastwise.data.files.options import ReadOptions, hint
 from leastwise.data.files.written import Columns, title_note
-from leastwise.data.source import Request, Source
+from leastwise.data.source import Mark, Request, Source
 from leastwise.data.table import Table
 from leastwise.errors import DataError, OptionError, listing
 
@@ -30,6 +30,7 @@ class SheetSource(Source):
             book = fastexcel.read_excel(path.read_bytes())
             sheet, grid = _choose(book, options, str(path))
             grid = _with_exact_numbers(grid, book, sheet, options.decimal)
+        self.mark = Mark(self.paths[0], str(path), sheet)
         place = layout.Place(f"sheet {sheet!r} in {str(path)!r}", "row")
         filled = pl.any_horizontal(False, pl.all().str.strip_chars() != "")
         numbers = np.flatnonzero(grid.select(filled.fill_null(False)).to_series()) if grid.width else np.empty(0, int)
@@ -44,6 +45,9 @@ class SheetSource(Source):
         self.notes = (*title_note(header, numbers.tolist(), place), *self.schema.notes)
         if options.sheet is None and (others := [name for name in book.sheet_names if name != sheet]):
             self.notes += (f"Sheet {sheet!r} is read. Choose another, such as {hint(sheet=others[0])}.",)
+
+    def marks(self) -> list[Mark]:
+        return [self.mark]
 
     def tables(self, request: Request) -> Iterator[Table]:
         names = request.columns or tuple(self.schema)[:1]

@@ -1,0 +1,97 @@
+"""Moments in the place of data."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from leastwise.data.blocks import Dropped
+from leastwise.data.design import Design
+from leastwise.data.formula import Node, names_in, parse_expression, parse_factor, render
+from leastwise.data.moments import saving
+from leastwise.data.moments.kept import Moments
+from leastwise.data.moments.origins import Origin, distinct
+from leastwise.data.scatter import Scatter
+from leastwise.data.source import Mark, Request, Source, merge_in_order
+from leastwise.data.table import Table
+from leastwise.errors import DataError, FormulaError, OptionError
+from leastwise.store.archive import Archive, opened
+
+
+def read_moments(saved: Archive, path: Path) -> Moments:
+    design, patterns, origins, untracked = saving.read(saved)
+    # Rows that came from no file are known from now on by this one.
+    own = [Origin.of(Mark(path.absolute(), str(path)))] if untracked else []
+    return Moments(design, patterns, distinct([*origins, *own]))
+
+
+def load_moments(paths: Sequence[Path]) -> Moments:
+    """The sum of saved moments."""
+
+    def one(path: Path) -> tuple[Path, Moments]:
+        with opened(path) as saved:
+            if saved.kind == saving.KIND:
+                return path, read_moments(saved, path)
+        raise DataError(f"{str(path)!r} holds a saved model, not data or moments. To apply it, use predict.")
+
+    def add(first: tuple[Path, Moments], second: tuple[Path, Moments]) -> tuple[Path, Moments]:
+        try:
+            return first[0], first[1] + second[1]
+        except DataError as error:
+            raise DataError(f"Cannot merge {str(first[0])!r} and {str(second[0])!r}. {error}") from None
+
+    total = merge_in_order(map(one, paths), add)
+    assert total
+    return total[1]
+
+
+class Summarised(Source):
+    """It has columns and no rows: `accumulate` asks it for the scatter."""
+
+    repeatable = False
+    in_memory = True
+    why_once = "moments hold no rows. Give the rows themselves"
+
+    def __init__(self, moments: Moments, paths: Sequence[Path] = ()) -> None:
+        self.moments, self.schema, self.paths = moments, moments.design.schema, tuple(p.absolute() for p in paths)
+        self.width, self.positional = moments.design.positional, bool(moments.design.positional)
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        raise OptionError(f"This needs the rows, and {self.why_once}.")
+
+    def supply(self, design: Design) -> tuple[Scatter, Dropped]:
+        return self.moments.supply(design)
+
+    def formula_for(self, target: str | Sequence[str] | None) -> str:
+        """The formula in which `.`, or a bare target, stands for the terms that the moments hold."""
+        design = self.moments.design
+        if target is None:
+            return design.text
+        if not isinstance(target, str) or "~" not in target or target in self.schema:
+            names = [target] if isinstance(target, str) else target
+            texts = (
+                render(Node("name", name)) if (" " in name and "(" not in name) or name in self.schema else name
+                for name in names
+            )
+            target = f"cbind({', '.join(texts)}) ~ ."
+        try:
+            whole = parse_expression(target)
+            left = whole.args[0] if whole.ops == ("~",) else Node("number", "1")
+            read = {
+                column
+                for name in names_in(left)
+                for column in parse_factor(render(Node("name", name)), self.schema).columns
+            }
+        except FormulaError:
+            return target  # to be explained where formulas are read
+        if not design.formula.targets or not read.isdisjoint(c for f in design.formula.targets for c in f.columns):
+            terms = design.formula.terms  # other targets explain nothing, as in the moments' own formula
+        else:
+            terms = (*design.formula.terms, *((factor,) for factor in design.formula.targets))
+        kept = [":".join(f.text for f in term) for term in terms if all(read.isdisjoint(f.columns) for f in term)]
+        if len(kept) == len(design.formula.dotted - read) == len(self.schema) - len(read):
+            return target
+        dot = Node("group", "", (parse_expression(" + ".join(kept) or "1"),))
+
+        def spelled(node: Node) -> Node:
+            return dot if node.kind == "dot" else node._replace(args=tuple(map(spelled, node.args)))
+
+        return target if (expanded := spelled(whole)) == whole else render(expanded)

@@ -1,0 +1,73 @@
+"""`lw.moments`: one pass over any rows, kept for later."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from leastwise.data.accumulate import check_width
+from leastwise.data.binding import bind, require_numeric_targets
+from leastwise.data.blocks import Crowded
+from leastwise.data.design import MISSING_LEVEL, Design
+from leastwise.data.inputs import as_source
+from leastwise.data.levels import check_levels, levels_in, too_many_levels
+from leastwise.data.moments.kept import Moments
+from leastwise.data.moments.origins import Origin, distinct
+from leastwise.data.moments.patterns import Patterns
+from leastwise.data.moments.source import Summarised
+from leastwise.errors import FormulaError, OptionError
+
+
+def moments(data: Any, formula: Any = None, weights: Any = None, counts: Any = None, *, client: Any = None) -> Moments:
+    """Read the rows once into a summary that merges with `+`, saves, and fits any sub-model without them.
+
+    Args:
+        data: Rows from any source, or saved moments, which are merged.
+        formula: The terms to keep, with or without a target, as in "~ y + log(a) + b*g"; by default every column.
+            An array is taken as a target.
+        weights: Precision weights, as an array or a column's name.
+        counts: How often each row is repeated.
+        client: A Dask client or scheduler address, whose workers then read the files.
+
+    Example:
+        >>> import leastwise as lw
+        >>> m = lw.moments({"x": [1, 2], "y": [3, 5]}) + lw.moments({"x": [3, 4], "y": [6, 10]})
+        >>> m.count, m.means.tolist(), lw.fit(m, "y ~ x").coef.round(6).tolist()
+        (4, [2.5, 6.0], [0.5, 2.2])
+    """
+    source = as_source(data, client)
+    if isinstance(source, Summarised):
+        if any(option is not None for option in (formula, weights, counts)):
+            raise OptionError("These are moments already, with terms and weights of their own. Choose in the fit.")
+        return source.moments
+    source, design = bind(source, formula, weights=weights, counts=counts)
+    if design.formula.targets:
+        require_numeric_targets(source, design)
+    if not design.learnt:
+        name = next(
+            factor.name for factor in design.factors if not factor.categorical and factor.degree and not factor.raw
+        )
+        raise FormulaError(f"{name} depends on all the rows, so its moments could not be merged. Add raw=True.")
+    marks = source.marks()
+    origins = distinct(map(Origin.of, marks))
+    try:
+        patterns = source.reduce(partial(Patterns.of, design), design.request, partial(_merge, design)) or Patterns({})
+    except Crowded as crowded:
+        raise too_many_levels(design, crowded.levels, crowded.rows) from None
+    if design.categorical:  # ids are judged in the fit, which sees all the rows
+        undotted = replace(design, formula=replace(design.formula, dotted=frozenset()))
+        keys = {key for scatter in patterns.scatters.values() for key in scatter.sparse_keys}
+        found = levels_in(design, keys, baselines=False)
+        check_levels(
+            source,
+            undotted,
+            {f: [v for v in own if v != MISSING_LEVEL] for f, own in found.items() if own != [MISSING_LEVEL] and own},
+            0,
+        )
+    return Moments(design, patterns, origins, not marks)
+
+
+def _merge(design: Design, first: Patterns, second: Patterns) -> Patterns:
+    both = first + second
+    for scatter in both.scatters.values():
+        check_width(design, scatter)
+    return both
