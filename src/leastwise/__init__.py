@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from leastwise.data.opening import read
     from leastwise.data.summarising import moments
     from leastwise.linear.fit import fit
+    from leastwise.linear.penalised.fitting import elastic_net, lasso, ridge
+    from leastwise.linear.penalised.result import PenalisedFit
     from leastwise.linear.result import Fit
     from leastwise.linear.side_by_side import side_by_side
     from leastwise.loading import load
@@ -23,6 +25,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "Fit": "linear.result:Fit",
     "fit": "linear.fit:fit",
+    "PenalisedFit": "linear.penalised.result:PenalisedFit",
+    "ridge": "linear.penalised.fitting:ridge",
+    "lasso": "linear.penalised.fitting:lasso",
+    "elastic_net": "linear.penalised.fitting:elastic_net",
     "load": "loading:load",
     "side_by_side": "linear.side_by_side:side_by_side",
     "read": "data.opening:read",
@@ -30,7 +36,21 @@ _HOMES = {
     "moments": "data.summarising:moments",
 }
 
-__all__ = ["Fit", "LeastwiseError", "LeastwiseWarning", "Moments", "fit", "load", "moments", "read", "side_by_side"]
+__all__ = [
+    "Fit",
+    "LeastwiseError",
+    "LeastwiseWarning",
+    "Moments",
+    "PenalisedFit",
+    "elastic_net",
+    "fit",
+    "lasso",
+    "load",
+    "moments",
+    "read",
+    "ridge",
+    "side_by_side",
+]
 
 
 def __getattr__(name: str) -> Any:

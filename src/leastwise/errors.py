@@ -38,6 +38,10 @@ class PrecisionWarning(LeastwiseWarning):
     """The arithmetic assures fewer than ten digits."""
 
 
+class ConvergenceWarning(LeastwiseWarning):
+    """An iteration stopped before it met its conditions."""
+
+
 class DataWarning(LeastwiseWarning):
     """Something about the data changes what the result means."""
 

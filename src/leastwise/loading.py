@@ -1,19 +1,17 @@
-"""`lw.load`: a fixed table from a saved file's kind to its class."""
+"""`lw.load`: a fixed table from a saved file's kind to its reader."""
 
-from collections.abc import Callable
-from pathlib import Path
+from importlib import import_module
 from typing import Any
 
-from leastwise.data.moments.source import read_moments
 from leastwise.errors import DataError
-from leastwise.linear import saving
-from leastwise.linear.result import Fit
-from leastwise.store.archive import Archive, opened
+from leastwise.store.archive import opened
 from leastwise.store.atomic import StrPath
 
-_READERS: dict[str, Callable[[Archive, Path], Any]] = {
-    saving.KIND: lambda saved, _: Fit(**saving.read_fit(saved)),
-    "moments": read_moments,
+# A reader takes an `Archive`, and is imported only when its kind is met.
+_READERS = {
+    "least-squares": "linear.result:read_fit",
+    "moments": "data.moments.source:read_moments",
+    "penalised": "linear.penalised.result:read_penalised",
 }
 
 
@@ -29,5 +27,6 @@ def load(path: StrPath) -> Any:
     """
     with opened(path) as saved:
         if saved.kind in _READERS:
-            return _READERS[saved.kind](saved, Path(path))
+            module, _, reader = _READERS[saved.kind].partition(":")
+            return getattr(import_module(f"leastwise.{module}"), reader)(saved)
     raise DataError(f"{str(path)!r} holds a {saved.kind!r} model, which this leastwise does not know. Upgrade it.")

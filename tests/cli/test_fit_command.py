@@ -100,3 +100,10 @@ def test_no_progress_elsewhere_and_no_traceback_from_a_full_disk(penguins):
 def test_ctrl_c(penguins):
     process = start(penguins, "cli.fitting.source = lambda *_: signal.raise_signal(signal.SIGINT)")
     assert (*process.communicate(), process.returncode) == ("", "", 130)
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_closed_stream(penguins, stream, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, stream, None)
+    assert main(["fit", str(penguins), FORMULA, "--save", str(tmp_path / "model")]) == 0
+    assert (tmp_path / "model").exists()

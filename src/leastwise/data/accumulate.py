@@ -13,7 +13,7 @@ from leastwise.errors import DataError, LimitError
 from leastwise.numerics.regression import LARGEST, SMALLEST
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Tally:
     scatter: Scatter | None  # None if no row was kept
     dropped: Dropped = NOTHING_DROPPED

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.blocks import row_weights
-from leastwise.data.design import MAX_COLUMNS, Design, flag_of, powers
+from leastwise.data.design import MAX_COLUMNS, MAX_WIDE_COLUMNS, Design, flag_of, powers
 from leastwise.data.formula import (
     Factor,
     Formula,
@@ -43,6 +43,7 @@ def bind(
     missing: str = "drop",
     client: Any = None,
     second_pass: str = "",
+    penalised: bool = False,
 ) -> tuple[Source, Design]:
     """`second_pass` names what will read the rows again, so that a stream is refused before it is touched."""
     if not isinstance(intercept, int | np.bool_):
@@ -74,6 +75,7 @@ def bind(
         clusters,
         missing != "drop" and choose("missing", missing, ("drop", "indicator")) == "indicator",
         getattr(inputs.base, "width", len(inputs.base.schema)) if source.positional else 0,
+        penalised,
     )
     for note in design.formula.notes:
         warn(note)
@@ -121,6 +123,7 @@ def _design(
     clusters: Names,
     keep_missing: bool,
     positional: int,
+    penalised: bool,
 ) -> Design:
     schema = dict(columns)
     scales = [_scale(names, schema, role) for names, role in ((weights, "weights"), (counts, "counts"))]
@@ -135,8 +138,8 @@ def _design(
     if not formula.terms and not formula.intercept:
         raise FormulaError("The model has no terms and no intercept. Add one or the other.")
     width = sum(prod(len(powers(factor)) for factor in term) for term in formula.terms) + len(formula.targets)
-    if width > MAX_COLUMNS:
-        raise LimitError(f"The design has {width:,} columns, past the limit of {MAX_COLUMNS:,}. Use fewer terms.")
+    if width > (limit := MAX_WIDE_COLUMNS if penalised else MAX_COLUMNS):
+        raise LimitError(f"The design has {width:,} columns, past the limit of {limit:,}. Use fewer terms.")
     used = aside.union(*(factor.columns for term in (formula.targets, *formula.terms) for factor in term))
     skipped = tuple(name for name, column in columns if column.counter and name not in used and formula.dotted)
     kept = {name: column for name, column in columns if name in used}
@@ -150,6 +153,7 @@ def _design(
         skipped,
         tuple(name for name in dot if name not in used),
         positional,
+        penalised=penalised,
     )
 
 

@@ -80,7 +80,7 @@ class Block:
 
     def take(self, rows: Indices) -> "Block":
         """Some of the block's rows, with only the levels that they have. It no longer lines up with its table."""
-        part = Block(self.table, Columns([panel[rows] for panel in self.dense.panels], len(rows)))
+        part = Block(self.table, Columns([_rows(panel, rows) for panel in self.dense.panels], len(rows)))
         part.weights, part.counts = (None if scale is None else scale[rows] for scale in (self.weights, self.counts))
         if self.sparse:
             starts, columns, values, width = self.sparse
@@ -287,6 +287,12 @@ class Encoder:
             codes, present = _compact(codes.astype(np.int64) * size + block.select(other.codes), len(labels) * size)
             labels = [(*labels[i // size], other.labels[i % size]) for i in present]
         return codes, labels
+
+
+def _rows(panel: NDArray[Any], rows: Indices) -> NDArray[Any]:
+    if panel.flags.c_contiguous:
+        return panel.take(rows, 0)
+    return panel[rows] if panel.strides[0] >= panel.strides[-1] else np.array([own.take(rows) for own in panel.T]).T
 
 
 def _with_missing(levels: Levels) -> Levels:

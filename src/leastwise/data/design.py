@@ -18,6 +18,7 @@ CONSTANT: Key = frozenset()
 
 MISSING_LEVEL = "(missing)"
 MAX_COLUMNS = 12_000
+MAX_WIDE_COLUMNS = 2_000_000
 
 _BLOCK_VALUES = 4_000_000  # enough to hide Python's share of a block, and few enough to answer Ctrl-C at once
 
@@ -50,6 +51,12 @@ class Design:
     bases: Mapping[Factor, Basis] = field(default_factory=dict)  # of orthogonal polynomials
     fills: Mapping[Factor, float] = field(default_factory=dict)  # what stands in for a missing number
     flags: Mapping[Factor, Factor] = field(default_factory=dict)  # a 0/1 factor, and whose gaps it marks
+    penalised: bool = False  # every level has a column
+
+    @property
+    def limit(self) -> int:
+        """The most columns. What holds a p x p matrix keeps to MAX_COLUMNS whatever this is."""
+        return MAX_WIDE_COLUMNS if self.penalised else MAX_COLUMNS
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:

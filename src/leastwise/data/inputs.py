@@ -105,7 +105,11 @@ class Inputs:
         source = source or array_source(values, role, default)
         if self.base.length is not None and source.length is not None and source.length != self.base.length:
             raise mismatch(role, source.length, f"{self.base.length:,}")
-        if _is(values, "pandas", "Series", "DataFrame") and _is(self.data, "pandas", "Series", "DataFrame"):
+        if (
+            not isinstance(values, np.ndarray)
+            and _is(values, "pandas", "Series", "DataFrame")
+            and _is(self.data, "pandas", "Series", "DataFrame")
+        ):
             ours, theirs = self.data.index, values.index
             if not ours.equals(theirs) and ours.isin(theirs).all():
                 raise DataError(

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from leastwise.data.blocks import Block
-from leastwise.data.design import CONSTANT, MAX_COLUMNS, Design, Key, Term, powers
+from leastwise.data.design import CONSTANT, Design, Key, Term, powers
 from leastwise.data.formula import Factor
 from leastwise.data.levels import too_many_levels
 from leastwise.numerics.extended import Floats, Indices
@@ -26,7 +26,7 @@ class Layout:
         parts = {
             term: {f: levels[f][f not in full :] for f in term if f.categorical} for term, full in self.full.items()
         }
-        if sum(prod(len(own.get(f, powers(f))) for f in term) for term, own in parts.items()) > MAX_COLUMNS:
+        if sum(prod(len(own.get(f, powers(f))) for f in term) for term, own in parts.items()) > design.limit:
             raise too_many_levels(design, {factor: len(labels) for factor, labels in levels.items()}, rows)
         for term, own in parts.items():
             first = len(self.keys)
@@ -59,6 +59,10 @@ class Layout:
         """The columns as they stand, and then the targets."""
         return np.arange(len(self.rounding))
 
+    def block_shift(self, shift: Floats) -> Floats:
+        """From the model's columns' shifts, those of a block's dense columns. The targets have none."""
+        return np.where(self.dense >= 0, shift[self.dense], 0.0)
+
     def places(self, block: Block) -> Indices:
         """The same for all of a block's columns."""
         if not block.keys:
@@ -84,7 +88,7 @@ def _codings(design: Design) -> dict[Term, set[Factor]]:
             if factor.categorical:
                 margin = [other for other in term if other != factor]
                 contained = not margin or any(set(margin) <= set(earlier) for earlier in holders.get(margin[0], ()))
-                if not (contained and anchored):
+                if design.penalised or not (contained and anchored):
                     full.add(factor)
                 anchored = True
         for factor in term:

@@ -31,6 +31,7 @@ def design_header(design: Design) -> dict[str, Any]:
         "bases": {factor.text: basis for factor, basis in design.bases.items()},
         "fills": {factor.text: fill for factor, fill in design.fills.items()},
         "flagged": [factor.text for factor in design.flags.values()],
+        **({"penalised": True} if design.penalised else {}),
     }
 
 
@@ -66,6 +67,7 @@ def read_design(header: Mapping[str, Any]) -> Design:
         bases=bases,
         fills={factor(text): checked(fill, float) for text, fill in header["fills"].items()},
         flags=flags,
+        penalised=checked(header.get("penalised", False), bool),
     )
     require(design.learnt and not any(target.degree for target in design.formula.targets), "its design is incomplete")
     return design

@@ -15,7 +15,7 @@ from leastwise.numerics.sparse import NO_PAIRS, Pairs, sparse_products
 _MERGE_ERROR = 8 * EXTENDED_ROUNDING
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Scatter:
     """Weighted sums of products of the columns [1, dense - shift, sparse].
 

@@ -66,6 +66,9 @@ class Source(ABC):
         self, function: Callable[[Table], T], request: Request, merge: Callable[[T, T], T] = operator.add
     ) -> T | None:
         """Merge the results of `map` with an associative function; None if there is no block."""
+        if self.in_memory and 0 < (self.length or 0) <= request.rows:  # a lone block: spare small fits the machinery
+            (table,) = self.tables(request)
+            return function(table)
         return merge_in_order(self.map(function, request), merge)
 
 

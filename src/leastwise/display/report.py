@@ -106,3 +106,16 @@ class Report:
             return " \\\\\n".join(_latex(printable(line)) for line in lines)
 
         return "\n\n".join(p.latex() if isinstance(p, Grid) else paragraph(p) for p in self.parts if p)
+
+
+class Summarises:
+    """A result that a terminal and a notebook show as its summary."""
+
+    def summary(self) -> Report:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

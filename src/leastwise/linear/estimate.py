@@ -50,17 +50,12 @@ def estimate(source: Source, design: Design) -> Estimate:
     return Estimate(layout, scatter, dropped, solution)
 
 
-def block_shift(layout: Layout, solution: Solution) -> Floats:
-    """The shift of a block's dense columns. Those outside the model, such as the targets, have none."""
-    return np.where(layout.dense >= 0, solution.shift[layout.dense], 0.0)
-
-
 def residuals(layout: Layout, solution: Solution, block: Block) -> Floats:
     """A column for each target, in extended precision if the fit is so close that they would cancel."""
     targets = solution.coef.shape[1]
     high, low = (-layout.for_block(part, block) for part in solution.centred)
     high[block.dense.width - targets : block.dense.width] = np.eye(targets)
-    shift = block_shift(layout, solution)
+    shift = layout.block_shift(solution.shift)
     if (solution.ess < 1e8 * solution.rss).all():
         shift[-targets:], high[0] = -high[0], low[0]  # the targets' own offset would cancel too
         return product(block.dense, block.sparse, shift, high)

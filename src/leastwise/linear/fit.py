@@ -2,19 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-
 from leastwise.data.binding import bind, learn, require_numeric_targets
-from leastwise.data.blocks import Dropped
-from leastwise.data.design import Design
 from leastwise.errors import PrecisionWarning, choose, warn
 from leastwise.linear import robust
 from leastwise.linear.estimate import estimate
+from leastwise.linear.losses import target_mean, warn_of_loss
 from leastwise.linear.prediction import smearing
 from leastwise.linear.result import Fit
 from leastwise.linear.solve import ENOUGH_DIGITS
-
-_WORRYING_LOSS = 0.05
 
 
 def fit(
@@ -68,7 +63,7 @@ def fit(
     require_numeric_targets(source, design)
     layout, scatter, dropped, solution = estimate(source, learn(source, design))
 
-    freedom = scatter.n - int(np.count_nonzero(~solution.aliased))
+    freedom = scatter.n - len(solution.pivots) - len(solution.whitener.absorbed)
     sandwich = (
         robust.sandwich(source, layout, solution, kind, lags, scatter.n, freedom) if second_pass and freedom else None
     )
@@ -84,8 +79,8 @@ def fit(
         tuple(source.notes),
         tuple(path.absolute() for path in source.paths),
     )
-    if dropped.rows > _WORRYING_LOSS * (scatter.n + dropped.rows):
-        _warn_of_loss(design, dropped, scatter.n, scatter.means()[len(scatter.shift) - len(design.formula.targets)])
+    if dropped.rows:
+        warn_of_loss(design, dropped, scatter.n, target_mean(design, scatter))
     if solution.digits < ENOUGH_DIGITS:
         warn(
             f"The arithmetic assures only {solution.digits:g} digits: the columns are nearly dependent, or the fit is "
@@ -93,13 +88,3 @@ def fit(
             PrecisionWarning,
         )
     return result
-
-
-def _warn_of_loss(design: Design, dropped: Dropped, n: int, kept_mean: float) -> None:
-    message = f"{dropped.rows:,} of {n + dropped.rows:,} rows ({dropped.rows / (n + dropped.rows):.0%}) were dropped"
-    message += f" for missing values: {dropped.explained()}. The mean of {design.formula.targets[0].name} is"
-    message += f" {kept_mean:.4g} in the rows kept"
-    if not dropped.target_count:
-        return warn(f"{message}, and unknown in the others.")
-    message += f" and {dropped.target_sum / dropped.target_count:.4g} in those dropped."
-    return warn(f'{message} To keep them, leave out those columns or use missing="indicator" (--missing indicator).')

@@ -15,7 +15,7 @@ from leastwise.data.new_rows import for_rows, matched
 from leastwise.data.source import Request
 from leastwise.data.table import Table
 from leastwise.errors import OptionError, choose, warn
-from leastwise.linear.prediction import Finish, Logarithm, apply, misses
+from leastwise.linear.prediction import Finish, Logarithm, Rule, apply, misses
 from leastwise.linear.sandwich import BLIND, Sandwich
 from leastwise.linear.solve import Solution
 from leastwise.linear.whitened import whitened
@@ -136,6 +136,6 @@ def frames(new: Any, trained: Layout, solution: Solution, spread: Spread, option
                 values = np.c_[values, block.spread(misses(judged, solution, block, block.select(values[:, :1])))]
             return present(table, list(values.T))
 
-        return apply(source, layout, solution, finish, request, columns)
+        return apply(source, layout, Rule.of(solution), finish, request, columns)
 
     return Output(source, request, dict.fromkeys(names, float), run, options.keep)

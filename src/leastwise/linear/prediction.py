@@ -13,7 +13,7 @@ from leastwise.data.new_rows import Unseen, report_unseen, unseen_levels
 from leastwise.data.source import Request, Source
 from leastwise.data.table import Table
 from leastwise.errors import warn
-from leastwise.linear.estimate import block_shift, residuals
+from leastwise.linear.estimate import residuals
 from leastwise.linear.solve import Solution
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.product import product
@@ -48,7 +48,7 @@ def smearing(source: Source, layout: Layout, solution: Solution) -> Floats:
     """Duan's factor for each logarithmic target, the mean of its exponentiated residuals; NaN for the others."""
     logarithms = [Logarithm.of(target) for target in layout.design.formula.targets]
     if not (any(logarithms) and source.repeatable):
-        return np.full(len(logarithms), np.nan)
+        return np.array([np.nan] * len(logarithms))
     factors = np.array([logarithm.factor if logarithm else np.nan for logarithm in logarithms])
 
     def total(table: Table) -> Floats:
@@ -62,6 +62,37 @@ def smearing(source: Source, layout: Layout, solution: Solution) -> Floats:
     return sums[1:] / sums[0]
 
 
+class Rule(NamedTuple):
+    """Predictions are (columns - shift) @ matrix. Only dense columns are shifted, and only with an intercept."""
+
+    shift: Floats
+    matrix: Floats
+    probe: Floats | None = None  # where terms are aliased: see `Solution.probe`
+
+    @staticmethod
+    def of(solution: Solution) -> "Rule":
+        return Rule(solution.shift, solution.centred[0], solution.probe if solution.aliased.any() else None)
+
+    @staticmethod
+    def about(means: Floats, matrix: Floats, layout: Layout | None) -> "Rule":
+        """From coefficients for columns that are all shifted. Without a layout, none stays so."""
+        dense = np.zeros(len(means) + 1, bool)
+        if layout:
+            dense[layout.dense] = True
+        shift, matrix = means * dense[:-1], matrix.copy()
+        matrix[0] -= (means - shift) @ matrix
+        return Rule(shift, matrix)
+
+    def unshifted(self, intercept: bool) -> Floats:
+        coef = self.matrix + 0.0
+        coef[0] -= self.shift @ self.matrix * intercept
+        return coef
+
+
+def squeezed(values: Floats) -> Floats:
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
 Finish = Callable[[Block, Floats], Floats]
 
 
@@ -73,7 +104,7 @@ def misses(layout: Layout, solution: Solution, block: Block, fitted: Floats) -> 
 def apply(
     source: Source,
     layout: Layout,
-    solution: Solution,
+    rule: Rule,
     finish: Finish | None = None,
     request: Request | None = None,
     present: Callable[[Table, Floats], Any] | None = None,
@@ -82,9 +113,9 @@ def apply(
 
     `finish` turns those of a block into other columns, and `present` makes something else of those of a table.
     """
-    shift, targets = block_shift(layout, solution), solution.coef.shape[1]
-    deficient = solution.aliased.any()
-    matrix = np.column_stack([solution.centred[0], solution.probe]) if deficient else solution.centred[0]
+    shift, targets, deficient = layout.block_shift(rule.shift), rule.matrix.shape[1], rule.probe is not None
+    matrix = rule.matrix if rule.probe is None else np.column_stack([rule.matrix, rule.probe])
+    lenient = layout.design.penalised  # no level is a baseline, so a new one can add nothing
 
     def predict(block: Block) -> Floats:
         return product(block.dense, block.sparse, shift, layout.for_block(matrix, block))
@@ -98,7 +129,7 @@ def apply(
         unseen: Unseen = Counter()
         if layout.levels:
             unseen, strange = unseen_levels(layout, encoder, block)
-            values[strange] = np.nan
+            values[strange & (not lenient)] = np.nan
         doubtful = np.count_nonzero(np.abs(values[:, targets]) > 1) if deficient else 0
         values = block.spread(finish(block, values[:, :targets]) if finish else values[:, :targets])
         return present(table, values) if present else values, unseen, int(doubtful)
@@ -110,7 +141,10 @@ def apply(
             unseen.update(levels)
         doubtful += rows
         yield result
-    report_unseen(unseen, "Rows with such a level get a missing prediction.")
+    report_unseen(
+        unseen,
+        "Such a level adds nothing to a prediction." if lenient else "Rows with such a level get a missing prediction.",
+    )
     if doubtful:
         warn(
             f"{doubtful:,} of the new rows break a relation that held among the fit's columns and made terms "

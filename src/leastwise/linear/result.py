@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.data.new_rows import for_rows, matched
-from leastwise.display.report import Report
+from leastwise.display.report import Report, Summarises
 from leastwise.errors import choose
 from leastwise.linear import analysis, hypotheses, intervals, saving
-from leastwise.linear.prediction import apply, collect, misses
+from leastwise.linear.prediction import Rule, apply, collect, misses, squeezed
 from leastwise.linear.statistics import Statistics
 from leastwise.linear.summary import summarise
 from leastwise.numerics.distributions import f_tail
-from leastwise.numerics.extended import Floats
+from leastwise.store.archive import Archive
 
 if TYPE_CHECKING:
     import polars as pl
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Statistics):
+class Fit(Statistics, Summarises):
     """A least-squares fit. It is immutable and holds no rows.
 
     Its numbers, such as `coef`, `std_error` and `r2`, are those of `Statistics`.
@@ -77,10 +77,12 @@ class Fit(Statistics):
         if interval is None and scale == "model" and weights is None:
             layout = for_rows(self.layout, False)
             source = matched(new, layout.design)
-            return _squeezed(collect(apply(source, layout, self.solution), source.length, self.solution.coef.shape[1]))
+            return squeezed(
+                collect(apply(source, layout, Rule.of(self.solution)), source.length, self.solution.coef.shape[1])
+            )
         frame = self.predictions(new, interval, level, scale=scale, weights=weights).collect().fill_null(np.nan)
         if interval is None:
-            return _squeezed(frame.to_numpy(writable=True))
+            return squeezed(frame.to_numpy(writable=True))
         if len(self.targets) == 1:
             frame.columns = ["prediction", "lower", "upper"]
         return frame
@@ -116,8 +118,8 @@ class Fit(Statistics):
         """The target less the fitted values, unweighted, for each row. Pass `target` if it was an array."""
         layout, solution = for_rows(self.layout, True), self.solution
         source = matched(data, layout.design, target)
-        parts = apply(source, layout, solution, partial(misses, layout, solution))
-        return _squeezed(collect(parts, source.length, len(self.targets)))
+        parts = apply(source, layout, Rule.of(solution), partial(misses, layout, solution))
+        return squeezed(collect(parts, source.length, len(self.targets)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to one file, at exactly this path. `lw.load` reads it."""
@@ -130,12 +132,6 @@ class Fit(Statistics):
             values | {"df_tests": self.df_tests, "level": level}, self.layout, self.dropped, self.notes, full
         )
 
-    def __repr__(self) -> str:
-        return str(self.summary())
 
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-
-def _squeezed(values: Floats) -> Floats:
-    return values[:, 0] if values.shape[1] == 1 else values
+def read_fit(saved: Archive) -> Fit:
+    return Fit(**saving.read_fit(saved))

@@ -85,7 +85,7 @@ class Statistics:
         """Observations left out for a missing value."""
         return self.dropped.rows
 
-    @cached_property
+    @property
     def rank(self) -> int:
         return len(self.solution.pivots) + len(self.solution.whitener.absorbed)
 
@@ -102,11 +102,11 @@ class Statistics:
         """The degrees of freedom of tests and intervals: with clusters, their number less one."""
         return self.sandwich.freedom if self.sandwich else self.df_residual
 
-    @cached_property
+    @property
     def _variance(self) -> Floats:
         return self.solution.rss / (self.df_residual or np.nan)
 
-    @cached_property
+    @property
     def _errors(self) -> Floats:
         if self.robust_errors is not None:
             return self.robust_errors * (self.solution.rss > 0)

@@ -6,7 +6,6 @@ import numpy as np
 
 from leastwise.data.blocks import Block
 from leastwise.data.layout import Layout
-from leastwise.linear.estimate import block_shift
 from leastwise.linear.solve import Solution
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.product import product
@@ -90,7 +89,9 @@ def assembled(gram: Parts) -> Floats:
 def whitened(layout: Layout, solution: Solution, block: Block) -> Rows:
     """A block's rows, each times the root of its precision weight."""
     whitener = solution.whitener
-    dense = product(block.dense, block.sparse, block_shift(layout, solution), layout.for_block(whitener.root, block))
+    dense = product(
+        block.dense, block.sparse, layout.block_shift(solution.shift), layout.for_block(whitener.root, block)
+    )
     rows = Rows(dense)
     if len(whitener.absorbed) and block.sparse:
         from scipy.sparse import csr_array

@@ -24,6 +24,7 @@ class Archive(NamedTuple):
     kind: str
     header: Mapping[str, Any]
     arrays: Mapping[str, NDArray[Any]]
+    path: str = ""  # that it was read from
 
     def array(self, name: str, *shape: int | None, of: str = "f") -> NDArray[Any]:
         """An array that must have this shape, where None is any length. The kernels do not check bounds."""
@@ -105,7 +106,7 @@ def opened(path: StrPath) -> Iterator[Archive]:
             require(all(m.compress_type == zipfile.ZIP_STORED for m in members.infolist()), "it is compressed")
             require(sum(m.file_size for m in members.infolist()) <= os.path.getsize(path), "its members overlap")
             arrays = {m[:-4]: _array(members.read(m)) for m in members.namelist() if m.endswith(".npy")}
-        yield Archive(checked(header["kind"], str), header, arrays)
+        yield Archive(checked(header["kind"], str), header, arrays, os.fspath(path))
     except MemoryError:
         raise
     except Exception as error:

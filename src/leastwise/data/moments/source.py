@@ -16,10 +16,10 @@ from leastwise.errors import DataError, FormulaError, OptionError
 from leastwise.store.archive import Archive, opened
 
 
-def read_moments(saved: Archive, path: Path) -> Moments:
+def read_moments(saved: Archive) -> Moments:
     design, patterns, origins, untracked = saving.read(saved)
     # Rows that came from no file are known from now on by this one.
-    own = [Origin.of(Mark(path.absolute(), str(path)))] if untracked else []
+    own = [Origin.of(Mark(Path(saved.path).absolute(), saved.path))] if untracked else []
     return Moments(design, patterns, distinct([*origins, *own]))
 
 
@@ -29,7 +29,7 @@ def load_moments(paths: Sequence[Path]) -> Moments:
     def one(path: Path) -> tuple[Path, Moments]:
         with opened(path) as saved:
             if saved.kind == saving.KIND:
-                return path, read_moments(saved, path)
+                return path, read_moments(saved)
         raise DataError(f"{str(path)!r} holds a saved model, not data or moments. To apply it, use predict.")
 
     def add(first: tuple[Path, Moments], second: tuple[Path, Moments]) -> tuple[Path, Moments]:

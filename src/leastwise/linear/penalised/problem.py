@@ -1,0 +1,121 @@
+"""Some rows' least-squares problem, as the penalised solvers see it, and its form as a Gram matrix."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from leastwise.data.accumulate import out_of_range
+from leastwise.data.design import CONSTANT
+from leastwise.data.layout import Layout
+from leastwise.data.scatter import Scatter
+from leastwise.linear.penalised.penalty import Penalty
+from leastwise.linear.solve import Solution, solve
+from leastwise.numerics.coordinate import descend
+from leastwise.numerics.extended import ROUNDING, Floats, add
+from leastwise.numerics.regression import LARGEST
+from leastwise.numerics.spectrum import Spectrum
+
+TOLERANCE = 1e-11  # of the optimality conditions, as a correlation between a column and the target
+
+
+class Problem(Protocol):
+    """Everything is a weighted mean over the rows. Without an intercept, nothing is centred and the means are zero."""
+
+    @property
+    def weight(self) -> float: ...
+
+    @property
+    def means(self) -> Floats:
+        """Of the columns, and then of the targets."""
+
+    @property
+    def variances(self) -> Floats:
+        """Of the columns, and then of the targets; exactly zero for a constant one."""
+
+    def pull(self, target: int, penalty: Penalty) -> Floats:
+        """Each column's covariance with what the unpenalised columns leave of a target."""
+
+    def path(self, target: int, alphas: Floats, penalty: Penalty) -> tuple[Floats, bool]:
+        """A row of slopes for each alpha, and whether all met the optimality conditions."""
+
+    def errors(self, target: int, slopes: Floats, centre: Floats) -> Floats:
+        """The mean squared error of each row of slopes, in a model that passes through `centre`, a `means`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Squares:
+    weight: float
+    means: Floats
+    products: Floats  # of the columns and targets
+    width: int  # the number of columns
+
+    @staticmethod
+    def of(scatter: Scatter, layout: Layout) -> "Squares":
+        design = layout.design
+        intercept, targets = design.formula.intercept, len(design.formula.targets)
+        keys = (CONSTANT, *layout.keys[intercept:], *design.dense_keys[-targets:])
+        own = scatter if scatter.keys == keys and not scatter.sparse_keys else scatter.select(keys, [])
+        own = own if intercept else own.about(np.zeros_like(own.shift))
+        with np.errstate(all="ignore"):
+            sums = own.sums[0] / own.weight
+        squares = sums.diagonal()[1:]
+        if not squares.max() <= LARGEST**2:
+            names = [*layout.names[intercept:], *(target.name for target in design.formula.targets)]
+            raise out_of_range(repr(names[int(squares.argmax())]))
+        offset = sums[0, 1:] * intercept
+        products, means = sums[1:, 1:] - offset * offset[:, None], own.shift[1:] + offset
+        flat = products.diagonal() <= 64 * ROUNDING * squares + (4 * ROUNDING * means) ** 2
+        if flat.any():
+            products[flat] = products[:, flat] = 0.0
+        return Squares(own.weight, means, products, len(keys) - 1 - targets)
+
+    @property
+    def variances(self) -> Floats:
+        return self.products.diagonal()
+
+    @property
+    def gram(self) -> Floats:
+        return self.products[: self.width, : self.width]
+
+    def cross(self, target: int) -> Floats:
+        return self.products[self.width + target, : self.width]
+
+    def _tolerance(self, target: int) -> float:
+        return TOLERANCE * float(self.variances[self.width + target]) ** 0.5
+
+    def pull(self, target: int, penalty: Penalty) -> Floats:
+        free, cross = np.flatnonzero(penalty.factors == 0), self.cross(target)
+        if not len(free):
+            return cross
+        costs = penalty._replace(factors=penalty.factors[free]).costs(self.variances[free])
+        coefs, _ = descend(self.gram[np.ix_(free, free)], cross[free], np.zeros(1), costs, self._tolerance(target))
+        return cross - coefs[0] @ self.gram[free]
+
+    def spectrum(self, alphas: Floats, penalty: Penalty) -> Spectrum:
+        return Spectrum.of(self.gram, penalty.costs(self.variances[: self.width]).l2, alphas)
+
+    def path(self, target: int, alphas: Floats, penalty: Penalty) -> tuple[Floats, bool]:
+        cross = self.cross(target)
+        if penalty.is_ridge:
+            spectrum = self.spectrum(alphas, penalty)
+            return (spectrum.gains(alphas).T * (cross @ spectrum.basis)) @ spectrum.basis.T, True
+        return descend(self.gram, cross, alphas, penalty.costs(self.variances[: self.width]), self._tolerance(target))
+
+    def errors(self, target: int, slopes: Floats, centre: Floats) -> Floats:
+        gap, own = self.means - centre, self.width + target
+        spread = self.variances[own] + np.vecdot(slopes, slopes @ self.gram - 2 * self.cross(target))
+        return np.maximum(spread, 0.0) + (gap[own] - slopes @ gap[: self.width]) ** 2
+
+
+def exact_ridge(scatter: Scatter, layout: Layout, diagonal: Floats) -> Solution:
+    """Least squares with `diagonal`, for each term but the intercept, added to the mean products."""
+    places = scatter.positions(layout.keys[layout.design.formula.intercept :])
+    extra = np.zeros(len(scatter.keys) + 1)
+    extra[places] = diagonal * scatter.weight
+    sums, pairs, dense = scatter.sums.copy(), scatter.pairs, np.arange(len(scatter.shift))
+    sums[:, dense, dense] = add(sums[0, dense, dense], sums[1, dense, dense], extra[dense], 0.0)
+    if len(pairs.row):
+        pairs = pairs._replace(sums=np.array(add(pairs.sums[0], pairs.sums[1], extra[pairs.row] * (pairs.row == pairs.column), 0.0)))
+    rows = scatter.rows + int(np.count_nonzero(diagonal))  # each acts as a further row
+    return solve(replace(scatter, sums=sums, pairs=pairs, rows=rows, n=scatter.n + rows - scatter.rows), layout)

@@ -1,0 +1,96 @@
+"""Reads the rows into the problems that a penalised fit needs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from typing import Protocol
+
+import numpy as np
+
+from leastwise.data.accumulate import accumulate, extended_at_once
+from leastwise.data.blocks import Dropped
+from leastwise.data.design import Design
+from leastwise.data.folds import Folds, accumulate_folds
+from leastwise.data.layout import Layout
+from leastwise.data.scatter import Scatter
+from leastwise.data.source import Source
+from leastwise.errors import PrecisionWarning, warn
+from leastwise.linear.estimate import lay_out
+from leastwise.linear.model import Matrix
+from leastwise.linear.penalised.penalty import Penalty
+from leastwise.linear.penalised.problem import Problem, Squares, exact_ridge
+from leastwise.linear.penalised.tuning import Curve, cross_validate, leave_one_out
+from leastwise.numerics.extended import Floats
+
+_ENOUGH_DIGITS = 7
+
+
+class Study(Protocol):
+    @property
+    def shape(self) -> Layout | Matrix: ...
+
+    @property
+    def whole(self) -> Problem: ...
+
+    @property
+    def n(self) -> int: ...
+
+    @property
+    def dropped(self) -> Dropped: ...
+
+    def curve(self, alphas: Floats, penalty: Penalty) -> tuple[Curve, bool]:
+        """The held-out error, by its folds or else by leaving one out, and whether every fit converged."""
+
+    def ridge(self, target: int, alpha: float, penalty: Penalty) -> Floats:
+        """One ridge fit's slopes, as accurately as they can be had."""
+
+
+@dataclass
+class MomentStudy:
+    """From one pass, with a p x p matrix for each fold."""
+
+    source: Source
+    shape: Layout
+    scatter: Scatter
+    whole: Squares
+    dropped: Dropped
+    folds: Folds | None
+    parts: list[Scatter]
+
+    @staticmethod
+    def read(source: Source, design: Design, folds: Folds | None) -> "MomentStudy":
+        extended, parts = extended_at_once(source, design), list[Scatter]()
+        if folds:
+            scatter, parts, dropped = accumulate_folds(source, design, folds, extended)
+        else:
+            scatter, dropped = accumulate(source, design, extended)
+        layout = lay_out(design, scatter, source, dropped.rows)
+        return MomentStudy(source, layout, scatter, Squares.of(scatter, layout), dropped, folds, parts)
+
+    @property
+    def n(self) -> int:
+        return self.scatter.n
+
+    def curve(self, alphas: Floats, penalty: Penalty) -> tuple[Curve, bool]:
+        if self.folds is None:
+            return leave_one_out(self.source, self.shape, self.whole, alphas, penalty, self.n), True
+        return cross_validate(
+            self._splits(self.folds), alphas, penalty, partial(self.folds.describe, self.shape.design)
+        )
+
+    def _splits(self, folds: Folds) -> Iterator[Callable[[], tuple[Problem, Problem]]]:
+        def problems(train: Scatter, test: Scatter) -> tuple[Problem, Problem]:
+            return Squares.of(train, self.shape), Squares.of(test, self.shape)
+
+        return (partial(problems, train, test) for train, test in folds.splits(self.parts, add))
+
+    def ridge(self, target: int, alpha: float, penalty: Penalty) -> Floats:
+        diagonal = alpha * penalty.costs(self.whole.variances[: self.whole.width]).l2
+        solution = exact_ridge(self.scatter, self.shape, diagonal)
+        if solution.digits < _ENOUGH_DIGITS and not self.scatter.extended:
+            self.scatter, _ = accumulate(self.source, self.shape.design, True)
+            return self.ridge(target, alpha, penalty)
+        if solution.digits < _ENOUGH_DIGITS and solution.conditioning > 10.0**-_ENOUGH_DIGITS:
+            warn(f"The arithmetic assures only {solution.digits:g} digits. Use a larger alpha.", PrecisionWarning)
+        return np.nan_to_num(solution.coef[self.shape.design.formula.intercept :, target])
