@@ -19,6 +19,12 @@ def regression(rows: int, columns: int) -> tuple[Floats, Floats]:
     return X, 1 + X @ rng.standard_normal(columns) + rng.standard_normal(rows)
 
 
+def correlated(rows: int, columns: int) -> Floats:
+    """Standard normal columns with a correlation of 0.7 between neighbours."""
+    lags = np.abs(np.subtract.outer(np.arange(columns), np.arange(columns)))
+    return np.random.default_rng(0).standard_normal((rows, columns)) @ np.linalg.cholesky(0.7**lags).T
+
+
 def names(columns: int) -> list[str]:
     return [f"x{j}" for j in range(columns)]
 

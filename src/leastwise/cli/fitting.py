@@ -1,10 +1,10 @@
 """Commands that read data and estimate something."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import leastwise as lw
-from leastwise.cli.options import Reading, Showing, source
+from leastwise.cli.options import Penalising, Reading, Showing, refuse, source
 from leastwise.store.atomic import refuse_overwriting
 
 
@@ -21,10 +21,12 @@ def fit(
     cluster: tuple[str, ...] = (),
     missing: Literal["drop", "indicator"] = "drop",
     save: Path | None = None,
+    plot: Path | None = None,
+    penalising: Penalising | None = None,
     showing: Showing | None = None,
     reading: Reading = None,
 ) -> None:
-    """Fit a linear model by least squares, and print its summary.
+    """Fit a linear model by least squares, with or without a penalty, and print its summary.
 
     Args:
         data: A CSV, TSV, Excel, Parquet or Arrow file; a folder or a quoted glob; saved moments; or - for CSV on
@@ -38,11 +40,21 @@ def fit(
         cluster: A column to cluster the errors by. Give it twice for two.
         missing: Drop incomplete rows (default), or keep them with an indicator.
         save: Write the model to this file.
+        plot: Draw the fit's plots into this PNG, SVG or PDF file.
     """
+    penalty = (penalising or Penalising()).arguments()
     rows = source(data, reading)
-    if save:
-        refuse_overwriting(save, rows.paths)
-    result = lw.fit(rows, target, intercept, weights, counts, errors, cluster or None, lags=lags, missing=missing)
+    for output in filter(None, (save, plot)):
+        refuse_overwriting(output, rows.paths)
+    shared: dict[str, Any] = {"intercept": intercept, "weights": weights, "counts": counts, "missing": missing}
+    result: Any
+    if penalty:
+        refuse("a fit without a penalty", errors=errors != "classical", lags=lags, cluster=cluster)
+        result = lw.elastic_net(rows, target, **shared, **penalty)
+    else:
+        result = lw.fit(rows, target, **shared, errors=errors, cluster=cluster or None, lags=lags)
+    if plot:
+        result.plot(plot) if penalty else result.plot(rows, plot)
     if save:
         result.save(save)
     (showing or Showing()).show(result)

@@ -2,13 +2,14 @@
 
 import sys
 from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 import leastwise as lw
-from leastwise.cli.options import Flag, Reading, Showing, source
+from leastwise.cli.options import Flag, Reading, Showing, refuse, source
 from leastwise.cli.terminal import progress, say, say_json
 from leastwise.errors import OptionError
 
@@ -20,8 +21,8 @@ def predict(
     *,
     output: Annotated[str | None, Parameter(alias="-o")] = None,
     interval: Literal["confidence", "prediction"] | None = None,
-    level: float = 0.95,
-    scale: Literal["model", "original"] = "model",
+    level: float | None = None,
+    scale: Literal["model", "original"] | None = None,
     weights: str | None = None,
     residuals: Flag = False,
     keep: tuple[str, ...] = (),
@@ -44,7 +45,11 @@ def predict(
     fit, rows = lw.load(model), source(data, reading)
     if not hasattr(fit, "predictions"):
         raise OptionError(f"{str(model)!r} holds moments, not a model. Make one with: leastwise fit ... --save MODEL")
-    frames = fit.predictions(rows, interval, level, scale=scale, weights=weights, residuals=residuals, keep=keep)
+    given = {"interval": interval, "level": level, "scale": scale, "weights": weights, "residuals": residuals or None}
+    given = {name: value for name, value in given.items() if value is not None}
+    known = signature(fit.predictions).parameters
+    refuse("other kinds of model than this", **{name: True for name in given if name not in known})
+    frames = fit.predictions(rows, keep=keep, **given)
     with progress(output is not None or not sys.stdout.isatty()):
         replace(frames, inputs=[model]).write(output)
 

@@ -1,8 +1,9 @@
 """Groups of options that several commands share."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -11,6 +12,7 @@ from leastwise.cli.terminal import say, say_json
 from leastwise.data.files import ReadOptions
 from leastwise.display.report import Report, frame_grid
 from leastwise.display.text import printable
+from leastwise.errors import OptionError
 
 Flag = Annotated[bool, Parameter(negative=())]
 
@@ -28,6 +30,62 @@ def source(path: str | list[str], reading: Where | None) -> Any:
     """Rows from files or, for "-", from standard input."""
     options = dict(vars(reading or Where()))
     return lw.read(sys.stdin.buffer if path in ("-", ["-"]) else path, client=options.pop("scheduler"), **options)
+
+
+def refuse(owner: str, **options: object) -> None:
+    """An option that was given and would have no effect is an error."""
+    for name, value in options.items():
+        if value is not None and value is not False and value != ():
+            raise OptionError(f"--{name.replace('_', '-')} applies only to {owner}. Leave it out.")
+
+
+def pairs(option: str, texts: Iterable[str]) -> dict[str, float]:
+    """From options such as a=1."""
+    try:
+        return {name.strip(): float(value) for name, value in (text.rsplit("=", 1) for text in texts)}
+    except ValueError:
+        raise OptionError(f"--{option} takes a name, an equals sign and a number, as in --{option} a=1.") from None
+
+
+@Parameter(name="*", group="Penalty")
+@dataclass(frozen=True, kw_only=True)
+class Penalising:
+    penalty: Literal["ridge", "lasso", "elastic-net"] | None = None
+    """Shrink the coefficients."""
+    alpha: float | None = None
+    """The penalty's strength. By default, cross-validation chooses it."""
+    l1_ratio: float | None = None
+    """The lasso's share of an elastic net (default 0.5)."""
+    folds: str | None = None
+    """How many folds (default 10) or, for ridge, loo to leave out one row at a time."""
+    rule: Literal["min", "1se"] | None = None
+    """Take the least held-out error (default), or the largest alpha within one standard error of it."""
+    groups: str | None = None
+    """A column whose rows stay together in a fold."""
+    forward: Annotated[bool | None, Parameter(negative=())] = None
+    """For time series: score each stretch of rows by a fit to the rows before it."""
+    seed: int | None = None
+    """The seed of the folds (default 0)."""
+    standardize: bool | None = None
+    """Whether the penalty is on standardised terms (default: it is)."""
+    nonnegative: Annotated[bool | None, Parameter(negative=())] = None
+    """Hold every coefficient but the intercept at or above zero."""
+    penalty_factor: tuple[str, ...] = ()
+    """A multiple of the penalty for one term, as in age=0. Repeat it for more."""
+
+    def arguments(self) -> dict[str, Any]:
+        """As the Python functions take them; empty without a penalty."""
+        given = {name: value for name, value in vars(self).items() if value is not None and value != ()}
+        if not given.pop("penalty", None):
+            refuse("a fit with --penalty", **dict.fromkeys(given, True))
+            return {}
+        if self.penalty != "elastic-net":
+            refuse("--penalty elastic-net", l1_ratio=self.l1_ratio)
+        if self.folds and self.folds.isdecimal():
+            given["folds"] = int(self.folds)
+        if given.pop("penalty_factor", None):
+            given["penalty_factors"] = pairs("penalty-factor", self.penalty_factor)
+        return {"alpha": "cv", "l1_ratio": {"ridge": 0, "lasso": 1}.get(str(self.penalty), 0.5)} | given
 
 
 @Parameter(name="*", group="Output")
@@ -49,6 +107,10 @@ class Showing:
     def show(self, fit: Any) -> None:
         if not hasattr(fit, "summary"):
             return say_json(fit.to_dict()) if self.json else say(printable(repr(fit)))
+        if not hasattr(fit, "anova"):
+            refuse("a least-squares fit", anova=self.anova, vif=self.vif, test=self.test)
+            level = {"level": self.level} if hasattr(fit, "confidence_interval") else {}
+            return say_json(fit.to_dict()) if self.json else say(fit.summary(full=self.full, **level))
         targets = fit.targets
         extras: dict[str, Any] = {"vif": fit.vif()} if self.vif else {}
         if self.anova:

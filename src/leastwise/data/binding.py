@@ -16,6 +16,7 @@ from leastwise.data.formula import (
     all_columns,
     column_factor,
     evaluate,
+    evaluate_levels,
     parse_expression,
     parse_factor,
     parse_formula,
@@ -44,6 +45,7 @@ def bind(
     client: Any = None,
     second_pass: str = "",
     penalised: bool = False,
+    labelled: bool = False,
 ) -> tuple[Source, Design]:
     """`second_pass` names what will read the rows again, so that a stream is refused before it is touched."""
     if not isinstance(intercept, int | np.bool_):
@@ -57,7 +59,7 @@ def bind(
         target, weights, counts = _for_moments(inputs.base, target, weights, counts)
     if not inputs.base.schema and target is not None and inputs.base.length in (0, None):
         raise DataError("The table is empty: it has no columns.")
-    if not isinstance(target, str | None) and not _is_names(target):
+    if not isinstance(target, str | None) and (not _is_names(target) or (labelled and len(target) > 1)):
         target = inputs.attach(target, "the target", "y")
     if isinstance(cluster, list | tuple) and len(cluster) <= 3 and all(hasattr(one, "__len__") for one in cluster):
         clusters = tuple(name for one in cluster for name in _names(inputs, one, "cluster"))
@@ -76,6 +78,7 @@ def bind(
         missing != "drop" and choose("missing", missing, ("drop", "indicator")) == "indicator",
         getattr(inputs.base, "width", len(inputs.base.schema)) if source.positional else 0,
         penalised,
+        labelled,
     )
     for note in design.formula.notes:
         warn(note)
@@ -124,6 +127,7 @@ def _design(
     keep_missing: bool,
     positional: int,
     penalised: bool,
+    labelled: bool,
 ) -> Design:
     schema = dict(columns)
     scales = [_scale(names, schema, role) for names, role in ((weights, "weights"), (counts, "counts"))]
@@ -132,8 +136,10 @@ def _design(
     dot = [name for name, column in columns if name not in aside and not column.counter]
     formula = _formula(target, schema, dot)
     formula = replace(formula, intercept=formula.intercept and intercept)
+    if labelled and len(formula.targets) != 1:
+        raise FormulaError("A classifier needs one target, a column of classes, as in 'y ~ x'.")
     for factor in formula.targets:
-        if factor.declared or factor.degree:
+        if (factor.declared and not labelled) or factor.degree:
             raise FormulaError(f"The target {factor.name!r} must be one column of numbers.")
     if not formula.terms and not formula.intercept:
         raise FormulaError("The model has no terms and no intercept. Add one or the other.")
@@ -154,6 +160,7 @@ def _design(
         tuple(name for name in dot if name not in used),
         positional,
         penalised=penalised,
+        labelled=labelled,
     )
 
 
@@ -202,7 +209,10 @@ def learn(source: Source, design: Design) -> Design:
         kept = np.ones(table.length) if counts is None else np.nan_to_num(counts)
         kept = kept if weights is None else kept * (weights > 0)
         for target in design.formula.targets if design.keep_missing else ():
-            kept = kept * ~np.isnan(evaluate(target, table, design.schema))
+            if design.labelled:
+                kept = kept * (evaluate_levels(target, table, design.schema).codes >= 0)
+            else:
+                kept = kept * ~np.isnan(evaluate(target, table, design.schema))
         parts = []
         for factor in wanted:
             x = evaluate(factor, table, design.schema)

@@ -146,6 +146,9 @@ class Encoder:
         return other
 
     def numbers(self, factor: Factor) -> Floats:
+        if self.design.labelled and factor in self.design.formula.targets and factor not in self._numbers:
+            codes = self.levels(factor).codes
+            self._numbers[factor] = np.where(codes < 0, np.float32(np.nan), codes.astype(np.float32))
         if factor not in self._numbers:
             values = evaluate(self.design.flags.get(factor, factor), self.table, self.design.schema)
             if factor in self.design.flags:
@@ -158,7 +161,9 @@ class Encoder:
     def levels(self, factor: Factor) -> Levels:
         if factor not in self._levels:
             levels = evaluate_levels(factor, self.table, self.design.schema)
-            filled = self.design.keep_missing and factor not in self.design.clusters
+            filled = (
+                self.design.keep_missing and factor not in self.design.clusters and factor in self.design.categorical
+            )
             self._levels[factor] = _with_missing(levels) if filled else levels
         return self._levels[factor]
 

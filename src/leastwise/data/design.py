@@ -52,6 +52,7 @@ class Design:
     fills: Mapping[Factor, float] = field(default_factory=dict)  # what stands in for a missing number
     flags: Mapping[Factor, Factor] = field(default_factory=dict)  # a 0/1 factor, and whose gaps it marks
     penalised: bool = False  # every level has a column
+    labelled: bool = False  # the target holds classes; in a block, its column has the codes of `Encoder.levels`
 
     @property
     def limit(self) -> int:
@@ -110,7 +111,7 @@ class Design:
         """The column that a term is, if it is numeric and used as it stands."""
         factor = term[0]
         changed = len(term) > 1 or factor.categorical or factor.degree or factor in self.fills or factor in self.flags
-        return None if changed else factor.column
+        return None if changed or (self.labelled and factor in self.formula.targets) else factor.column
 
     @cached_property
     def coded_terms(self) -> tuple[Term, ...]:
@@ -152,9 +153,8 @@ class Design:
     @cached_property
     def request(self) -> Request:
         scalars = [*self.formula.targets, *(factor for factor in (self.weights, self.counts) if factor)]
-        numbers = {
-            c for f in (*self.factors, *scalars) if f in scalars or not (f.categorical and f.column) for c in f.columns
-        }
+        coded = {*self.categorical, *self.formula.targets} if self.labelled else {*self.categorical} - {*scalars}
+        numbers = {c for f in (*self.factors, *scalars) if not (f in coded and f.column) for c in f.columns}
         columns = tuple(dict.fromkeys(c for f in (*self.factors, *scalars, *self.clusters) for c in f.columns))
         timed = {c for c in columns if self.schema[c].kind in (Kind.DATE, Kind.DATETIME, Kind.DURATION, Kind.BOOLEAN)}
         cost = len(self.dense_keys) + 12 * len(self.coded_terms) + min(len(self.sparse_terms), 64)

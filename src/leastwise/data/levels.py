@@ -26,12 +26,12 @@ def levels_in(design: Design, keys: Iterable[Key], *, baselines: bool = True) ->
             if isinstance(part, str) and name in found:
                 found[name].add(part)
     return {
-        f: _ordered(design, f if baselines else replace(f, baseline=None), found[design.identities[f]])
+        f: ordered_levels(design, f if baselines else replace(f, baseline=None), found[design.identities[f]])
         for f in design.categorical
     }
 
 
-def _ordered(design: Design, factor: Factor, labels: set[str]) -> list[str]:
+def ordered_levels(design: Design, factor: Factor, labels: set[str]) -> list[str]:
     column = design.schema[factor.columns[0]]
     declared = [label for label in dict.fromkeys(column.order) if label in labels] if factor.column else []
     rest = sorted(labels.difference(declared, [MISSING_LEVEL]))

@@ -12,6 +12,8 @@ from leastwise.data.polynomials import Basis
 from leastwise.data.table import Column, Kind
 from leastwise.store.archive import checked, require, texts
 
+_FLAGS = ("penalised", "labelled")  # written only where they are set
+
 
 def design_header(design: Design) -> dict[str, Any]:
     formula = design.formula
@@ -31,7 +33,7 @@ def design_header(design: Design) -> dict[str, Any]:
         "bases": {factor.text: basis for factor, basis in design.bases.items()},
         "fills": {factor.text: fill for factor, fill in design.fills.items()},
         "flagged": [factor.text for factor in design.flags.values()],
-        **({"penalised": True} if design.penalised else {}),
+        **{name: True for name in _FLAGS if getattr(design, name)},
     }
 
 
@@ -67,7 +69,7 @@ def read_design(header: Mapping[str, Any]) -> Design:
         bases=bases,
         fills={factor(text): checked(fill, float) for text, fill in header["fills"].items()},
         flags=flags,
-        penalised=checked(header.get("penalised", False), bool),
+        **{name: checked(header.get(name, False), bool) for name in _FLAGS},
     )
     require(design.learnt and not any(target.degree for target in design.formula.targets), "its design is incomplete")
     return design

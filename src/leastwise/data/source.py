@@ -67,8 +67,9 @@ class Source(ABC):
     ) -> T | None:
         """Merge the results of `map` with an associative function; None if there is no block."""
         if self.in_memory and 0 < (self.length or 0) <= request.rows:  # a lone block: spare small fits the machinery
-            (table,) = self.tables(request)
-            return function(table)
+            tables = list(self.tables(request))
+            if len(tables) == 1:
+                return function(tables[0])
         return merge_in_order(self.map(function, request), merge)
 
 

@@ -15,7 +15,7 @@ from leastwise.data.new_rows import for_rows, matched
 from leastwise.data.saving import layout_header, read_dropped, read_layout
 from leastwise.data.source import Request
 from leastwise.display.report import Summarises
-from leastwise.linear.prediction import Rule, apply, collect, squeezed
+from leastwise.linear.prediction import Finish, Rule, apply, collect, squeezed
 from leastwise.numerics.extended import Floats
 from leastwise.store import archive
 from leastwise.store.archive import Archive, checked, require, texts
@@ -81,11 +81,17 @@ class LinearModel(Summarises):
     def coef(self) -> Any:
         return squeezed(self.rule.unshifted(self.intercept))
 
-    def _scores(self, new: Any) -> Floats:
-        """The weighted sums, with a column for each of the rule's."""
+    def _scores(self, new: Any, finish: Finish | None = None, width: int | None = None) -> Floats:
+        """The weighted sums, with a column for each of the rule's, or the `width` columns that `finish` makes."""
         shape = self.shape
         plain = type(new) is np.ndarray or getattr(new, "format", "") in ("csr", "csc")
-        if isinstance(shape, Matrix) and plain and new.shape[1:] == (shape.width,) and new.dtype.kind in "biuf":
+        if (
+            isinstance(shape, Matrix)
+            and not finish
+            and plain
+            and new.shape[1:] == (shape.width,)
+            and new.dtype.kind in "biuf"
+        ):
             coef = self.rule.unshifted(shape.intercept)
             with np.errstate(all="ignore"):
                 values = new @ coef[shape.intercept :] + coef[0] * shape.intercept
@@ -93,13 +99,15 @@ class LinearModel(Summarises):
                 return values
         layout = for_rows(self.layout, False)
         source = matched(new, layout.design)
-        return collect(apply(source, layout, self.rule), source.length, self.rule.matrix.shape[1])
+        return collect(apply(source, layout, self.rule, finish), source.length, width or self.rule.matrix.shape[1])
 
     def predict(self, new: Any) -> Any:
         """Predictions for new rows, whose columns are matched by name. NaN where a row has a gap."""
         return squeezed(self._scores(new))
 
-    def _output(self, new: Any, schema: dict[str, Any], columns: Any, keep: Sequence[str]) -> "Output":
+    def _output(
+        self, new: Any, schema: dict[str, Any], columns: Any, keep: Sequence[str], finish: Finish | None = None
+    ) -> "Output":
         """`columns` makes the schema's columns of a table's weighted sums."""
         from leastwise.data.outputs import Output
 
@@ -107,7 +115,7 @@ class LinearModel(Summarises):
         source = matched(new, layout.design)
 
         def run(request: Request, present: "Present") -> Iterator[Any]:
-            return apply(source, layout, rule, None, request, lambda table, values: present(table, columns(values)))
+            return apply(source, layout, rule, finish, request, lambda table, values: present(table, columns(values)))
 
         return Output(source, layout.design.request, schema, run, keep)
 

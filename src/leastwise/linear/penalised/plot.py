@@ -15,7 +15,7 @@ def plot_path(path: Path, terms: list[str], scales: Floats, targets: list[str], 
     if path.curve is None:
         raise OptionError('alpha was given, so there is no path to draw. Fit with alpha="cv", or a list of alphas.')
     shown = targets[:_MOST_TARGETS]
-    figure, axes = panels(2 * len(shown), size=(5.8, 4.0))
+    figure, axes = panels(2 * len(shown), size=(5.8, 4.6))
     for target, (name, left, right) in enumerate(zip(shown, axes[::2], axes[1::2], strict=True)):
         alphas, at = path.alphas[target], path.chosen[target]
         lines = path.slopes[target] * scales[path.entered]
@@ -25,12 +25,12 @@ def plot_path(path: Path, terms: list[str], scales: Floats, targets: list[str], 
         for column, colour in zip(order, COLOURS, strict=False):
             left.plot(alphas, lines[:, column], color=colour, label=label(terms[path.entered[column]], 24))
         if len(order):
-            left.legend(fontsize=8, frameon=False)
+            left.legend(fontsize=8, frameon=False, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.2))
         describe(left, f"Coefficients for {label(name)}", "alpha", "per standard deviation of the term")
         error, spread = path.curve.error[target], path.curve.std_error[target]
         right.fill_between(alphas, error - spread, error + spread, color=BLUE, alpha=0.2, linewidth=0)
         right.plot(alphas, error, color=BLUE)
-        describe(right, f"Held-out error, ± one standard error; dashed at alpha {alphas[at]:.3g}", "alpha", loss)
+        describe(right, f"Held-out error ± its standard error; chosen: {alphas[at]:.3g}", "alpha", loss)
         for own in (left, right):
             own.axvline(alphas[at], color="black", linestyle="--", linewidth=1)
             own.set_xscale("log") if alphas[-1] > 0 else own.set_xscale("symlog", linthresh=alphas[-2:].max() or 1)

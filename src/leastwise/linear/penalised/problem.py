@@ -116,6 +116,8 @@ def exact_ridge(scatter: Scatter, layout: Layout, diagonal: Floats) -> Solution:
     sums, pairs, dense = scatter.sums.copy(), scatter.pairs, np.arange(len(scatter.shift))
     sums[:, dense, dense] = add(sums[0, dense, dense], sums[1, dense, dense], extra[dense], 0.0)
     if len(pairs.row):
-        pairs = pairs._replace(sums=np.array(add(pairs.sums[0], pairs.sums[1], extra[pairs.row] * (pairs.row == pairs.column), 0.0)))
+        pairs = pairs._replace(
+            sums=np.array(add(pairs.sums[0], pairs.sums[1], extra[pairs.row] * (pairs.row == pairs.column), 0.0))
+        )
     rows = scatter.rows + int(np.count_nonzero(diagonal))  # each acts as a further row
     return solve(replace(scatter, sums=sums, pairs=pairs, rows=rows, n=scatter.n + rows - scatter.rows), layout)

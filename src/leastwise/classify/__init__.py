@@ -1,0 +1,1 @@
+"""Classifiers, and how to judge them."""

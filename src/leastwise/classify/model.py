@@ -1,0 +1,129 @@
+"""What all classifiers share."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.classify.labels import class_values
+from leastwise.errors import OptionError
+from leastwise.linear.model import LinearModel, read_model
+from leastwise.linear.prediction import Finish
+from leastwise.numerics.extended import Floats, Indices
+from leastwise.store.archive import Archive, checked, require, texts
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from leastwise.data.outputs import Output
+
+
+class Signature(NamedTuple):
+    """Enough of the training rows to recognise them."""
+
+    rows: int  # used, without counts
+    class_weights: Floats  # each class's total of weights times counts
+    mean_scores: Floats  # the weighted mean of each of the rule's sums
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Classifier(LinearModel):
+    labels: tuple[str, ...]
+    signature: Signature
+
+    probabilistic: ClassVar[bool]  # whether its strengths are probabilities
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """In order. Of two, the second is the positive one."""
+        return class_values(self.layout.design, self.labels)
+
+    def finisher(self) -> Finish:
+        """Makes of a block's weighted sums a strength for each class. It pickles, and holds no more than it needs."""
+        raise NotImplementedError
+
+    def _strengths(self, new: Any) -> Floats:
+        return self._scores(new, self.finisher(), len(self.labels))
+
+    def predict(self, new: Any, threshold: float | None = None) -> NDArray[Any]:
+        """The class of each new row; None, or NaN among numbers, where it has a gap or a new level.
+
+        With two classes, the positive one is chosen from a strength of `threshold` on.
+        """
+        codes, classes = decide(self._strengths(new), self.cutoff(threshold)), self.classes
+        if (codes < 0).any():
+            classes = (
+                np.append(classes, np.nan) if classes.dtype.kind in "if" else np.append(classes.astype(object), None)
+            )  # type: ignore[arg-type]
+        return classes[codes]
+
+    def cutoff(self, threshold: float | None) -> float | None:
+        """The threshold, or its default: a probability of one half, or a score of zero. None for more classes."""
+        if len(self.labels) > 2:
+            if threshold is not None:
+                raise OptionError("A threshold is for two classes. With more, the strongest is chosen.")
+            return None
+        if threshold is None:
+            return 0.5 if self.probabilistic else 0.0
+        low, high = (0, 1) if self.probabilistic else (-np.inf, np.inf)
+        if not (isinstance(threshold, int | float | np.number) and low <= threshold <= high):
+            raise OptionError(f"threshold={threshold!r} must be a number{' from 0 to 1' * self.probabilistic}.")
+        return float(threshold)
+
+    def predictions(self, new: Any, *, threshold: float | None = None, keep: Sequence[str] = ()) -> "Output":
+        """Frames of the class and each class's probability or score, to iterate over or `write(path)`."""
+        cutoff, values = self.cutoff(threshold), [*self.classes.tolist(), None]
+        word = "probability" if self.probabilistic else "score"
+        target = self.layout.design.formula.targets[0]
+        schema = {f"predicted_{target.column or target.name}": type(values[0])}
+
+        def columns(strengths: Floats) -> list[Any]:
+            import polars as pl
+
+            return [pl.Series(values).gather(decide(strengths, cutoff)), *strengths.T]
+
+        return self._output(
+            new, schema | {f"{word}_{label}": float for label in self.labels}, columns, keep, self.finisher()
+        )
+
+    def _coef_labels(self) -> list[str]:
+        """The class that each column of `coef` is for."""
+        return list(self.labels[-self.rule.matrix.shape[1] :])
+
+    def _table(self, columns: dict[str, Floats]) -> "pl.DataFrame":
+        import polars as pl
+
+        own = self._coef_labels()
+        labels = {"class": [label for label in own for _ in self.layout.names]} if len(own) > 1 else {}
+        return pl.DataFrame({**labels, "term": self.terms * len(own), **{k: v.T.ravel() for k, v in columns.items()}})
+
+    def table(self) -> "pl.DataFrame":
+        """A row for each term (and class), with its estimate."""
+        return self._table({"estimate": self.coef})
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"classes": self.classes}
+
+    def _write(self, path: str | os.PathLike[str], kind: str, header: dict[str, Any], arrays: dict[str, Any]) -> None:
+        rows, class_weights, mean_scores = self.signature
+        own = {"class_weights": class_weights, "mean_scores": mean_scores}
+        super()._write(path, kind, header | {"classes": self.labels, "rows": rows}, arrays | own)
+
+
+def decide(strengths: Floats, cutoff: float | None) -> Indices:
+    """Each row's class, or -1."""
+    codes = strengths.argmax(axis=1) if cutoff is None else (strengths[:, 1] >= cutoff).astype(np.int64)
+    codes[np.isnan(strengths[:, -1])] = -1
+    return codes
+
+
+def read_classifier(saved: Archive, outputs: int) -> dict[str, Any]:
+    """The fields of a `Classifier`."""
+    shared, labels = read_model(saved, outputs), texts(saved.header["classes"])
+    require(len(set(labels)) == len(labels) > 1 and shared["shape"].design.labelled, "its classes are incomplete")
+    class_values(shared["shape"].design, labels)
+    sums = saved.array("class_weights", len(labels)), saved.array("mean_scores", outputs)
+    return shared | {"labels": labels, "signature": Signature(checked(saved.header["rows"], int), *sums)}
