@@ -7,12 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.data.arrays import numbered
-from leastwise.data.design import MAX_COLUMNS
+from leastwise.data.design import MAX_COLUMNS, MAX_WIDE_COLUMNS
 from leastwise.data.source import MemorySource
 from leastwise.data.table import Levels, Table, levels_of_numbers
 from leastwise.errors import DataError, LimitError
 
 _WIDEST = 100_000  # a formula may pick from more columns than a design holds, but naming millions takes long
+
+
+def refuse_wide(data: Any, penalised: bool) -> None:
+    """Refuse a dense or sparse matrix that is far past the limit, before its columns are named."""
+    shape: Any = data.shape if isinstance(data, np.ndarray) or hasattr(data, "nnz") else ()
+    if len(shape) == 2 and shape[1] > (MAX_WIDE_COLUMNS if penalised else _WIDEST):
+        raise LimitError(
+            f"The matrix has {shape[1]:,} columns, and a design has a limit of {MAX_COLUMNS:,}, or "
+            f"{MAX_WIDE_COLUMNS:,} for ridge, lasso and elastic net. Select the columns that you need first."
+        )
 
 
 class SparseTable(Table):
@@ -42,11 +52,7 @@ class SparseSource(MemorySource):
             raise DataError("The sparse matrix holds complex numbers. Give real and imaginary parts as two columns.")
         if matrix.ndim > 2:
             raise DataError(f"The sparse array has {matrix.ndim} dimensions. Give one of rows by columns.")
-        if matrix.ndim == 2 and matrix.shape[1] > _WIDEST:
-            raise LimitError(
-                f"The sparse matrix has {matrix.shape[1]:,} columns, and a design has a limit of {MAX_COLUMNS:,}. "
-                "Select the columns that you need first."
-            )
+        refuse_wide(matrix, penalised=True)
         self.matrix = (matrix if matrix.ndim == 2 else matrix.reshape(-1, 1)).tocsr()
         self.length = self.matrix.shape[0]
         schema, self.index = numbered("x", self.matrix.shape[1], matrix.dtype)

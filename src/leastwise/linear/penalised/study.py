@@ -17,6 +17,7 @@ from leastwise.data.scatter import Scatter
 from leastwise.data.source import Source
 from leastwise.errors import PrecisionWarning, warn
 from leastwise.linear.estimate import lay_out
+from leastwise.linear.losses import target_mean
 from leastwise.linear.model import Matrix
 from leastwise.linear.penalised.penalty import Penalty
 from leastwise.linear.penalised.problem import Problem, Squares, exact_ridge
@@ -39,11 +40,11 @@ class Study(Protocol):
     @property
     def dropped(self) -> Dropped: ...
 
+    @property
+    def target_mean(self) -> float: ...
+
     def curve(self, alphas: Floats, penalty: Penalty) -> tuple[Curve, bool]:
         """The held-out error, by its folds or else by leaving one out, and whether every fit converged."""
-
-    def ridge(self, target: int, alpha: float, penalty: Penalty) -> Floats:
-        """One ridge fit's slopes, as accurately as they can be had."""
 
 
 @dataclass
@@ -72,6 +73,10 @@ class MomentStudy:
     def n(self) -> int:
         return self.scatter.n
 
+    @property
+    def target_mean(self) -> float:
+        return target_mean(self.shape.design, self.scatter)
+
     def curve(self, alphas: Floats, penalty: Penalty) -> tuple[Curve, bool]:
         if self.folds is None:
             return leave_one_out(self.source, self.shape, self.whole, alphas, penalty, self.n), True
@@ -86,6 +91,7 @@ class MomentStudy:
         return (partial(problems, train, test) for train, test in folds.splits(self.parts, add))
 
     def ridge(self, target: int, alpha: float, penalty: Penalty) -> Floats:
+        """One ridge fit's slopes, as accurately as they can be had."""
         diagonal = alpha * penalty.costs(self.whole.variances[: self.whole.width]).l2
         solution = exact_ridge(self.scatter, self.shape, diagonal)
         if solution.digits < _ENOUGH_DIGITS and not self.scatter.extended:

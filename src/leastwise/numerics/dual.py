@@ -1,0 +1,115 @@
+"""Ridge regression for many penalties without a p x p matrix: through the rows' products, or by iteration."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from leastwise.numerics.centred import Centred
+from leastwise.numerics.extended import ROUNDING, Floats, Indices
+
+MOST_STEPS = 20_000
+
+_DWARFING = 1e4  # a column with this many times the usual variance for its penalty would drown the others' products
+
+
+class Dual:
+    """Minimises |y - Z b|² + alpha sum(l2 b²). Columns without a penalty are projected out."""
+
+    def __init__(self, columns: Centred, l2: Floats, centred: bool) -> None:
+        live = columns.variances > 0
+        self.columns, self.free = columns, np.flatnonzero(live & (l2 == 0))
+        self.scales = np.divide(1.0, np.sqrt(l2), out=np.zeros(len(l2)), where=live & (l2 > 0))
+        self.span = columns.root[:, None][:, : int(centred)]
+        if len(self.free):
+            spread = np.sqrt(columns.variances[self.free])
+            left, sizes, right = np.linalg.svd(columns.take(self.free).array() / spread, full_matrices=False)
+            kept = sizes > 1e-7
+            self.inverse = (left[:, kept] / sizes[kept]) @ right[kept] / spread
+            self.span = np.hstack([self.span, left[:, kept]])
+
+    @cached_property
+    def _spectrum(self) -> tuple[Floats, Floats, Indices, Floats]:
+        """Eigenvectors and eigenvalues of the rows' products; the dwarfing columns, and their products with those."""
+        sizes, scales = self.columns.variances * self.scales**2, self.scales.copy()
+        rows, usual = len(self.span), np.median(sizes[sizes > 0]) if sizes.any() else 0.0
+        large = np.flatnonzero(sizes > _DWARFING * usual)
+        large = large[np.argsort(-sizes[large])[: 4 * rows]]
+        scales[large] = 0.0
+        outer = self.columns.outer(scales)
+        rest = np.linalg.qr(self.span, "complete")[0][:, self.span.shape[1] :]
+        values, vectors = np.linalg.eigh(rest.T @ outer @ rest)
+        values[values <= 16 * ROUNDING * outer.trace()] = 0.0
+        if not len(large):
+            return rest @ vectors, values, large, np.empty((len(values), 0))
+        own = rest.T @ self.columns.take(large).array() * self.scales[large]
+        vectors, roots, right = np.linalg.svd(np.hstack([own, vectors * np.sqrt(values)]), full_matrices=False)
+        roots[roots <= 16 * ROUNDING * roots.max(initial=0.0)] = 0.0
+        return rest @ vectors, roots**2, large, roots[:, None] * right[:, : len(large)]
+
+    def _completed(self, y: Floats, coefs: Floats) -> Floats:
+        if len(self.free):
+            coefs[:, self.free] = (y - self.columns.times(coefs)) @ self.inverse
+        return coefs
+
+    def direct(self, y: Floats, alphas: Floats) -> Floats:
+        """A row of coefficients for each alpha."""
+        vectors, values, large, products = self._spectrum
+        duals = (y @ vectors) / np.where(values > 0, values + alphas[:, None], np.inf)
+        coefs = self.columns.pulls(duals @ vectors.T)
+        if not (self.scales == 1).all():
+            coefs *= self.scales**2
+        coefs[:, large] = duals @ products * self.scales[large]
+        return self._completed(y, coefs)
+
+    def left_out(self, y: Floats, alphas: Floats) -> tuple[Floats, Floats]:
+        """For each alpha and row: the residual, and one less the leverage. Neither is found by subtraction."""
+        vectors, values, _, _ = self._spectrum
+        total = values + alphas[:, None]
+        kept = np.divide(alphas[:, None], total, out=np.ones_like(total), where=total > 0)
+        return (kept * (y @ vectors)) @ vectors.T, kept @ np.square(vectors.T)
+
+    def iterated(self, y: Floats, alphas: Floats, tolerance: float) -> tuple[Floats, bool]:
+        """The same as `direct`, on the matrix's shorter side, and whether it converged."""
+        columns, scales, squares = self.columns, self.scales, self.scales**2
+
+        def rest(values: Floats) -> Floats:
+            return values - self.span @ (values @ self.span)
+
+        if len(y) < np.count_nonzero(scales) and alphas.all():
+            duals, met = _shifted(lambda v: rest(columns.times(squares * columns.pulls(v))), rest(y), alphas, tolerance)
+            return self._completed(y, columns.pulls(duals) * squares), met
+        cross = scales * columns.pulls(rest(y))
+        coefs, met = _shifted(
+            lambda v: scales * columns.pulls(rest(columns.times(scales * v))), cross, alphas, tolerance
+        )
+        return self._completed(y, coefs * scales), met
+
+
+def _shifted(apply: Callable[[Floats], Floats], right: Floats, shifts: Floats, tolerance: float) -> tuple[Floats, bool]:
+    """Conjugate gradients for (A + shift) x = right. The shifts, largest first, share every product with A."""
+    solutions, directions = np.zeros((len(shifts), len(right))), np.tile(right, (len(shifts), 1))
+    residual, size = right.copy(), float(right @ right)
+    goal, extra = tolerance**2 * size, shifts - shifts[-1]
+    # A shift's residual is a multiple of the smallest shift's: `factor` times it, having just changed by `change`.
+    factor, change = np.ones((2, len(shifts)))
+    last_step, turn, done = 1.0, 0.0, 0
+    for _ in range(MOST_STEPS):
+        while done < len(shifts) and factor[done] ** 2 * size <= goal:
+            done += 1
+        if done == len(shifts):
+            break
+        image = apply(directions[-1]) + shifts[-1] * directions[-1]
+        if not (curvature := float(directions[-1] @ image)) > 0:
+            break
+        step, own = size / curvature, slice(done, None)
+        change[own] = 1 / (1 + step * extra[own] + step * turn / last_step * (1 - change[own]))
+        factor[own] *= change[own]
+        residual -= step * image
+        before, size, last_step = size, float(residual @ residual), step
+        turn = size / before
+        for at in range(done, len(shifts)):
+            solutions[at] += step * change[at] * directions[at]
+            directions[at] *= turn * change[at] ** 2
+            directions[at] += factor[at] * residual
+    return solutions, done == len(shifts)
