@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from leastwise.data.moments.kept import Moments
     from leastwise.data.opening import read
     from leastwise.data.summarising import moments
+    from leastwise.linear.descent.fitting import descend
+    from leastwise.linear.descent.result import Descent
     from leastwise.linear.fit import fit
     from leastwise.linear.penalised.fitting import elastic_net, lasso, ridge
     from leastwise.linear.penalised.result import PenalisedFit
@@ -29,6 +31,8 @@ _HOMES = {
     "ridge": "linear.penalised.fitting:ridge",
     "lasso": "linear.penalised.fitting:lasso",
     "elastic_net": "linear.penalised.fitting:elastic_net",
+    "Descent": "linear.descent.result:Descent",
+    "descend": "linear.descent.fitting:descend",
     "load": "loading:load",
     "side_by_side": "linear.side_by_side:side_by_side",
     "read": "data.opening:read",
@@ -37,11 +41,13 @@ _HOMES = {
 }
 
 __all__ = [
+    "Descent",
     "Fit",
     "LeastwiseError",
     "LeastwiseWarning",
     "Moments",
     "PenalisedFit",
+    "descend",
     "elastic_net",
     "fit",
     "lasso",

@@ -9,6 +9,7 @@ from leastwise.store.atomic import StrPath
 
 # A reader takes an `Archive`, and is imported only when its kind is met.
 _READERS = {
+    "descent": "linear.descent.reading:read_descent",
     "least-squares": "linear.result:read_fit",
     "moments": "data.moments.source:read_moments",
     "penalised": "linear.penalised.result:read_penalised",

@@ -1,0 +1,80 @@
+"""The error surface that the moments describe: it gives the error of any coefficients without reading a row."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.data.layout import Layout
+from leastwise.data.scatter import Scatter
+from leastwise.linear.prediction import Rule
+from leastwise.linear.solve import Solution
+from leastwise.numerics.extended import Floats
+
+
+class Bowl(NamedTuple):
+    """A point on it holds the coefficients of the columns less `centre`, for the targets less `level`."""
+
+    centre: Floats
+    level: Floats
+    gains: Floats  # what each column's gradient is multiplied by: 1 / scale², or zero if it is aliased
+    curvature: Floats  # the mean products of the centred columns
+    bottom: Floats
+    optimum: Floats  # each target's mean squared error there
+    solution: Solution
+    mean_weight: float
+
+    @staticmethod
+    def of(scatter: Scatter, layout: Layout, solution: Solution, standardize: bool) -> "Bowl":
+        formula, width = layout.design.formula, len(scatter.shift)
+        centred = standardize and formula.intercept
+        means = np.r_[0.0, scatter.means()[1:], 0.0] * centred  # the last serves a column that no row has
+        places = scatter.positions(layout.keys)
+        present = np.flatnonzero(places >= 0)
+        centre, level = means[places], means[width - len(formula.targets) : width]
+        curvature = np.zeros((len(places), len(places)))
+        curvature[np.ix_(present, present)] = scatter.about(means[:width]).matrix(places[present])[1][0]
+        sparse_means = centre * (places >= width)
+        curvature = curvature / scatter.weight - np.outer(sparse_means, sparse_means)
+        if centred:
+            curvature[0, 1:] = curvature[1:, 0] = 0.0
+        squares = curvature.diagonal() if standardize else np.ones(len(places))
+        gains = np.divide(1, squares, out=np.zeros(len(places)), where=~solution.aliased & (squares > 0))
+        bottom = _moved(Rule.of(solution), centre, level)
+        optimum = solution.rss / scatter.weight
+        return Bowl(centre, level, gains, curvature, bottom, optimum, solution, scatter.weight / scatter.rows)
+
+    def excess(self, point: Floats) -> Floats:
+        """Each target's mean squared error above the optimum. As a quadratic form, it does not cancel."""
+        gap = point - self.bottom
+        return np.maximum((gap * (self.curvature @ gap)).sum(axis=0), 0.0)
+
+    def extremes(self) -> tuple[float, float]:
+        """The least and the greatest curvature, in the scaled columns."""
+        free = np.flatnonzero(self.gains)
+        if not len(free):
+            return 1.0, 1.0
+        roots = np.sqrt(self.gains[free])
+        values = np.linalg.eigvalsh(self.curvature[np.ix_(free, free)] * roots * roots[:, None])
+        return float(max(values[0], 1e-16 * values[-1])), float(values[-1])
+
+    def promise(self, point: Floats, reach: float) -> Floats:
+        """The most that one step of at most this size, down the exact gradient, would take off each error."""
+        gradient = self.curvature @ (point - self.bottom)
+        direction = self.gains[:, None] * gradient
+        slope, bend = (direction * gradient).sum(axis=0), (direction * (self.curvature @ direction)).sum(axis=0)
+        size = np.minimum(reach, slope / np.maximum(bend, 1e-300))
+        return size * (2 * slope - size * bend)
+
+    def point(self, rule: Rule) -> Floats:
+        return _moved(rule, self.centre, self.level) * (self.gains > 0)[:, None]
+
+    def rule(self, point: Floats) -> Rule:
+        exact = Rule.of(self.solution)
+        return exact._replace(matrix=_moved(Rule(self.centre, point), exact.shift, -self.level))
+
+
+def _moved(rule: Rule, centre: Floats, level: Floats) -> Floats:
+    """The coefficients about another origin. Without an intercept, every origin is zero."""
+    matrix = rule.matrix.copy()
+    matrix[0] = (matrix[0] - level) + (centre - rule.shift) @ matrix
+    return matrix
