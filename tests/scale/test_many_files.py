@@ -106,3 +106,13 @@ def test_one_column_spelled_twice_is_aliased(table, formula):
     fit = lw.fit(pieces(table), formula)
     assert fit.aliased
     np.testing.assert_allclose(fit.predict(table), lw.fit(table, "y ~ b + g").predict(table), rtol=1e-12)
+
+
+@pytest.mark.parametrize("method", [lw.fit, lw.moments])
+def test_too_many_combinations_name_the_interaction(method):
+    rows = np.arange(30_000)
+    data = {"y": np.sin(rows), "plane": rows % 1001, "port": rows % 100}
+    with pytest.raises(
+        lw.LeastwiseError, match=r"'C\(plane\):C\(port\)' \(1,001 by 100 .*: y ~ C\(plane\) \+ C\(port\)$"
+    ):
+        method(data, "y ~ C(plane) * C(port)")

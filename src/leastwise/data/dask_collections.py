@@ -17,6 +17,14 @@ from leastwise.errors import DataError
 Opener = Callable[[Any], Source]  # of one partition, which is a pandas frame or a NumPy array
 
 
+def _is_array(data: Any) -> bool:
+    return isinstance(data._meta, np.ndarray)
+
+
+def _some_values(rows: Any) -> Any:
+    return rows.dropna().head(100)
+
+
 def _partition(opener: Opener, schema: Schema, index: int, rows: Any) -> Source:
     return Concatenation([Part.holding(opener(rows), f"partition {index}")], schema)
 
@@ -24,7 +32,7 @@ def _partition(opener: Opener, schema: Schema, index: int, rows: Any) -> Source:
 class Collection(Cluster):
     def __init__(self, data: Any, opener: Opener, client: Any) -> None:
         self.data, self.opener = data, opener
-        is_array = hasattr(data, "chunks")
+        self.is_array = is_array = _is_array(data)
         if is_array and data.ndim not in (1, 2):
             raise DataError(f"Cannot read a Dask array of {data.ndim} dimensions. Give a vector or a matrix.")
         if is_array:
@@ -35,7 +43,11 @@ class Collection(Cluster):
         own = {} if is_array or data.ndim == 1 else {str(name): name for name in data.columns}
         # Only the values show what Python objects are, and whether a column numbers the rows.
         if doubtful := [name for text, name in own.items() if text in INDEX_NAMES or data.dtypes[name] == "object"]:
-            schema |= opener(data[doubtful].partitions[0].head(10_000, compute=False).compute(scheduler=client)).schema
+            head = data[doubtful].partitions[0].head(10_000, compute=False).compute(scheduler=client)
+            schema |= opener(head).schema
+            for name in head.columns[head.isna().all()]:  # the first partition says nothing of these
+                values = data[[name]].map_partitions(_some_values, meta=data._meta[[name]])
+                schema |= opener(values.compute(scheduler=client)).schema
 
         def tasks(columns: Sequence[str]) -> list[Task]:
             read = data[[own[name] for name in columns or list(own)[:1]]] if own else data
@@ -48,7 +60,7 @@ class Collection(Cluster):
 
     def aligned(self, values: Any, role: str) -> "Collection":
         """Another collection, cut into the same parts as this one."""
-        ours, theirs = (self.data.chunks[0] if hasattr(self.data, "chunks") else None), getattr(values, "chunks", None)
+        ours, theirs = self.data.chunks[0] if self.is_array else None, values.chunks if _is_array(values) else None
         if len(self._lengths) == (len(theirs[0]) if theirs else values.npartitions) and not (
             ours and theirs and ours != theirs[0] and self.length is not None
         ):

@@ -81,6 +81,12 @@ def _frame(data: Any) -> MemorySource | None:
     return None
 
 
+def _is_nameless(values: Any) -> bool:
+    """A frame is not asked for its name: it would answer with its column of that name."""
+    is_series = getattr(values, "ndim", len(getattr(values, "shape", ()))) == 1
+    return _is(values, "dask.array", "Array") or (is_series and getattr(values, "name", True) in (None, ""))
+
+
 class Inputs:
     """The data, with the arrays that were given beside it as further columns."""
 
@@ -101,7 +107,7 @@ class Inputs:
             beside = _is_dask(values) and hasattr(self.base, "aligned")
             values = values.compute() if _is_dask(values) and not beside else values
             source = self.base.aligned(values, role) if beside else _frame(values)  # type: ignore[attr-defined]
-        named = source is not None and getattr(values, "name", True) not in (None, "") and not hasattr(values, "chunks")
+        named = source is not None and not _is_nameless(values)
         source = source or array_source(values, role, default)
         if self.base.length is not None and source.length is not None and source.length != self.base.length:
             raise mismatch(role, source.length, f"{self.base.length:,}")

@@ -4,11 +4,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from math import prod
 from typing import NoReturn
 
 import numpy as np
 
-from leastwise.data.design import MAX_COLUMNS, MISSING_LEVEL, Design, Key
+from leastwise.data.design import MAX_COLUMNS, MISSING_LEVEL, Design, Key, Term, powers, term_name
 from leastwise.data.formula import Factor, quote
 from leastwise.data.source import Request, Source
 from leastwise.data.table import Kind
@@ -59,21 +60,39 @@ def _corrected(design: Design, culprits: list[Factor]) -> str:
     formula = design.formula
     kept = [term for term in formula.terms if not any(factor in culprits for factor in term)]
     right = " + ".join(":".join(factor.text for factor in term) for term in kept) or "1"
-    if all(len(term) == 1 and term[0].column in formula.dotted for term in formula.terms):
+    if formula.terms and all(len(term) == 1 and term[0].column in formula.dotted for term in formula.terms):
         right = " - ".join([".", *map(quote, [*design.unused, *(factor.name for factor in culprits)])])
     left = " + ".join(target.text for target in formula.targets)
     return f"{left} ~ {right}{'' if formula.intercept else ' - 1'}".lstrip()
 
 
+def _crowded_interactions(design: Design, counts: Mapping[Factor, int]) -> list[Term]:
+    """The largest interactions, without which the design would fit; none if the factors alone are too many."""
+    size = {term: prod(counts.get(f) or len(powers(f)) for f in term) for term in design.formula.terms}
+    rest = sorted((term for term in size if len(term) > 1 and not counts.keys().isdisjoint(term)), key=size.__getitem__)
+    culprits: list[Term] = []
+    while rest and sum(counts.values()) <= MAX_COLUMNS < sum(size[term] for term in size if term not in culprits):
+        culprits.append(rest.pop())
+    return culprits
+
+
 def too_many_levels(design: Design, counts: Mapping[Factor, int], rows: int) -> LeastwiseError:
     culprits = _ids(design, counts, rows)
+    limit = f"The design would have more than the limit of {MAX_COLUMNS:,} columns. In {rows:,} rows, "
+    if not culprits and (crossed := _crowded_interactions(design, counts)):
+        sizes = (" by ".join(f"{counts[f]:,}" for f in term if f in counts) for term in crossed)
+        found = ", ".join(f"{term_name(term)!r} ({size} levels)" for term, size in zip(crossed, sizes, strict=True))
+        formula = replace(design.formula, terms=tuple(term for term in design.formula.terms if term not in crossed))
+        return LimitError(
+            f"{limit}it met too many combinations in the interaction {found}. "
+            f"Group the levels, or leave it out: {_corrected(replace(design, formula=formula), [])}"
+        )
     rest = sorted((factor for factor in counts if factor not in culprits), key=counts.__getitem__)
     while rest and (not culprits or sum(map(counts.__getitem__, rest)) > MAX_COLUMNS):
         culprits.append(rest.pop())
     found = ", ".join(f"{factor.name!r} ({counts[factor]:,} levels)" for factor in culprits)
     return LimitError(
-        f"The design would have more than the limit of {MAX_COLUMNS:,} columns. In {rows:,} rows, it met {found}. "
-        f"Leave out what identifies rows or has too many levels: {_corrected(design, culprits)}"
+        f"{limit}it met {found}. Leave out what identifies rows or has too many levels: {_corrected(design, culprits)}"
     )
 
 

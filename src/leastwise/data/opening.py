@@ -46,7 +46,7 @@ def read(path: Any, *, client: Any = None, **options: Any) -> Source:
     from leastwise.data.cluster import Cluster, connect, limit_parsers
 
     client = connect(client)
-    files = open_files(found, chosen)
+    files = open_files(found, chosen, shared=True)
     if any(format_of(path) is Format.TEXT for path in paths):
         limit_parsers(client)
     return Cluster.of_files(files, pieces_of(files), client)

@@ -63,6 +63,8 @@ def moments(data: Any, formula: Any = None, weights: Any = None, counts: Any = N
             {f: [v for v in own if v != MISSING_LEVEL] for f, own in found.items() if own != [MISSING_LEVEL] and own},
             0,
         )
+    if not (patterns.scatters or patterns.dropped.rows):  # files without rows are all alike, and cannot count twice
+        return Moments(design, patterns)
     return Moments(design, patterns, origins, not marks)
 
 

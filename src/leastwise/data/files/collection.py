@@ -1,8 +1,10 @@
 """Many files as one source."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,43 +12,100 @@ import numpy as np
 from leastwise.data.arrays import typed as typed_vector
 from leastwise.data.files import open_file
 from leastwise.data.files.finding import Found, typed
+from leastwise.data.files.formats import Format, format_of
 from leastwise.data.files.options import ReadOptions
 from leastwise.data.parts import Concatenation, Part, combined
-from leastwise.data.source import Mark
+from leastwise.data.source import Mark, Source
 from leastwise.data.table import Column, Schema
 from leastwise.errors import DataError
 
 _MOST_KEPT_BYTES = 1 << 24  # a text file holds its first rows while it is open, so only small ones stay open
+_RUN_BYTES = 1 << 21
+_COLUMNAR = (Format.PARQUET, Format.ARROW)
 
 
-def open_files(found: Sequence[Found], options: ReadOptions) -> Concatenation:
-    """Every file is opened now, so that a damaged one is named before the work starts."""
+def open_files(found: Sequence[Found], options: ReadOptions, *, shared: bool = False) -> Concatenation:
+    """Every file is opened now, so that a damaged one is named before the work starts.
+
+    Files that will be `shared` between workers are joined only where they are tiny.
+    """
     partition_columns, constants = _partitions(found)
     parts: list[Part] = []
     marks: dict[str, Mark] = {}
     notes: dict[str, None] = {}
 
     def schemas() -> Iterator[tuple[Part, Schema]]:
-        kept = 0
-        for (path, partition), own in zip(found, constants, strict=True):
-            if (real := os.path.realpath(path)) in marks:
-                raise DataError(f"{marks[real].name!r} and {str(path)!r} are the same file. Name it once.")
-            source = open_file(path, **vars(options))
-            if not source.repeatable:
-                raise DataError(f"{str(path)!r} is a pipe, which cannot be one of several files. Save it first.")
-            mark = source.marks()[0]
-            marks[real] = mark._replace(variant=mark.variant + (repr(sorted(partition.items())) if partition else ""))
-            notes.update(dict.fromkeys(source.notes))
-            part = Part(partial(open_file, path.absolute(), **vars(options)), repr(str(path)), own)
-            kept += 1024 if source.pieces() else path.stat().st_size
-            part.kept, part.length = source if kept <= _MOST_KEPT_BYTES else None, source.length
-            parts.append(part)
-            yield part, {**source.schema, **{k: c for k, c in partition_columns.items() if k not in source.schema}}
+        kept = done = 0
+        for run in _runs(found):
+            for files, opener, source in _opened(run, options, len(run) >= (32 if shared else 4)):
+                label = repr(str(files[0].path)) + f" and the {len(files) - 1} files after it" * (len(files) > 1)
+                if not source.repeatable:
+                    raise DataError(f"{label} is a pipe, which cannot be one of several files. Save it first.")
+                variant = source.marks()[0].variant if len(files) == 1 else ""
+                variant += label if source.length == 0 else ""  # files without rows are not copies of each other
+                for path, partition in files:
+                    if (real := os.path.realpath(path)) in marks:
+                        raise DataError(f"{marks[real].name!r} and {str(path)!r} are the same file. Name it once.")
+                    folders = repr(sorted(partition.items())) if partition else ""
+                    marks[real] = Mark(path.absolute(), str(path), variant + folders)
+                    kept += 1024 if format_of(path) in _COLUMNAR else _size(path)
+                notes.update(dict.fromkeys(source.notes))
+                part = Part(opener, label, constants[done])
+                part.kept, part.length = source if kept <= _MOST_KEPT_BYTES else None, source.length
+                parts.append(part)
+                done += len(files)
+                yield part, {**source.schema, **{k: c for k, c in partition_columns.items() if k not in source.schema}}
 
     schema = combined(schemas())
     joined = Concatenation(parts, schema, list(marks.values()))
     joined.notes = tuple(notes)[:4]
     return joined
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if os.path.isfile(path) else 0
+
+
+def _runs(found: Sequence[Found]) -> Iterator[list[Found]]:
+    """Neighbours of one format and partition that are small together."""
+    for _, alike in groupby(found, lambda file: (format_of(file.path), file.partition)):
+        run, total = list[Found](), 0
+        for file in alike:
+            size = _size(file.path) or _RUN_BYTES  # a pipe, or a file that will be refused, stands alone
+            if run and total + size > _RUN_BYTES:
+                yield run
+                run, total = [], 0
+            run.append(file)
+            total += size
+        yield run
+
+
+def _opened(
+    run: list[Found], options: ReadOptions, many: bool
+) -> Iterator[tuple[list[Found], Callable[[], Source], Source]]:
+    """The run as one source where that gives the same rows, and otherwise each of its files."""
+    kind = format_of(run[0].path)
+    laid_out = any(getattr(options, name) is not None for name in ("sheet", "header_row", "data_row", "footer"))
+    if many and kind is Format.TEXT and not (laid_out or options.decimal):
+        from leastwise.data.files.joined import JoinedText
+
+        opener = partial(JoinedText, [(str(path), path.absolute()) for path, _ in run], options)
+        try:
+            source = opener()
+        except DataError:
+            pass  # one by one, the files are either read or the fault is named
+        else:
+            yield run, opener, source
+            return
+    sources: Iterable[Any] = (open_file(path, **vars(options)) for path, _ in run)
+    if many and kind in _COLUMNAR:
+        from leastwise.data.files.columnar import JoinedColumnar
+
+        if JoinedColumnar.suits(sources := list(sources)):
+            yield run, partial(JoinedColumnar, sources), JoinedColumnar(sources)
+            return
+    for file, source in zip(run, sources, strict=True):
+        yield [file], partial(open_file, file.path.absolute(), **vars(options)), source
 
 
 def _partitions(found: Sequence[Found]) -> tuple[dict[str, Column], list[dict[str, Any]]]:

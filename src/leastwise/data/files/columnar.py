@@ -24,6 +24,7 @@ from leastwise.numerics.threads import is_alone
 BLOCK_CELLS = 1 << 21
 PIECE_CELLS = 1 << 24  # what one task of a cluster reads
 READ_AHEAD_BYTES = 1 << 24  # shared between the columns of a Parquet file
+_FEWEST_THREADED_CELLS = 1 << 15
 
 
 class FileTable(PolarsTable):
@@ -48,7 +49,7 @@ class ColumnarSource(Source):
             else:
                 reader = _arrow(file, [])
                 declared, self.length = reader.schema, reader.count_rows() if hasattr(reader, "count_rows") else None
-            self.names: list[str] = declared.names
+            self.declared, self.names = declared, list[str](declared.names)
         self.schema = {field.name: self._describe(field, declared) for field in declared}
 
     def _describe(self, field: Any, declared: Any) -> Column:
@@ -88,7 +89,8 @@ class ColumnarSource(Source):
     def _batches(self, names: Sequence[str], rows: int) -> Iterator[Any]:
         with self._open() as file:
             if self.kind is Format.PARQUET:
-                batches = _parquet(file, len(names)).iter_batches(rows, self.groups, list(names), not is_alone())
+                threads = not is_alone() and (self.length or 0) * len(names) > _FEWEST_THREADED_CELLS
+                batches = _parquet(file, len(names)).iter_batches(rows, self.groups, list(names), threads)
             else:
                 wanted = set(names)
                 batches = _arrow(file, [index for index, name in enumerate(self.names) if name in wanted])
@@ -110,6 +112,45 @@ class ColumnarSource(Source):
                 frame = pl.DataFrame({name: pl.from_arrow(batch.column(name)) for name in names})
             yield FileTable(frame, start, self.name, sum(self.sizes[: self.groups.start]) if self.groups else 0)
             start += frame.height
+
+
+class JoinedTable(PolarsTable):
+    def __init__(self, frame: pl.DataFrame, start: int, files: Sequence[tuple[str, int]]) -> None:
+        super().__init__(frame, start)
+        self.files = files  # their names and lengths
+
+    def where(self, row: int) -> str:
+        files, row = iter(self.files), self.start + row
+        while row >= (file := next(files))[1]:
+            row -= file[1]
+        return f"row {row + 1} of {file[0]!r}"
+
+
+class JoinedColumnar(Source):
+    """Small files with the same columns, read as one block."""
+
+    def __init__(self, members: Sequence[ColumnarSource]) -> None:
+        self.members, self.schema = members, members[0].schema
+        self.paths = tuple(member.paths[0] for member in members)
+        self.length = sum(member.length or 0 for member in members)
+
+    @staticmethod
+    def suits(members: Sequence[ColumnarSource]) -> bool:
+        first = members[0]
+        alike = all(one.length and one.declared.equals(first.declared, True) for one in members)
+        small = sum(one.length or 0 for one in members) * len(first.names) <= BLOCK_CELLS
+        return alike and small and all(one.schema == first.schema for one in members)
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        first = self.members[0]
+        names = list(dict.fromkeys(request.columns)) or first.names[:1]
+        whole = pa.Table.from_batches([batch for one in self.members for batch in one._batches(names, BLOCK_CELLS)])
+        with reading(first.name, first.kind, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            frame = pl.DataFrame({name: pl.from_arrow(whole.column(name).combine_chunks()) for name in names})
+        files = [(one.name, one.length or 0) for one in self.members]
+        rows = max(1024, request.rows)
+        for start in range(0, frame.height, rows):
+            yield JoinedTable(frame.slice(start, rows), start, files)
 
 
 @lru_cache(maxsize=1024)  # thousands of files may have the same columns

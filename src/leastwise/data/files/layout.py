@@ -24,8 +24,12 @@ class Place(NamedTuple):
 
     name: str
     unit: str  # "line" or "row"
+    files: tuple[tuple[int, str], ...] = ()  # where several share one header: the rows before each, and its name
 
     def row(self, number: int) -> str:
+        if self.files:
+            before, name = next((file for file in reversed(self.files) if file[0] < number - 1), self.files[0])
+            return f"{self.unit} {number - before} of {name!r}"
         return f"{self.unit} {number} of {self.name}"
 
 
@@ -105,11 +109,18 @@ def _is_data(row: Row, below: list[Row]) -> bool:
     return not (counting or (years and not years_below))
 
 
+def total_label(row: Row) -> str:
+    """The row's first cell that is not blank, if it is a word for a total."""
+    label = next(filter(None, row), "")
+    return label if _TOTAL.fullmatch(label) else ""
+
+
 def refuse_totals(last: Row, sample: pl.DataFrame, summed: bool, where: str) -> None:
     """Stop at a last row that sums up the others. `sample` has other rows; `summed` says that the sums match."""
-    index, label = next(((index, cell) for index, cell in enumerate(last) if cell), (0, ""))
+    label = total_label(last)
+    index = last.index(label) if label else 0
     # Where a level is called "Total", the last row is no different from the rest.
-    labelled = _TOTAL.fullmatch(label) and not (index < sample.width and (sample[:, index] == label).any())
+    labelled = label and not (index < sample.width and (sample[:, index] == label).any())
     if labelled or summed:
         reason = f"it is labelled {label!r}" if labelled else "it holds the sums of the rows above"
         raise DataError(

@@ -40,7 +40,7 @@ class Columns(Mapping[str, Column]):
             name: self.plain.get(index) or infer(cells[index], options, trust_points)
             for name, index in self.positions.items()
         }
-        self.counters = {name for name in INDEX_NAMES if name in self and _counts(cells[self.positions[name]])}
+        self.counters = {name for name in INDEX_NAMES if name in self and counts(cells[self.positions[name]])}
         # Columns such as 12, 1.234 take their decimal mark from the others, if those agree.
         marks = {spelling.decimal for spelling in self.spellings.values()} - {None}
         self.decimal = marks.pop() if len(marks) == 1 else None
@@ -131,7 +131,7 @@ class Columns(Mapping[str, Column]):
         layout.refuse_totals(last, grid.head(-1), layout.ends_in_sums(columns), self.place.row(last_row))
 
 
-def _counts(cells: pl.Series) -> bool:
+def counts(cells: pl.Series) -> bool:
     """Whether a column numbers the rows. Some may have been filtered out since."""
     values = cells.str.strip_chars().cast(pl.Int64, strict=False)
     return not values.has_nulls() and counts_rows(values.to_numpy())

@@ -12,6 +12,7 @@ from leastwise.data.design import Design, Key, Term, term_name
 from leastwise.data.formula.kinds import typed
 from leastwise.data.levels import levels_in
 from leastwise.data.moments import saving
+from leastwise.data.moments.blanks import retyped
 from leastwise.data.moments.origins import Origin, distinct
 from leastwise.data.moments.patterns import Patterns, merged, most_patterns
 from leastwise.data.parts import family, widest
@@ -45,15 +46,15 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
-        ours, theirs = self.design, other.design
+        ours, mine = retyped(self.design, self.patterns, other.design)
+        theirs, patterns = retyped(other.design, other.patterns, ours)
         _require_match(ours, theirs)
         origins = distinct([*self.origins, *other.origins])
         schema = {name: widest([column, theirs.schema.get(name, column)]) for name, column in ours.schema.items()}
-        patterns = other.patterns
         if theirs.dense_keys != ours.dense_keys:
             scatters = {p: own.select(ours.dense_keys, own.sparse_keys) for p, own in patterns.scatters.items()}
             patterns = replace(patterns, scatters=scatters)
-        patterns = self.patterns + patterns
+        patterns = mine + patterns
         for scatter in patterns.scatters.values():
             check_width(ours, scatter)
         design = ours if schema == ours.schema else replace(ours, schema=schema)

@@ -62,36 +62,39 @@ class Summarised(Source):
 
     def formula_for(self, target: str | Sequence[str] | None) -> str:
         """The formula in which `.`, or a bare target, stands for the terms that the moments hold."""
-        design = self.moments.design
         if target is None:
-            return design.text
+            return self.moments.design.text
         if not isinstance(target, str) or "~" not in target or target in self.schema:
             names = [target] if isinstance(target, str) else target
-            texts = (
-                render(Node("name", name)) if (" " in name and "(" not in name) or name in self.schema else name
-                for name in names
-            )
-            target = f"cbind({', '.join(texts)}) ~ ."
+            target = f"cbind({', '.join(map(self._written, names))}) ~ ."
         try:
             whole = parse_expression(target)
-            left = whole.args[0] if whole.ops == ("~",) else Node("number", "1")
-            read = {
-                column
-                for name in names_in(left)
-                for column in parse_factor(render(Node("name", name)), self.schema).columns
-            }
+            left = names_in(whole.args[0]) if whole.ops == ("~",) else ()
+            explained = {column for name in left for column in parse_factor(_quoted(name), self.schema).columns}
         except FormulaError:
             return target  # to be explained where formulas are read
-        if not design.formula.targets or not read.isdisjoint(c for f in design.formula.targets for c in f.columns):
-            terms = design.formula.terms  # other targets explain nothing, as in the moments' own formula
-        else:
-            terms = (*design.formula.terms, *((factor,) for factor in design.formula.targets))
-        kept = [":".join(f.text for f in term) for term in terms if all(read.isdisjoint(f.columns) for f in term)]
-        if len(kept) == len(design.formula.dotted - read) == len(self.schema) - len(read):
-            return target
-        dot = Node("group", "", (parse_expression(" + ".join(kept) or "1"),))
+        terms = self._regressors(explained)
+        if len(terms) == len(self.moments.design.formula.dotted - explained) == len(self.schema) - len(explained):
+            return target  # they are the other columns, as `.` always means
+        expanded = _with_dot(whole, Node("group", "", (parse_expression(" + ".join(terms) or "1"),)))
+        return target if expanded == whole else render(expanded)
 
-        def spelled(node: Node) -> Node:
-            return dot if node.kind == "dot" else node._replace(args=tuple(map(spelled, node.args)))
+    def _written(self, target: str) -> str:
+        """A bare target is a column's name, or else an expression such as log(y)."""
+        return _quoted(target) if target in self.schema or (" " in target and "(" not in target) else target
 
-        return target if (expanded := spelled(whole)) == whole else render(expanded)
+    def _regressors(self, explained: set[str]) -> list[str]:
+        """The terms that read none of these columns. The moments' own targets do not explain each other."""
+        formula = self.moments.design.formula
+        terms = list(formula.terms)
+        if all(explained.isdisjoint(factor.columns) for factor in formula.targets):
+            terms += [(factor,) for factor in formula.targets]
+        return [":".join(f.text for f in term) for term in terms if all(explained.isdisjoint(f.columns) for f in term)]
+
+
+def _quoted(name: str) -> str:
+    return render(Node("name", name))
+
+
+def _with_dot(node: Node, dot: Node) -> Node:
+    return dot if node.kind == "dot" else node._replace(args=tuple(_with_dot(arg, dot) for arg in node.args))
