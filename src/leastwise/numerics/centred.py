@@ -15,7 +15,7 @@ _CACHED_VALUES = 200_000
 class Centred:
     """Z = diag(root) (matrix - offsets), so that Z'Z holds the weighted covariances."""
 
-    matrix: Any  # a C-ordered array, or canonical CSC
+    matrix: Any  # a C-ordered array, or canonical CSR or CSC
     root: Floats  # of each row's share of the weight
     offsets: Floats
     means: Floats  # the offsets, and whatever was taken from the matrix beforehand
@@ -28,19 +28,19 @@ class Centred:
         if dense:
             _dense_moments(matrix, shares, centre, means, variances)
         else:
-            _sparse_moments(matrix.indptr, matrix.indices, matrix.data, shares, centre, means, variances)
+            means, variances, full = _compressed_moments(matrix, shares, centre)
         with np.errstate(all="ignore"):
             variances[variances <= (4 * ROUNDING * means) ** 2] = 0.0
             far = (means**2 > 100 * variances) & (variances > 0)  # centring these afterwards would cancel
         if not dense:
-            far &= np.diff(matrix.indptr) == len(shares)
+            far &= full
         if not far.any():
             return Centred(matrix, np.sqrt(shares), means, means, variances)
         shift = np.where(far, means, 0.0)
         if dense:
             matrix = matrix - shift
         else:
-            matrix = matrix.copy()
+            matrix = matrix.tocsc(copy=True)
             matrix.data -= np.repeat(shift, np.diff(matrix.indptr))
         return Centred(matrix, np.sqrt(shares), (shares @ matrix) * centre, means, variances)
 
@@ -71,16 +71,17 @@ class Centred:
         return ((self.matrix if self.dense else self.matrix.toarray()) - self.offsets) * self.root[:, None]
 
     def compressed(self) -> "Centred":
+        """With its matrix as CSC."""
         from scipy.sparse import csc_array
 
-        return replace(self, matrix=csc_array(self.matrix)) if self.dense else self
+        return replace(self, matrix=csc_array(self.matrix))
 
     def gram(self) -> Floats:
         if self.dense:
             values = self.array()
             gram = values.T @ values
         else:
-            weighted = self.matrix.copy()
+            weighted = self.matrix.tocsc(copy=True)
             weighted.data *= self.root[weighted.indices]
             gram = (weighted.T @ weighted).toarray() - np.outer(self.offsets, self.offsets)
         np.fill_diagonal(gram, self.variances)
@@ -90,7 +91,7 @@ class Centred:
         """Z diag(scales²) Z', but for centring, which is left to the caller's projection."""
         rows, width = self.matrix.shape
         if not self.dense:
-            scaled = self.matrix.copy()
+            scaled = self.matrix.tocsc(copy=True)
             scaled.data *= np.repeat(scales, np.diff(scaled.indptr))
             total = (scaled @ scaled.T).toarray()
         elif (scales == 1).all():
@@ -101,6 +102,31 @@ class Centred:
                 scaled = self.matrix[:, first : first + step] * scales[first : first + step]
                 total += scaled @ scaled.T
         return np.asarray(total * self.root * self.root[:, None])
+
+
+def _compressed_moments(matrix: Any, shares: Floats, centre: bool) -> tuple[Floats, Floats, Any]:
+    """Means, variances, and which columns have no zeros. Plain sums serve for all but the nearly full ones."""
+    sums = np.zeros((matrix.shape[1], 2))
+    _sums(matrix.indptr, matrix.indices, matrix.data, matrix.format == "csr", shares, sums)
+    with np.errstate(all="ignore"):
+        means = sums[:, 0] * centre
+        variances = sums[:, 1] - means**2
+        close = np.flatnonzero(variances < 0.1 * sums[:, 1])
+    full = np.zeros(len(means), bool)
+    if len(close):
+        own, exact = matrix[:, close].tocsc(), np.zeros((2, len(close)))
+        _sparse_moments(own.indptr, own.indices, own.data, shares, exact[0], exact[1])
+        means[close], variances[close], full[close] = *exact, np.diff(own.indptr) == len(shares)
+    return means, variances, full
+
+
+@kernel
+def _sums(starts: Indices, minor: Indices, values: Floats, by_row: bool, shares: Floats, sums: Floats) -> None:
+    for major in range(len(starts) - 1):
+        for k in range(starts[major], starts[major + 1]):
+            i, j = (major, minor[k]) if by_row else (minor[k], major)
+            sums[j, 0] += shares[i] * values[k]
+            sums[j, 1] += shares[i] * values[k] ** 2
 
 
 @kernel
@@ -124,7 +150,7 @@ def _dense_moments(matrix: Floats, shares: Floats, centre: bool, means: Floats, 
 
 @kernel
 def _sparse_moments(
-    starts: Indices, rows: Indices, values: Floats, shares: Floats, centre: bool, means: Floats, variances: Floats
+    starts: Indices, rows: Indices, values: Floats, shares: Floats, means: Floats, variances: Floats
 ) -> None:
     for j in range(len(means)):
         full = starts[j + 1] - starts[j] == len(shares)
@@ -132,7 +158,7 @@ def _sparse_moments(
         for k in range(starts[j], starts[j + 1]):
             mean += shares[rows[k]] * (values[k] - origin)
             share += shares[rows[k]]
-        means[j] = mean = mean + origin if centre else 0.0
+        means[j] = mean = mean + origin
         for k in range(starts[j], starts[j + 1]):
             variance += shares[rows[k]] * (values[k] - mean) ** 2
         variances[j] = variance if full else variance + max(1 - share, 0.0) * mean**2

@@ -37,15 +37,21 @@ class Dual:
         large = large[np.argsort(-sizes[large])[: 4 * rows]]
         scales[large] = 0.0
         outer = self.columns.outer(scales)
-        rest = np.linalg.qr(self.span, "complete")[0][:, self.span.shape[1] :]
-        values, vectors = np.linalg.eigh(rest.T @ outer @ rest)
-        values[values <= 16 * ROUNDING * outer.trace()] = 0.0
+        span, trace = self.span, float(outer.trace())
+        outer -= span @ (span.T @ outer)
+        outer -= (outer @ span + (trace / rows or 1.0) * span) @ span.T  # what is projected out becomes negative
+        values, vectors = (part[..., span.shape[1] :] for part in np.linalg.eigh(outer))
+        values[values <= 16 * ROUNDING * trace] = 0.0
         if not len(large):
-            return rest @ vectors, values, large, np.empty((len(values), 0))
-        own = rest.T @ self.columns.take(large).array() * self.scales[large]
-        vectors, roots, right = np.linalg.svd(np.hstack([own, vectors * np.sqrt(values)]), full_matrices=False)
+            return vectors, values, large, np.empty((len(values), 0))
+        own = vectors.T @ self.columns.take(large).array() * self.scales[large]
+        turn, roots, right = np.linalg.svd(np.hstack([own, np.diag(np.sqrt(values))]), full_matrices=False)
         roots[roots <= 16 * ROUNDING * roots.max(initial=0.0)] = 0.0
-        return rest @ vectors, roots**2, large, roots[:, None] * right[:, : len(large)]
+        return vectors @ turn, roots**2, large, roots[:, None] * right[:, : len(large)]
+
+    @property
+    def decomposed(self) -> bool:
+        return "_spectrum" in vars(self)
 
     def _completed(self, y: Floats, coefs: Floats) -> Floats:
         if len(self.free):

@@ -14,7 +14,7 @@ _GRAM_DENSE, _GRAM_SPARSE = 1_500, 300  # the most columns for which a Gram matr
 
 def working_path(columns: Centred, y: Floats, alphas: Floats, costs: Costs, tolerance: float) -> tuple[Floats, bool]:
     """What `descend` gives for the Gram matrix of all the columns."""
-    spread = np.sqrt(columns.variances)
+    columns, spread = columns if columns.dense else columns.compressed(), np.sqrt(columns.variances)
     slack = np.where(spread > 0, tolerance * spread, np.inf)
     per_cost = (spread > 0) / np.maximum(costs.l1, 1e-100 * spread + 1e-200)
 

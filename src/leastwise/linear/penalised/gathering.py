@@ -19,7 +19,7 @@ from leastwise.numerics.sparse import SparseRows
 class Held(NamedTuple):
     """The complete rows."""
 
-    matrix: Any  # a C-ordered array, or canonical CSC, without the intercept
+    matrix: Any  # a C-ordered array, or canonical CSR or CSC, without the intercept
     targets: Floats
     scale: Floats  # weights times counts
     counts: Floats
@@ -94,10 +94,8 @@ def _assembled(dense: Floats, pieces: list[_Piece], layout: Layout) -> Any:
 
 
 def compressed(matrix: Any) -> Any:
-    """As canonical CSC of floats. The original stays as it is."""
-    from scipy.sparse import csc_array
-
-    own = csc_array(matrix).astype(np.float64, copy=False)
+    """As canonical CSR or CSC of floats. The original stays as it is."""
+    own = (matrix if matrix.format == "csc" else matrix.tocsr()).astype(np.float64, copy=False)
     if not own.has_canonical_format:
         own = own.copy()
         own.sum_duplicates()

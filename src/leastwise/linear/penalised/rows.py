@@ -1,5 +1,6 @@
 """A least-squares problem that holds its rows, for designs too wide for a p x p matrix."""
 
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from leastwise.linear.penalised.problem import TOLERANCE
 from leastwise.numerics.centred import Centred
 from leastwise.numerics.dual import Dual
 from leastwise.numerics.extended import Floats
+from leastwise.numerics.threads import serial_blas
 from leastwise.numerics.working_set import working_path
 
 _DIRECT_DENSE, _DIRECT_SPARSE = 3_000, 300  # the most rows for which an n x n matrix beats iteration
@@ -18,7 +20,7 @@ _SCORED_VALUES = 4_000_000
 
 
 class Rows:
-    """A `Problem`. `matrix` is a C-ordered array or canonical CSC, and `scale` is each row's weight."""
+    """A `Problem`. `matrix` is a C-ordered array or canonical CSR or CSC, and `scale` is each row's weight."""
 
     def __init__(self, matrix: Any, targets: Floats, scale: Floats, intercept: bool) -> None:
         self.intercept, self.weight, self.width = intercept, float(scale.sum()), matrix.shape[1]
@@ -55,9 +57,11 @@ class Rows:
         y = self.y[target]
         if not penalty.is_ridge or len(y) * np.count_nonzero(penalty.factors == 0) > _MOST_FREE_VALUES:
             return self._descend(self.columns, target, alphas, penalty)
-        if len(y) <= (_DIRECT_DENSE if self.columns.dense else _DIRECT_SPARSE):
-            return self.dual(penalty).direct(y, alphas), True
-        return self.dual(penalty).iterated(y, alphas, TOLERANCE)
+        dual = self.dual(penalty)
+        if dual.decomposed or len(y) <= (_DIRECT_DENSE if self.columns.dense else _DIRECT_SPARSE):
+            return dual.direct(y, alphas), True
+        with nullcontext() if self.columns.dense else serial_blas():  # waking threads costs more than a dot product
+            return dual.iterated(y, alphas, TOLERANCE)
 
     def errors(self, target: int, slopes: Floats, centre: Floats) -> Floats:
         used, columns, y = np.flatnonzero(slopes.any(axis=0)), self.columns, self.y[target]
