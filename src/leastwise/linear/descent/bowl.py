@@ -48,14 +48,25 @@ class Bowl(NamedTuple):
         gap = point - self.bottom
         return np.maximum((gap * (self.curvature @ gap)).sum(axis=0), 0.0)
 
-    def extremes(self) -> tuple[float, float]:
-        """The least and the greatest curvature, in the scaled columns."""
-        free = np.flatnonzero(self.gains)
-        if not len(free):
-            return 1.0, 1.0
-        roots = np.sqrt(self.gains[free])
-        values = np.linalg.eigvalsh(self.curvature[np.ix_(free, free)] * roots * roots[:, None])
-        return float(max(values[0], 1e-16 * values[-1])), float(values[-1])
+    def _scaled(self) -> tuple[Floats, Floats]:
+        """The scales' inverses, and the curvature in the scaled columns."""
+        roots = np.sqrt(self.gains)
+        return roots, self.curvature * roots * roots[:, None]
+
+    def steepest(self) -> float:
+        return float(np.linalg.eigvalsh(self._scaled()[1])[-1]) or 1.0
+
+    def best_step(self, point: Floats, safe: float, rows: int, batch: int) -> float:
+        """The safe step with the least expected excess after these rows: larger ones go further, but add noise."""
+        roots, curvature = self._scaled()
+        values, vectors = np.linalg.eigh(curvature)
+        values = np.maximum(values, 0.0)
+        gaps = vectors.T @ ((point - self.bottom) / np.where(roots > 0, roots, 1.0)[:, None])
+        steps = safe * 0.5 ** np.arange(40)
+        left = np.exp(-2 * rows / batch * np.outer(steps, values))
+        noise = np.outer(steps / (2 * batch) * ((1 - left) @ values), self.optimum)
+        expected = (left * values) @ gaps**2 + noise
+        return float(steps[(expected / (expected.max(axis=0) + 1e-300)).sum(axis=1).argmin()])
 
     def promise(self, point: Floats, reach: float) -> Floats:
         """The most that one step of at most this size, down the exact gradient, would take off each error."""

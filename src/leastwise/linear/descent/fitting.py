@@ -46,7 +46,7 @@ def descend(
     if dropped.rows:
         warn_of_loss(design, dropped, scatter.n, target_mean(design, scatter))
     bowl = Bowl.of(scatter, layout, solution, standardize)
-    point, curve = run(source, layout, bowl, np.zeros_like(bowl.bottom), plan, scatter.rows)
+    point, curve = run(source, layout, bowl, np.zeros_like(bowl.bottom), plan, scatter.rows, not dropped.rows)
     return Descent(
         shape=layout,
         rule=bowl.rule(point),

@@ -105,7 +105,9 @@ class Descent(LinearModel):
             [*map(layout.index.get, self.layout.keys)],
         )
         start.shift[np.array(places)], start.matrix[np.array(places)] = self.rule.shift, self.rule.matrix
-        point, curve = run(source, layout, bowl, bowl.point(start), plan, fresh.rows, self.scatter.rows)
+        point, curve = run(
+            source, layout, bowl, bowl.point(start), plan, fresh.rows, not dropped.rows, self.scatter.rows
+        )
         return replace(
             self,
             shape=layout,

@@ -47,24 +47,22 @@ def within(bowl: Bowl, share: float) -> Floats:
 
 
 def run(
-    source: Source, layout: Layout, bowl: Bowl, point: Floats, plan: Plan, rows: int, earlier: int = 0
+    source: Source, layout: Layout, bowl: Bowl, point: Floats, plan: Plan, rows: int, complete: bool, earlier: int = 0
 ) -> tuple[Floats, Floats]:
     """The last point, and a row for the start and each epoch: the step, then each target's excess, then its optimum.
 
-    The source has `rows` rows, and the bowl `earlier` more.
+    The source has `rows` rows, and no others if `complete`; the bowl `earlier` more.
     """
     sweeper = None
     if plan.batch is None or (plan.batch >= rows and not earlier):
-        safe, updates, cost = 1 / bowl.extremes()[1], 1.0, point.size * len(point)
+        safe, updates, cost = 1 / bowl.steepest(), 1.0, point.size * len(point)
         step = plan.step or safe
         if step >= 2 * safe:
             raise _diverged(step, safe)
     else:
-        sweeper = Sweeper(source, layout, bowl, min(plan.batch, rows + earlier))
+        sweeper = Sweeper(source, layout, bowl, min(plan.batch, rows + earlier), complete)
         safe, updates, cost = sweeper.safe_step(), rows / sweeper.batch, rows * (point.size + 16)
-        # Steps that fall as 1 / rows are those with which new rows count as much as old ones, and no more.
-        limit = sweeper.batch / ((rows + earlier) * bowl.extremes()[0]) if earlier else safe
-        step = plan.step or min(safe, limit)
+        step = plan.step or (bowl.best_step(point, safe, rows, sweeper.batch) if earlier else safe)
 
     excess, goal = bowl.excess(point), within(bowl, CLOSE if sweeper else _EXACT)
     ceiling = 10 * (bowl.optimum + np.maximum(excess, bowl.excess(np.zeros_like(point)))) + goal
