@@ -57,7 +57,9 @@ class Centred:
     def times(self, coefs: Floats) -> Floats:
         """Z b, for a vector or for each row of a matrix."""
         values = coefs @ self.matrix.T if self.dense else (self.matrix @ coefs.T).T
-        return (values - (coefs @ self.offsets)[..., None]) * self.root
+        values -= (coefs @ self.offsets)[..., None]
+        values *= self.root
+        return np.asarray(values)
 
     def pulls(self, residuals: Floats) -> Floats:
         """Z'r, for a vector or for each row of a matrix. It must be centred, as all that `times` gives is."""

@@ -9,7 +9,7 @@ from leastwise.numerics.residual_descent import descend_on_rows
 
 _STRETCH = 6  # alphas that share a pass over a dense matrix, which costs little more than a pass for one
 _FEWEST = 100
-_GRAM_DENSE, _GRAM_SPARSE = 1_500, 300  # the most columns for which a Gram matrix pays
+_GRAM_DENSE, _GRAM_SPARSE = 400, 300  # the most columns for which a Gram matrix pays
 
 
 def working_path(columns: Centred, y: Floats, alphas: Floats, costs: Costs, tolerance: float) -> tuple[Floats, bool]:

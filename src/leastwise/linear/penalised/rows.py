@@ -71,4 +71,4 @@ class Rows:
             columns, slopes = columns.take(used), slopes[:, used]
         step = max(1, _SCORED_VALUES // max(columns.matrix.shape))
         misses = (y - columns.times(slopes[at : at + step]) for at in range(0, len(slopes), step))
-        return np.concatenate([np.vecdot(own, own) for own in misses]) + bias**2
+        return np.concatenate([np.einsum("ij,ij->i", own, own) for own in misses]) + bias**2
