@@ -11,6 +11,12 @@ from typing import TYPE_CHECKING, Any
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 
 if TYPE_CHECKING:
+    from leastwise import info
+    from leastwise.classify.judging.evaluation import Evaluation
+    from leastwise.classify.least_squares import linear_classifier
+    from leastwise.classify.logistic.fitting import logistic
+    from leastwise.classify.logistic.result import Logistic
+    from leastwise.classify.scoring import LinearClassifier
     from leastwise.data.moments.kept import Moments
     from leastwise.data.opening import read
     from leastwise.data.summarising import moments
@@ -33,6 +39,12 @@ _HOMES = {
     "elastic_net": "linear.penalised.fitting:elastic_net",
     "Descent": "linear.descent.result:Descent",
     "descend": "linear.descent.fitting:descend",
+    "LinearClassifier": "classify.scoring:LinearClassifier",
+    "linear_classifier": "classify.least_squares:linear_classifier",
+    "Evaluation": "classify.judging.evaluation:Evaluation",
+    "info": "info",
+    "Logistic": "classify.logistic.result:Logistic",
+    "logistic": "classify.logistic.fitting:logistic",
     "load": "loading:load",
     "side_by_side": "linear.side_by_side:side_by_side",
     "read": "data.opening:read",
@@ -42,16 +54,22 @@ _HOMES = {
 
 __all__ = [
     "Descent",
+    "Evaluation",
     "Fit",
     "LeastwiseError",
     "LeastwiseWarning",
+    "LinearClassifier",
+    "Logistic",
     "Moments",
     "PenalisedFit",
     "descend",
     "elastic_net",
     "fit",
+    "info",
     "lasso",
+    "linear_classifier",
     "load",
+    "logistic",
     "moments",
     "read",
     "ridge",
@@ -63,7 +81,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'leastwise' has no attribute {name!r}")
     module, _, attribute = _HOMES[name].partition(":")
-    globals()[name] = getattr(import_module(f"leastwise.{module}"), attribute)
+    home = import_module(f"leastwise.{module}")
+    globals()[name] = getattr(home, attribute) if attribute else home
     return globals()[name]
 
 

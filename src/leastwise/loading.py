@@ -11,6 +11,8 @@ from leastwise.store.atomic import StrPath
 _READERS = {
     "descent": "linear.descent.reading:read_descent",
     "least-squares": "linear.result:read_fit",
+    "linear-classifier": "classify.scoring:read_linear_classifier",
+    "logistic": "classify.logistic.result:read_logistic",
     "moments": "data.moments.source:read_moments",
     "penalised": "linear.penalised.result:read_penalised",
 }

@@ -1,7 +1,7 @@
 """The classes of a target: their order, and their values as the user gave them."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from leastwise.errors import DataError, LimitError, OptionError, listing
 MAX_CLASSES = 200
 
 
-def check_count(target: Factor, labels: Collection[str]) -> None:
+def check_count(target: Factor, labels: Sized) -> None:
     if len(labels) > MAX_CLASSES:
         raise LimitError(
             f"The target {target.name!r} has more than the limit of {MAX_CLASSES} classes. "
@@ -60,8 +60,9 @@ def _check_meant(design: Design, target: Factor, labels: list[str]) -> None:
     remedy = f"If they are classes, write C({target.text})."
     values = class_values(design, labels)
     if values.dtype.kind == "f" and len(labels) > 2:
+        fractions = listing(values[values % 1 != 0].tolist(), 2)
         raise DataError(
-            f"The target {target.name!r} holds fractions, such as {listing(values[values % 1 != 0].tolist(), 2)}. For a quantity, use "
+            f"The target {target.name!r} holds fractions, such as {fractions}. For a quantity, use "
             f"lw.fit; for proportions, give a row for each outcome with counts. {remedy}"
         )
     spellings: dict[str, str] = {}

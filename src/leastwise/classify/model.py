@@ -3,12 +3,16 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.classify.judging.evaluation import Evaluation
+from leastwise.classify.judging.tally import Judged, tally
 from leastwise.classify.labels import class_values
+from leastwise.data.table import Kind
 from leastwise.errors import OptionError
 from leastwise.linear.model import LinearModel, read_model
 from leastwise.linear.prediction import Finish
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from leastwise.data.outputs import Output
+    from leastwise.display.plots import Plot
 
 
 class Signature(NamedTuple):
@@ -55,9 +60,7 @@ class Classifier(LinearModel):
         """
         codes, classes = decide(self._strengths(new), self.cutoff(threshold)), self.classes
         if (codes < 0).any():
-            classes = (
-                np.append(classes, np.nan) if classes.dtype.kind in "if" else np.append(classes.astype(object), None)
-            )  # type: ignore[arg-type]
+            classes = np.append(classes, np.nan) if classes.dtype.kind in "if" else np.array([*classes.tolist(), None])
         return classes[codes]
 
     def cutoff(self, threshold: float | None) -> float | None:
@@ -88,6 +91,54 @@ class Classifier(LinearModel):
         return self._output(
             new, schema | {f"{word}_{label}": float for label in self.labels}, columns, keep, self.finisher()
         )
+
+    def _judged(self, cutoff: float | None) -> Judged:
+        chooser = partial(decide, cutoff=cutoff)
+        return Judged(self.layout, self.rule, self.finisher(), chooser, self.labels, self.probabilistic)
+
+    def evaluate(
+        self, data: Any, target: Any = None, threshold: float | None = None, *, weights: Any = None, counts: Any = None
+    ) -> Evaluation:
+        """Accuracy, precision, recall, the confusion table, log loss and AUC on these rows, in one pass.
+
+        `target` holds the true classes, if the data does not. The fit's columns of weights and counts apply if the
+        data has them; `weights` and `counts` give others, as arrays or names.
+
+        Example:
+            >>> import leastwise as lw
+            >>> fit = lw.linear_classifier("examples/penguins.csv", "sex ~ body_mass_g + bill_depth_mm")
+            >>> judged = fit.evaluate("examples/penguins.csv")
+            >>> judged.rows, round(judged.auc, 2)
+            ('training', 0.96)
+        """
+        judged = self._judged(cutoff := self.cutoff(threshold))
+        return Evaluation.of(judged, *tally(judged, data, target, weights, counts), cutoff, self.signature)
+
+    def plot(
+        self,
+        data: Any,
+        path: str | os.PathLike[str] | None = None,
+        target: Any = None,
+        *,
+        weights: Any = None,
+        counts: Any = None,
+    ) -> "Plot":
+        """ROC, calibration and, for two numeric columns, the decision boundary, as a matplotlib figure.
+
+        It is also written to `path`, if that is given. The other arguments are those of `evaluate`.
+        """
+        from leastwise.classify.judging.plot import draw
+
+        if not isinstance(path, str | os.PathLike | None):
+            raise OptionError("The second argument of plot is a file to write. Give the classes as target=.")
+        design, cutoff = self.layout.design, self.cutoff(None)
+        features = tuple(dict.fromkeys(name for factor in design.factors for name in factor.columns))
+        plane = len(features) == 2 and all(design.schema[name].kind is Kind.NUMBER for name in features)
+        plane = plane and not any(factor.declared for factor in design.factors)
+        judged = self._judged(cutoff)._replace(drawn=True, features=features if plane else ())
+        total, read = tally(judged, data, target, weights, counts)
+        result = Evaluation.of(judged, total, read, cutoff, self.signature)
+        return draw(judged, total, result, self._strengths).saved(path)
 
     def _coef_labels(self) -> list[str]:
         """The class that each column of `coef` is for."""
