@@ -97,3 +97,21 @@ def test_plots(method, tmp_path):
     false, true = figure.axes[0].lines[0].get_data()
     assert np.trapezoid(true, false) == pytest.approx(fit.evaluate(train).auc)
     assert len(method(train, "k ~ a").plot(train).axes) == 2
+
+
+def test_classes_and_weights_given_in_other_ways(method):
+    train = rows(0).assign(y=rows(0).y == "yes")
+    fit = method(train, "y ~ a + b")
+    assert fit.evaluate(train, "y ~ a + b").training
+    assert fit.evaluate(train.assign(y=train.y.astype(int))).training
+    with pytest.raises(lw.LeastwiseError, match="different orders"):
+        fit.evaluate(train, weights=train.w[::-1])
+
+
+def test_a_separating_level_costs_nothing_or_everything():
+    data = {"x": [1, 2, 3, 4, 5, 6, 2, 5], "rare": [0] * 6 + [1, 1], "y": [0, 1, 0, 0, 1, 1, 1, 1]}
+    with pytest.warns(lw.LeastwiseWarning, match="rare"):
+        fit = lw.logistic(data, "y")
+    assert fit.evaluate({"x": [1], "rare": [1], "y": [1]}).log_loss == 0
+    judged = fit.evaluate({"x": [1, 6], "rare": [1, 1], "y": [0, 1]})
+    assert (judged.log_loss, judged.auc) == (np.inf, 0.5)

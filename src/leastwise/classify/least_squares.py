@@ -152,6 +152,12 @@ class _Indicators:
         return replace(self.design, formula=formula, labelled=False, clusters=(self.factor,) * self.design.keep_missing)
 
     def read(self, source: Source, folds: Folds | None) -> tuple[Scatter, list[Scatter], Dropped]:
+        if hasattr(source, "moments") and all(f.node != self.factor.node for f in source.moments.design.categorical):
+            spelled = self.factor.text if self.factor.declared else f"C({self.factor.text})"
+            raise FormulaError(
+                f"These moments do not hold the classes of {self.factor.name!r}. "
+                f"Make them with the classes among the terms, as in '~ x + {spelled}'."
+            )
         extended = extended_at_once(source, self.design)
         try:
             if folds:
@@ -161,13 +167,6 @@ class _Indicators:
             if isinstance(error.__context__, Crowded):
                 check_count(self.factor, range(error.__context__.levels[self.factor]))
             raise
-        except FormulaError as error:
-            if not hasattr(source, "supply"):
-                raise
-            spelled = self.factor.text if self.factor.declared else f"C({self.factor.text})"
-            raise FormulaError(
-                f"{error} A classifier needs its classes among the terms, as '~ x + {spelled}'."
-            ) from None
         return scatter, [], dropped
 
     def fitted(self, labels: tuple[str, ...]) -> Design:

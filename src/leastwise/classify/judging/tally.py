@@ -24,6 +24,7 @@ from leastwise.numerics.extended import Floats, Indices
 
 CALIBRATION_BINS = 10
 _SAMPLE = 2000
+_LOGICAL = {"0": "False", "1": "True", "False": "0", "True": "1"}
 
 
 class Judged(NamedTuple):
@@ -93,15 +94,16 @@ def _bound(layout: Layout, data: Any, target: Any, given: dict[str, Any]) -> tup
     design = for_rows(layout, True).design
     if isinstance(target, str):
         own = design.formula.targets[0]
-        if target not in (own.name, own.text):
+        if {own.name, own.text}.isdisjoint([target, target.partition("~")[0].strip()]):
             if own.column is None:
                 raise DataError(f"The fit's target is {own.name}, which it computes itself. Leave out target=.")
             data = as_source(data)
             data = view(data, {own.column: (None, column_factor(target, data.schema).name)}, {})
         target = None
-    if target is None and design.positional and isinstance(data, np.ndarray):
+    if target is None and design.positional and isinstance(data, np.ndarray | list | tuple):
         raise DataError("An array of rows holds no classes. Give them too, as in fit.evaluate(X, y).")
     inputs = Inputs(matched(data, design, target))
+    inputs.data = data  # so that a pandas series is checked against its index
     names = {
         role: values if isinstance(values, str) else inputs.attach(values, role, role, [f"the {role}"])[0]
         for role, values in given.items()
@@ -124,6 +126,8 @@ def _with_sums(finish: Finish, block: Block, sums: Floats) -> Floats:
 def _block(judged: Judged, design: Design, table: Table, values: Floats) -> Tally:
     factor, classes = design.formula.targets[0], len(judged.labels)
     codes, labels = evaluate_levels(factor, table, design.schema)
+    if set(labels).isdisjoint(judged.labels) and {*labels, *judged.labels} <= _LOGICAL.keys():
+        labels = [_LOGICAL[label] for label in labels]
     weights, counts = (np.ones(table.length) if own is None else own for own in row_weights(design, table))
     scale = weights * counts
     usable = (scale > 0) & (codes >= 0) & ~np.isnan(values[:, classes - 1] + values[:, -1])
