@@ -13,21 +13,23 @@ from leastwise.errors import DataWarning
 from leastwise.numerics.extended import Floats
 
 _GRID = 300
+_FEWEST_ROWS = 10  # behind a point of calibration
 _MARKERS = "o^sDvPX*"
 
 
 def draw(judged: Judged, total: Tally, result: Evaluation, strengths: Callable[[Any], Floats]) -> Plot:
     figure, axes = panels(2 + bool(judged.features), 3, (4.6, 4.4))
     roc, calibration = axes[:2]
-    for k, ranking, (weight, predicted, seen) in zip(judged.ranked, total.rankings, total.calibration, strict=True):
+    for k, ranking, bins in zip(judged.ranked, total.rankings, total.calibration, strict=True):
         if np.isnan(result.aucs[k]):
             continue
         name = label(judged.labels[k], 20) if k < len(COLOURS) else None
-        colour, used = _colour(k), weight > 0
+        colour = _colour(k)
+        weight, predicted, seen = _pooled(bins, bins[0].sum() * min(_FEWEST_ROWS / total.n, 0.1))
         roc.plot(*ranking.roc(), color=colour, label=name and f"{name}: AUC {result.aucs[k]:.3f}")
-        points = predicted[used] / weight[used], seen[used] / weight[used]
+        points = predicted / weight, seen / weight
         calibration.plot(*points, color=colour, linewidth=1)
-        calibration.scatter(*points, 10 + 150 * weight[used] / weight.sum(), color=colour)
+        calibration.scatter(*points, 10 + 150 * weight / weight.sum(), color=colour)
     for own in (roc, calibration):
         own.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=1, zorder=1)
     if roc.get_legend_handles_labels()[0]:
@@ -45,6 +47,15 @@ def draw(judged: Judged, total: Tally, result: Evaluation, strengths: Callable[[
         shown = f", with {len(total.sample):,} of the rows" * (len(total.sample) < total.rows)
         describe(axes[2], f"Decision boundary{shown}", *map(label, judged.features))
     return figure
+
+
+def _pooled(bins: Floats, least: float) -> Floats:
+    """Neighbouring bins are joined until each has this weight: a share of two or three rows is noise."""
+    starts = [0]
+    for i in range(1, bins.shape[1]):
+        if min(bins[0, starts[-1] : i].sum(), bins[0, i:].sum()) >= least:
+            starts.append(i)
+    return np.add.reduceat(bins, starts, axis=1)
 
 
 def _colour(k: int) -> str:
