@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 
 if TYPE_CHECKING:
-    from leastwise import info
+    from leastwise import info, signal
     from leastwise.classify.judging.evaluation import Evaluation
     from leastwise.classify.least_squares import linear_classifier
     from leastwise.classify.logistic.fitting import logistic
@@ -43,6 +43,7 @@ _HOMES = {
     "linear_classifier": "classify.least_squares:linear_classifier",
     "Evaluation": "classify.judging.evaluation:Evaluation",
     "info": "info",
+    "signal": "signal",
     "Logistic": "classify.logistic.result:Logistic",
     "logistic": "classify.logistic.fitting:logistic",
     "load": "loading:load",
@@ -74,6 +75,7 @@ __all__ = [
     "read",
     "ridge",
     "side_by_side",
+    "signal",
 ]
 
 
