@@ -26,6 +26,10 @@ class LimitError(LeastwiseError, ValueError):
     """The input is past one of the documented limits."""
 
 
+class SeparationError(DataError):
+    """Terms separate the classes, so the likelihood has no maximum."""
+
+
 class ClusterError(LeastwiseError):
     """Dask is missing, or its scheduler or workers cannot do the work."""
 

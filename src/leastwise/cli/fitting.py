@@ -1,10 +1,13 @@
 """Commands that read data and estimate something."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
 
 import leastwise as lw
 from leastwise.cli.options import Penalising, Reading, Showing, refuse, source
+from leastwise.errors import OptionError
 from leastwise.store.atomic import refuse_overwriting
 
 
@@ -12,7 +15,7 @@ def fit(
     data: str,
     target: str,
     /,
-    *,
+    *surplus: Annotated[str, Parameter(show=False)],
     intercept: bool = True,
     weights: str | None = None,
     counts: str | None = None,
@@ -42,6 +45,11 @@ def fit(
         save: Write the model to this file.
         plot: Draw the fit's plots into this PNG, SVG or PDF file.
     """
+    if surplus:
+        raise OptionError(
+            f"fit takes the data and a formula, but got {2 + len(surplus)} arguments. Put a glob or a formula in "
+            "quotes, as in: leastwise fit 'parts/*.csv' 'y ~ a + b'"
+        )
     penalty = (penalising or Penalising()).arguments()
     rows = source(data, reading)
     for output in filter(None, (save, plot)):

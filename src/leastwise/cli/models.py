@@ -25,6 +25,7 @@ def predict(
     scale: Literal["model", "original"] | None = None,
     weights: str | None = None,
     residuals: Flag = False,
+    threshold: float | None = None,
     keep: tuple[str, ...] = (),
     reading: Reading = None,
 ) -> None:
@@ -40,13 +41,14 @@ def predict(
         scale: With original, a model of log(y) predicts in y's own units.
         weights: A column with the new rows' precision weights, for prediction intervals.
         residuals: Add the target less the prediction.
+        threshold: For two classes, the probability from which the positive one is predicted (default 0.5).
         keep: A column of the input, such as an id, to copy as text. Repeat it for more.
     """
     fit, rows = lw.load(model), source(data, reading)
     if not hasattr(fit, "predictions"):
         raise OptionError(f"{str(model)!r} holds moments, not a model. Make one with: leastwise fit ... --save MODEL")
     given = {"interval": interval, "level": level, "scale": scale, "weights": weights, "residuals": residuals or None}
-    given = {name: value for name, value in given.items() if value is not None}
+    given = {name: value for name, value in (given | {"threshold": threshold}).items() if value is not None}
     known = signature(fit.predictions).parameters
     refuse("other kinds of model than this", **{name: True for name in given if name not in known})
     frames = fit.predictions(rows, keep=keep, **given)

@@ -27,6 +27,7 @@ from leastwise.data.inputs import Inputs
 from leastwise.data.levels import refuse_text
 from leastwise.data.polynomials import Quadrature, quadrature
 from leastwise.data.source import Source
+from leastwise.data.sparse_matrices import refuse_wide
 from leastwise.data.table import Column, Kind, Schema, Table
 from leastwise.errors import DataError, FormulaError, LimitError, OptionError, choose, warn
 
@@ -52,6 +53,7 @@ def bind(
         raise OptionError(f"intercept takes True or False, not a {type(intercept).__name__}. Pass weights by keyword.")
     if isinstance(target, int | np.integer):  # pandas numbers the columns that have no names
         target = str(target)
+    refuse_wide(data, penalised)
     inputs = Inputs(data, client)
     if not inputs.base.repeatable:
         require_repeatable(inputs.base, second_pass, 'missing="indicator"' * (missing == "indicator"), _whole(target))

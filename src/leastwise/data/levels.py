@@ -141,9 +141,10 @@ def _check_spelling(source: Source, name: str, labels: list[str]) -> None:
 
 
 def refuse_text(source: Source, name: str, role: str) -> NoReturn:
+    classes = " For classes, use lw.logistic (leastwise classify)." if role == "The target" else ""
     raise DataError(
         f"{role} {name!r} must be numbers, but it holds text: {_first(source, name, None)}. "
-        "Correct the cell, or convert the column to numbers."
+        f"Correct the cell, or convert the column to numbers.{classes}"
     )
 
 

@@ -10,12 +10,13 @@ import numpy as np
 
 from leastwise.data.binding import bind
 from leastwise.data.blocks import Dropped
-from leastwise.data.layout import Layout
+from leastwise.data.layout import INTERCEPT, Layout
 from leastwise.data.new_rows import for_rows, matched
 from leastwise.data.saving import layout_header, read_dropped, read_layout
 from leastwise.data.source import Request
 from leastwise.display.report import Summarises
 from leastwise.linear.prediction import Finish, Rule, apply, collect, squeezed
+from leastwise.linear.summary import brief, design_notes, heading
 from leastwise.numerics.extended import Floats
 from leastwise.store import archive
 from leastwise.store.archive import Archive, checked, require, texts
@@ -34,6 +35,12 @@ class Matrix(NamedTuple):
     targets: int
     intercept: bool
     sparse: bool
+
+    def names(self) -> list[str]:
+        return [INTERCEPT] * self.intercept + [f"x{j}" for j in range(self.width)]
+
+    def target_names(self) -> list[str]:
+        return ["y"] if self.targets == 1 else [f"y{j}" for j in range(self.targets)]
 
     def layout(self) -> Layout:
         from scipy.sparse import csr_array
@@ -63,15 +70,19 @@ class LinearModel(Summarises):
 
     @property
     def formula(self) -> str:
+        if isinstance(self.shape, Matrix):
+            return f"{' + '.join(self.targets)} ~ .{'' if self.intercept else ' - 1'}"
         return self.layout.design.text
 
     @property
     def targets(self) -> list[str]:
+        if isinstance(self.shape, Matrix):
+            return self.shape.target_names()
         return [target.name for target in self.layout.design.formula.targets]
 
     @property
     def terms(self) -> list[str]:
-        return list(self.layout.names)
+        return self.shape.names() if isinstance(self.shape, Matrix) else list(self.shape.names)
 
     @property
     def n_dropped(self) -> int:
@@ -128,7 +139,7 @@ class LinearModel(Summarises):
         import polars as pl
 
         targets = self.targets
-        labels = {"target": [name for name in targets for _ in self.layout.names]} if len(targets) > 1 else {}
+        labels = {"target": [name for name in targets for _ in self.rule.shift]} if len(targets) > 1 else {}
         return pl.DataFrame({**labels, "term": self.terms * len(targets), "estimate": self.coef.T.ravel()})
 
     def to_dict(self) -> dict[str, Any]:
@@ -136,18 +147,33 @@ class LinearModel(Summarises):
         names = ["formula", "targets", "terms", "coef", "intercept", "n", "n_dropped"]
         return {name: getattr(self, name) for name in names} | {"dropped_by": dict(self.dropped.causes)}
 
+    def _framing(self, method: str, full: bool) -> tuple[list[str], list[str]]:
+        """The lines that open and close a summary."""
+        if isinstance(self.shape, Matrix):
+            return [f"{method}: {self.formula}", f"{self.n:,} rows of {self.shape.width:,} columns"], []
+        return brief(heading(method, self.shape, self.n, self.dropped), full), brief(design_notes(self.shape), full)
+
     def _write(self, path: StrPath, kind: str, header: dict[str, Any], arrays: dict[str, Any]) -> None:
         """Save these fields, with those of a subclass."""
-        shared = layout_header(self.layout) | {"n": self.n, "dropped": vars(self.dropped), "notes": self.notes}
+        shared: dict[str, Any] = {"matrix": self.shape} if isinstance(self.shape, Matrix) else layout_header(self.shape)
+        shared |= {"n": self.n, "dropped": vars(self.dropped), "notes": self.notes}
         rule = {name: values for name, values in self.rule._asdict().items() if values is not None}
         archive.write(path, Archive(kind, shared | header, rule | arrays), self.inputs)
 
 
-def read_model(saved: Archive, outputs: int | None = None) -> dict[str, Any]:
-    """The fields of a `LinearModel`, whose rule has a column for each target unless `outputs` says otherwise."""
+def read_model(saved: Archive, outputs: int | None = None, *, plain: bool = False) -> dict[str, Any]:
+    """The fields of a `LinearModel`, whose rule has a column for each target unless `outputs` says otherwise.
+
+    With `plain`, its shape may be a `Matrix`.
+    """
     header = saved.header
-    layout = read_layout(header)
-    p, targets = len(layout.keys), len(layout.design.formula.targets)
+    layout: Layout | Matrix
+    if plain and "matrix" in header:
+        layout = Matrix(*map(checked, header["matrix"], (int, int, bool, bool)))
+        p, targets = layout.width + layout.intercept, layout.targets
+    else:
+        layout = read_layout(header)
+        p, targets = len(layout.keys), len(layout.design.formula.targets)
     probe = saved.array("probe", p) if "probe" in saved.arrays else None
     rule = Rule(saved.array("shift", p), saved.array("matrix", p, outputs or targets), probe)
     require(p > 0 and targets > 0, "it has no terms or no target")

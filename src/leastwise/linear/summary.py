@@ -50,10 +50,10 @@ def heading(method: str, layout: Layout, n: int, dropped: Dropped) -> list[str]:
     return [shortened(f"{method}: {design.text}", _LONGEST_LINE), rows]
 
 
-def term_rows(layout: Layout, row: Callable[[int], list[str]], full: bool) -> list[list[str]]:
+def term_rows(layout: Layout, row: Callable[[int], list[str]], full: bool, tables: int = 0) -> list[list[str]]:
     """A row for each column or, to fit one screen, for the first few of each term."""
     spans = [range(layout.design.formula.intercept), *layout.spans.values()]
-    most, room = len(layout.names), _MOST_ROWS[min(len(layout.design.formula.targets), _MOST_TARGETS) - 1]
+    most, room = len(layout.names), _MOST_ROWS[min(tables or len(layout.design.formula.targets), _MOST_TARGETS) - 1]
     if not full and most > room:
         most = next((m for m in range(room, 1, -1) if sum(min(len(s), m + 1) for s in spans) <= room), 1)
     rows: list[list[str]] = []

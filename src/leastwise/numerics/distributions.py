@@ -8,19 +8,27 @@ from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats
 
 
-def t_tails(t: Floats, freedom: int) -> Floats:
+def t_tails(t: Floats, freedom: float) -> Floats:
     from scipy.special import stdtr
 
     return np.asarray(2 * stdtr(freedom, -np.abs(t)))
 
 
-def t_reach(level: float, freedom: int) -> float:
+def t_reach(level: float, freedom: float) -> float:
     """How many standard errors a two-sided interval reaches."""
     from scipy.special import stdtrit
 
     if not (isinstance(level, float | np.floating) and 0 < level < 1):
         raise OptionError(f"level={level!r} must lie between 0 and 1, as in level=0.95.")
     return -float(stdtrit(freedom, (1 - level) / 2))
+
+
+def normal_tails(z: Floats) -> Floats:
+    return t_tails(z, np.inf)
+
+
+def normal_reach(level: float) -> float:
+    return t_reach(level, np.inf)
 
 
 def f_tail(f: Any, df: Any, freedom: int) -> Floats:

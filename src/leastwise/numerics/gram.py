@@ -115,7 +115,7 @@ def _weigh(buffers: Floats, weights: Floats, start: int, count: int) -> None:
 
 
 @inner
-def _tiles(left: Floats, right: Floats, count: int, out: Floats, lines: Indices, listed: int) -> None:
+def lower_tiles(left: Floats, right: Floats, count: int, out: Floats, lines: Indices, listed: int) -> None:
     """Add the lower triangle of left' right to `out`, prefetching the listed lines on the way."""
     size, step, out_step = len(out), right.strides[0], out.strides[0]
     vectors = size // LANES
@@ -163,7 +163,7 @@ def _plain(
         if len(weights):
             _weigh(buffers, weights, start, count)
         advance_prefetch(lines, listed)
-        _tiles(left, rows, count, part, lines, listed)
+        lower_tiles(left, rows, count, part, lines, listed)
         if (start // CHUNK + 1) % _FLUSH == 0 or start + count == length:
             if not _finite(part):
                 return False

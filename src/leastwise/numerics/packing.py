@@ -33,6 +33,9 @@ class Columns:
         self.width = len(self.table) + 1
         self.padded = -(-self.width // LANES) * LANES
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Columns, (self.panels, self.length)  # the addresses would not hold elsewhere
+
     def without_last(self, count: int) -> list[NDArray[Any]]:
         """The panels of all but the last `count` columns."""
         panels = [panel[:, None] if panel.ndim == 1 else panel for panel in self.panels]

@@ -5,6 +5,7 @@ tile of accumulators in registers, which is where the speed comes from.
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import binding, ir
@@ -148,6 +149,42 @@ def _copy_columns(e: _Emitter, size: int, *args: Any) -> None:
             e.store(e.ir.fsub(row, centre), e.at(out, e.at(_I64(r), loop.index, GROUP), out_step))
 
 
+def _scale_rows(e: _Emitter, *args: Any) -> None:
+    """Each row of a buffer times its own number."""
+    source, by, out, step, count, vectors = args
+    with cgutils.for_range(e.ir, count) as row:
+        factor = e.broadcast(e.at(by, row.index, 8))
+        with cgutils.for_range(e.ir, vectors) as vector:
+            offset = e.at(e.ir.mul(row.index, step), vector.index, 8 * LANES)
+            e.store(e.ir.fmul(e.load(e.ir.add(source, offset)), factor), e.ir.add(out, offset))
+
+
+def _dot(e: _Emitter, left: Any, right: Any, count: Any) -> Any:
+    total = e.variable(_VECTOR(None))
+    with cgutils.for_range(e.ir, count) as loop:
+        a, b = (e.load(e.at(row, loop.index, 8 * LANES)) for row in (left, right))
+        e.ir.store(e.ir.fadd(e.ir.load(total), e.ir.fmul(a, b)), total)
+    lanes = [e.ir.extract_element(e.ir.load(total), ir.IntType(32)(i)) for i in range(LANES)]
+    return reduce(e.ir.fadd, map(e.ir.fadd, lanes[::2], lanes[1::2]))
+
+
+def _add_product(e: _Emitter, to: Any, by: Any, left: Any, right: Any, count: Any) -> None:
+    """to += by[0] * left * right."""
+    factor = e.broadcast(by)
+    with cgutils.for_range(e.ir, count) as loop:
+        cell, a, b = (e.at(row, loop.index, 8 * LANES) for row in (to, left, right))
+        e.store(e.ir.fadd(e.load(cell), e.ir.fmul(factor, e.ir.fmul(e.load(a), e.load(b)))), cell)
+
+
+def _prefetch(e: _Emitter, lines: Any, count: Any) -> None:
+    with cgutils.for_range(e.ir, count) as loop:
+        e.prefetch(lines, loop.index, ir.IntType(64)(256))
+
+
+prefetch = _instruction(_prefetch)
+dot = _instruction(_dot, result=types.float64)
+add_product = _instruction(_add_product)
+scale_rows = _instruction(_scale_rows)
 tile1, tile2, tile3 = (_instruction(_tile, vectors) for vectors in (1, 2, 3))
 exact_tile = _instruction(_exact_tile)
 copy_rows32, copy_rows64 = (_instruction(_copy_rows, size) for size in (4, 8))

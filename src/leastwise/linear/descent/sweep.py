@@ -10,11 +10,10 @@ from leastwise.data.layout import Layout
 from leastwise.data.source import Source
 from leastwise.data.table import Table
 from leastwise.linear.descent.bowl import Bowl
-from leastwise.linear.descent.vectors import add_product, dot, prefetch
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel
 from leastwise.numerics.packing import CHUNK, advance_prefetch, pack, plan_prefetch
-from leastwise.numerics.simd import LANES, address
+from leastwise.numerics.simd import LANES, add_product, address, dot, prefetch
 
 _NO_NUMBERS, _NO_INDICES = np.empty(0), np.empty(0, np.int64)
 _KEPT_BYTES = 64_000_000  # rows up to this size, or of one block, are encoded only once

@@ -56,7 +56,8 @@ class Squares:
         intercept, targets = design.formula.intercept, len(design.formula.targets)
         keys = (CONSTANT, *layout.keys[intercept:], *design.dense_keys[-targets:])
         own = scatter if scatter.keys == keys and not scatter.sparse_keys else scatter.select(keys, [])
-        own = own if intercept else own.about(np.zeros_like(own.shift))
+        if not intercept or scatter.sparse_keys:  # those were not shifted, and their means would cancel
+            own = own.about(np.concatenate([[0.0], own.means()[1:]]) * intercept)
         with np.errstate(all="ignore"):
             sums = own.sums[0] / own.weight
         squares = sums.diagonal()[1:]

@@ -9,10 +9,9 @@ import numpy as np
 from leastwise.display.numbers import number
 from leastwise.display.report import Grid, Report
 from leastwise.errors import OptionError
-from leastwise.linear.model import LinearModel, read_model
+from leastwise.linear.model import LinearModel, Matrix, read_model
 from leastwise.linear.penalised.penalty import method_name
 from leastwise.linear.penalised.tuning import Curve
-from leastwise.linear.summary import brief, design_notes, heading
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.store.archive import Archive, checked, require
 
@@ -150,7 +149,8 @@ class PenalisedFit(LinearModel):
     def summary(self, *, full: bool = False) -> Report:
         """What printing the fit shows. Unless `full`, only the terms that matter most."""
         method = method_name(self.l1_ratio) + f" (l1_ratio {self.l1_ratio:g})" * (0 < self.l1_ratio < 1)
-        parts: list[Grid | list[str]] = [brief(heading(method, self.layout, self.n, self.dropped), full)]
+        opening, ending = self._framing(method, full)
+        parts: list[Grid | list[str]] = [opening]
         coefs, targets = self.rule.unshifted(self.intercept), self.targets
         r2 = np.atleast_1d(self.r2)
         for target, name in enumerate(targets if full else targets[:3]):
@@ -172,7 +172,7 @@ class PenalisedFit(LinearModel):
         closing = [penalty_note(self.standardize, self.nonnegative, self.converged)]
         if len(targets) > 3 and not full:
             closing.append(f"{len(targets) - 3:,} more targets are in fit.table() (--full).")
-        return Report([*parts, [*closing, *brief(design_notes(self.layout), full), *self.notes]])
+        return Report([*parts, [*closing, *ending, *self.notes]])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to one file, at exactly this path. `lw.load` reads it."""
@@ -182,9 +182,10 @@ class PenalisedFit(LinearModel):
 
 
 def read_penalised(saved: Archive) -> PenalisedFit:
-    shared, header = read_model(saved), saved.header
+    shared, header = read_model(saved, plain=True), saved.header
     p, targets = shared["rule"].matrix.shape
-    width = p - shared["shape"].design.formula.intercept
+    shape = shared["shape"]
+    width = shape.width if isinstance(shape, Matrix) else p - shape.design.formula.intercept
     return PenalisedFit(
         **shared,
         **{name: checked(header[name], bool) for name in ("standardize", "nonnegative", "converged")},

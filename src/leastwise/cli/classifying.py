@@ -1,0 +1,84 @@
+"""The command that fits classifiers."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import leastwise as lw
+from leastwise.cli.options import Flag, Penalising, Reading, refuse, source
+from leastwise.cli.terminal import say, say_json
+from leastwise.errors import OptionError
+from leastwise.store.atomic import refuse_overwriting
+
+
+def classify(
+    data: str,
+    target: str,
+    /,
+    *,
+    method: Literal["logistic", "least-squares"] = "logistic",
+    positive: str | None = None,
+    firth: Flag = False,
+    intercept: bool = True,
+    weights: str | None = None,
+    counts: str | None = None,
+    errors: str = "classical",
+    cluster: tuple[str, ...] = (),
+    missing: Literal["drop", "indicator"] = "drop",
+    threshold: float | None = None,
+    test: str | None = None,
+    save: Path | None = None,
+    plot: Path | None = None,
+    json: Flag = False,
+    full: Flag = False,
+    penalising: Penalising | None = None,
+    reading: Reading = None,
+) -> None:
+    """Fit a classifier, and print its summary and how well it does.
+
+    Args:
+        data: A file, a folder, a quoted glob, or - for CSV on standard input.
+        target: A formula such as 'sex ~ a + b', or a column of classes to explain by all the others.
+        method: logistic (default; softmax for more than two classes) or least-squares.
+        positive: Of two classes, the one to model. By default, the second in order.
+        firth: Firth's correction, which gives finite estimates when two classes are separated.
+        intercept: Whether the model has an intercept (default: it has).
+        weights: A column of weights.
+        counts: A column that says how often each row is repeated.
+        errors: classical (default), or HC0 to HC3.
+        cluster: A column to cluster the errors by. Give it twice for two.
+        missing: Drop incomplete rows (default), or keep them with an indicator.
+        threshold: The probability from which the positive class is predicted (default 0.5).
+        test: A file of other rows to judge the fit on. By default it is judged on the training rows.
+        save: Write the model to this file.
+        plot: Draw ROC, calibration and the decision boundary into this PNG, SVG or PDF file.
+        json: Print the result as JSON, at full precision.
+        full: List every term, however many screens it takes.
+    """
+    penalty = (penalising or Penalising()).arguments()
+    refuse("leastwise fit", nonnegative=penalty.pop("nonnegative", None))
+    rows = source(data, reading)
+    judged = source(test, reading) if test else rows
+    for output in filter(None, (save, plot)):
+        refuse_overwriting(output, [*rows.paths, *judged.paths])
+    if plot and not judged.repeatable:
+        raise OptionError("--plot reads the rows again, which needs a file. Give one as the data or as --test.")
+    shared: dict[str, Any] = {"positive": positive, "intercept": intercept, "weights": weights, "counts": counts}
+    fit: Any
+    if method == "logistic":
+        fit = lw.logistic(
+            rows, target, firth=firth, errors=errors, cluster=cluster or None, missing=missing, **shared, **penalty
+        )
+    else:
+        if penalty and penalty.pop("l1_ratio"):
+            raise OptionError("The least-squares classifier takes only --penalty ridge.")
+        tuning = {name: True for name in penalty if name not in ("alpha", "standardize", "folds", "seed")}
+        refuse("logistic regression", firth=firth, errors=errors != "classical", cluster=cluster, **tuning)
+        fit = lw.linear_classifier(rows, target, missing=missing, **shared, **penalty)
+    if save:
+        fit.save(save)
+    verdict = fit.evaluate(judged, threshold=threshold) if judged.repeatable or test else None
+    if plot:
+        fit.plot(judged, plot)
+    if json:
+        return say_json(fit.to_dict() | {"evaluation": verdict and verdict.to_dict()})
+    return say(f"{fit.summary(full=full)}\n\n{verdict}" if verdict else fit.summary(full=full))
