@@ -143,13 +143,19 @@ def _sweep(
         work[free + 5],
     )
     share = 0 if len(hessian) == 1 else listed // (CHUNK // LANES * (coef.shape[1] // LANES))
+    vector = np.zeros(size)
+    for j in range(width):
+        vector[j] = coef[j, 0]
     for start in range(0, length, CHUNK):
         count = min(CHUNK, length - start)
         pack(table, start, count, shift, rows)
         advance_prefetch(lines, listed)
         across.fill(0.0)
         ahead = address(lines)
-        for j in range(0, coef.shape[1], LANES):
+        for r in range(count if free == 1 else 0):  # a tile would be mostly padding
+            simd.prefetch((ahead + 8 * r * (share // LANES), share // LANES))
+            across[r, 0] = simd.dot((address(rows) + r * step, address(vector), size // LANES))
+        for j in range(0, coef.shape[1] if free > 1 else 0, LANES):
             for i in range(0, count, LANES):
                 a, b, c = address(rows) + i * step, address(coef) + 8 * j, address(across) + i * across_step + 8 * j
                 simd.tile1((a, 8, step, b, across_step, width, c, across_step, ahead, 256 * share // width))

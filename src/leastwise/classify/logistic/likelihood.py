@@ -87,10 +87,11 @@ class Likelihood:
         block, recode, sums = self.seen(item.block), item.recode(self.classes), []
         mask = allowed(self.limits, self.layout.design, item.block) if self.limits else None
         places = self.layout.places(block)[block.dense.width :] if self.coded else _NO_PLACES
-        columns, own = self.dense
+        own = self.dense[1]
+        first = block.dense.width - 1 - len(own)  # after the constant, if that has no parameter
         for theta, hessian, held in points:
             coef = np.zeros((block.dense.width, softmax.padded_width(len(theta))))
-            coef[columns, : len(theta)] = theta.T[own]
+            coef[first : first + len(own), : len(theta)] = theta.take(own, 1).T
             weights = block.scale
             if held is not None:
                 signs = np.where(item.folds == held, -1.0, (item.folds < held) if self.forward else 1.0)  # type: ignore[operator]
@@ -104,9 +105,11 @@ class Likelihood:
         return [self._value(sums) for sums in rows.reduce(partial(self._sums, points))]
 
     def _value(self, sums: softmax.Sums) -> Value:
-        free, (columns, own), p = len(self.classes) - 1, self.dense, self.width
-        pull = sums.sparse_gradient.T.copy() if self.coded else np.empty((free, p))
-        pull[:, own] = sums.gradient[:free, columns]
+        free, (columns, own) = len(self.classes) - 1, self.dense
+        pull = sums.gradient[:free].take(columns, 1)
+        if self.coded:
+            pull, dense = sums.sparse_gradient.T.copy(), pull
+            pull[:, own] = dense
         loss, wrong, held_loss, held_weight, weight = sums.totals.tolist()
         return Value(
             loss,

@@ -97,7 +97,7 @@ class Setup:
     def warm_start(self) -> tuple[Floats, Floats | None]:
         """The fit of a sample in which every class is well represented, and its Hessian, if that is worth having."""
         classes, counts = self.likelihood.classes, self.found.census.rows
-        wanted = max(16_000, 25 * len(self.live))
+        wanted = max(16_000, 25 * len(self.live), min(counts.total() // 25, 100_000))
         design = self.found.layout.design
         if counts.total() < 6 * wanted or design.coded_terms or design.sparse_terms or self.rows.source.distributed:
             return self.start(), None

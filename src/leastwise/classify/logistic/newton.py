@@ -15,7 +15,8 @@ from leastwise.numerics.extended import Floats, Indices
 T = TypeVar("T")
 Search = Generator[Point, Value, T]
 
-_SINGULAR = 1e-6  # a pivot of the scaled Hessian's Cholesky factor
+_SINGULAR = 1e-12  # the share of a parameter's curvature that the others leave to it
+_DAMPINGS = (0.0, 1e-11, 1e-8, 1e-4, 1.0)
 _VANISHED = 1e-26  # the mean curvature along a step
 
 
@@ -45,22 +46,12 @@ class Settings(NamedTuple):
     held: int | None = None
 
 
-def _scaled_factor(hessian: Floats, damping: float = 0.0) -> tuple[Floats, Floats, float]:
-    """The Cholesky factor for a unit diagonal, the scales, and the least pivot."""
-    scale = np.maximum(hessian.diagonal(), 1e-290) ** -0.5
-    scaled = hessian * scale * scale[:, None]
-    if damping:
-        np.fill_diagonal(scaled, 1 + damping)
-    factor, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
-    return factor, scale, 0.0 if failed else float(factor.diagonal().min())
-
-
 def inverse_root(hessian: Floats) -> Floats:
     """R such that R R' is the inverse; NaN if there is none."""
     if not len(hessian):
         return hessian
-    factor, scale, pivot = _scaled_factor(hessian)
-    return lapack.dtrtri(factor)[0] * (scale[:, None] if pivot else np.nan)
+    factor, failed = lapack.dpotrf(hessian.T)
+    return factor * np.nan if failed else lapack.dtrtri(factor)[0]
 
 
 def _step(hessian: Floats, pull: Floats, at: Floats, weight: float, costs: Costs | None) -> tuple[Floats, bool]:
@@ -70,12 +61,13 @@ def _step(hessian: Floats, pull: Floats, at: Floats, weight: float, costs: Costs
         return descend(gram, pull / weight + gram @ at, np.ones(1), costs, 1e-12, at)[0][0] - at, False
     if costs:
         hessian, pull = hessian + np.diag(weight * costs.l2), pull - weight * costs.l2 * at
-    factor, scale, pivot = _scaled_factor(hessian)
-    damping = 1e-12
-    while not (factor.diagonal().min() > _SINGULAR and (pivot or damping > 1e-12)) and damping < 1e3:
-        factor, _, damped = _scaled_factor(hessian, damping := damping * 10)
-        factor = factor if damped else np.zeros_like(factor)
-    return lapack.dpotrs(factor, pull * scale)[0] * scale, pivot <= _SINGULAR
+    diagonal = hessian.diagonal()
+    for damping in _DAMPINGS:
+        damped = hessian + np.diag(damping * diagonal + 1e-290) if damping else hessian
+        factor, step, failed = lapack.dposv(damped.T, pull)
+        if not failed and min((factor.diagonal() ** 2 / damped.diagonal()).tolist()) > _SINGULAR:
+            break
+    return step, damping > 0
 
 
 def newton(theta: Floats, settings: Settings, hessian: Floats | None = None) -> Search[Outcome]:
@@ -97,13 +89,15 @@ def newton(theta: Floats, settings: Settings, hessian: Floats | None = None) -> 
         if not (value.wrong or settings.finite) or not len(live):
             ending, step = Ending.CONVERGED if value.wrong or settings.finite else Ending.SEPARATED, theta
             break
-        pull = value.pull[live]
+        pull = value.pull if whole else value.pull[live]
         change, singular = _step(hessian, pull, theta.ravel()[live], value.weight, costs)
-        step = np.zeros_like(theta)
+        step = np.zeros(theta.shape)
         step.ravel()[live] = change
         moved, gain = settings.size(step), float(change @ hessian @ change)
         # Both measures: the second would overlook rows that are running away, and the first would follow an outlier.
-        size = max(moved / (1 + settings.size(theta) * (iteration > 8)), math.sqrt(abs(gain) / (value.loss or 1)))
+        size = max(
+            moved / (1 + (settings.size(theta) if iteration > 8 else 0)), math.sqrt(abs(gain) / (value.loss or 1))
+        )
         if size < tolerance and (fresh or not settings.exact_end) and (settings.finite or not singular):
             theta, ending = theta + step, Ending.CONVERGED
             break
@@ -116,15 +110,16 @@ def newton(theta: Floats, settings: Settings, hessian: Floats | None = None) -> 
         before = objective(value, theta)
         share = 1.0 if moved < 20 else min(1.0, (20 + 4 * settings.size(theta)) / moved)
         for _ in range(50):
-            trial = yield Point(theta + share * step, wanted, settings.held)
-            if objective(trial, theta + share * step) <= before + 1e-12 * (before + value.weight * 1e-3):
+            ahead = theta + share * step
+            trial = yield Point(ahead, wanted, settings.held)
+            if objective(trial, ahead) <= before + 1e-12 * (before + value.weight * 1e-3):
                 break
             share /= 2
         else:
             break
         if not wanted:
             hessian = _updated(hessian, share * change, pull - trial.pull[live])
-        theta, value, previous = theta + share * step, trial, size
+        theta, value, previous = ahead, trial, size
     return Outcome(theta, value._replace(hessian=hessian), ending, iteration, step)
 
 
@@ -132,7 +127,7 @@ def _wants_hessian(settings: Settings, size: float, previous: float, fresh: bool
     """Whether the next point is expected to be the last, or a new Hessian to save more passes than it costs."""
     if not settings.hessian_cost:
         return True
-    rate = size if fresh else size / previous if previous < math.inf else 0.05
+    rate = min(size, 0.4) if fresh else size / previous if previous < math.inf else 0.05
     to_go = math.log(settings.tolerance / 4 / (size + 1e-300)) / math.log(min(max(rate, 1e-300), 0.9))
     return (settings.exact_end and to_go <= 1) or to_go > 2.5 + settings.hessian_cost
 
