@@ -12,6 +12,9 @@ from leastwise.errors import LeastwiseError, LeastwiseWarning
 
 if TYPE_CHECKING:
     from leastwise import info, signal
+    from leastwise.audit.influence import influence
+    from leastwise.audit.overturn import overturn
+    from leastwise.audit.perturbation import worst_perturbation
     from leastwise.classify.judging.evaluation import Evaluation
     from leastwise.classify.least_squares import linear_classifier
     from leastwise.classify.logistic.fitting import logistic
@@ -23,10 +26,12 @@ if TYPE_CHECKING:
     from leastwise.linear.descent.fitting import descend
     from leastwise.linear.descent.result import Descent
     from leastwise.linear.fit import fit
+    from leastwise.linear.lmmse import lmmse
     from leastwise.linear.penalised.fitting import elastic_net, lasso, ridge
     from leastwise.linear.penalised.result import PenalisedFit
     from leastwise.linear.result import Fit
     from leastwise.linear.side_by_side import side_by_side
+    from leastwise.linear.singular import singular_values
     from leastwise.loading import load
 
 # Each name is imported on first use, so that `leastwise --help` loads no numerical library.
@@ -46,6 +51,11 @@ _HOMES = {
     "signal": "signal",
     "Logistic": "classify.logistic.result:Logistic",
     "logistic": "classify.logistic.fitting:logistic",
+    "lmmse": "linear.lmmse:lmmse",
+    "singular_values": "linear.singular:singular_values",
+    "influence": "audit.influence:influence",
+    "overturn": "audit.overturn:overturn",
+    "worst_perturbation": "audit.perturbation:worst_perturbation",
     "load": "loading:load",
     "side_by_side": "linear.side_by_side:side_by_side",
     "read": "data.opening:read",
@@ -66,16 +76,21 @@ __all__ = [
     "descend",
     "elastic_net",
     "fit",
+    "influence",
     "info",
     "lasso",
     "linear_classifier",
+    "lmmse",
     "load",
     "logistic",
     "moments",
+    "overturn",
     "read",
     "ridge",
     "side_by_side",
     "signal",
+    "singular_values",
+    "worst_perturbation",
 ]
 
 

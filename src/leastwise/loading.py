@@ -13,6 +13,7 @@ _READERS = {
     "least-squares": "linear.result:read_fit",
     "linear-classifier": "classify.scoring:read_linear_classifier",
     "logistic": "classify.logistic.result:read_logistic",
+    "reduced-rank": "linear.reduced_rank:read_reduced_rank",
     "moments": "data.moments.source:read_moments",
     "penalised": "linear.penalised.result:read_penalised",
 }

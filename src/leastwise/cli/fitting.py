@@ -23,6 +23,7 @@ def fit(
     lags: int | None = None,
     cluster: tuple[str, ...] = (),
     missing: Literal["drop", "indicator"] = "drop",
+    rank: int | None = None,
     save: Path | None = None,
     plot: Path | None = None,
     penalising: Penalising | None = None,
@@ -42,6 +43,7 @@ def fit(
         lags: The lags of Newey-West errors.
         cluster: A column to cluster the errors by. Give it twice for two.
         missing: Drop incomplete rows (default), or keep them with an indicator.
+        rank: With several targets, the highest rank of the coefficients.
         save: Write the model to this file.
         plot: Draw the fit's plots into this PNG, SVG or PDF file.
     """
@@ -50,6 +52,7 @@ def fit(
             f"fit takes the data and a formula, but got {2 + len(surplus)} arguments. Put a glob or a formula in "
             "quotes, as in: leastwise fit 'parts/*.csv' 'y ~ a + b'"
         )
+    refuse("a fit without --rank", plot=plot if rank is not None else None)
     penalty = (penalising or Penalising()).arguments()
     rows = source(data, reading)
     for output in filter(None, (save, plot)):
@@ -57,10 +60,10 @@ def fit(
     shared: dict[str, Any] = {"intercept": intercept, "weights": weights, "counts": counts, "missing": missing}
     result: Any
     if penalty:
-        refuse("a fit without a penalty", errors=errors != "classical", lags=lags, cluster=cluster)
+        refuse("a fit without a penalty", errors=errors != "classical", lags=lags, cluster=cluster, rank=rank)
         result = lw.elastic_net(rows, target, **shared, **penalty)
     else:
-        result = lw.fit(rows, target, **shared, errors=errors, cluster=cluster or None, lags=lags)
+        result = lw.fit(rows, target, **shared, errors=errors, cluster=cluster or None, lags=lags, rank=rank)
     if plot:
         result.plot(plot) if penalty else result.plot(rows, plot)
     if save:

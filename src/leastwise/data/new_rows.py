@@ -1,6 +1,7 @@
 """New rows for a fitted model: their columns matched by name, and the levels that the model never saw."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -29,8 +30,13 @@ def for_rows(layout: Layout, targets: bool) -> Layout:
     return Layout(replace(design, formula=formula, weights=None, counts=None, clusters=()), layout.levels)
 
 
-def matched(data: Any, design: Design, target: Any = None) -> Source:
-    """New rows under the names that the design knows, whatever their order or letter case."""
+def matched(
+    data: Any, design: Design, target: Any = None, others: Mapping[str, tuple[Any, list[str]]] | None = None
+) -> Source:
+    """New rows under the names that the design knows, whatever their order or letter case.
+
+    `others` has further arrays by their roles, each with the names that it had in the fit.
+    """
     wanted = list(design.request.columns)
     targets = [name for factor in design.formula.targets for name in factor.columns]
     predictors = [name for name in wanted if name not in targets]
@@ -40,6 +46,8 @@ def matched(data: Any, design: Design, target: Any = None) -> Source:
     inputs = Inputs(data)
     if target is not None:
         inputs.attach(target, "the target", "y", targets)
+    for role, (values, own_names) in (others or {}).items():
+        inputs.attach(values, role, role, own_names)
     source, given = inputs.source(), inputs.base
     if given.positional and design.positional and len(given.schema) != design.positional:
         raise DataError(f"The fit was made on {design.positional} columns, but the new rows have {len(given.schema)}.")

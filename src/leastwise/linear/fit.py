@@ -3,11 +3,15 @@
 from typing import Any
 
 from leastwise.data.binding import bind, learn, require_numeric_targets
+from leastwise.data.design import Design
+from leastwise.data.scatter import Scatter
+from leastwise.data.source import Source
 from leastwise.errors import PrecisionWarning, choose, warn
 from leastwise.linear import robust
 from leastwise.linear.estimate import estimate
 from leastwise.linear.losses import target_mean, warn_of_loss
 from leastwise.linear.prediction import smearing
+from leastwise.linear.reduced_rank import check_rank, reduce_rank
 from leastwise.linear.result import Fit
 from leastwise.linear.solve import ENOUGH_DIGITS
 
@@ -23,9 +27,10 @@ def fit(
     *,
     lags: int | None = None,
     missing: str = "drop",
+    rank: int | None = None,
     client: Any = None,
-) -> Fit:
-    """Fit a linear model by least squares.
+) -> Any:
+    """Fit a linear model by least squares, and return a `Fit`.
 
     Args:
         data: An array, a sparse matrix, a pandas, polars or Arrow table, a path, folder or glob, an iterator
@@ -38,6 +43,7 @@ def fit(
         cluster: One or two arrays or column names, for clustered (CR1) errors.
         lags: For Newey-West; by default floor(4 (n/100)^(2/9)).
         missing: "drop" leaves out incomplete rows; "indicator" keeps those that have a target.
+        rank: With several targets, limit the rank of the coefficients. The result is then a `ReducedRank`.
         client: A Dask client or scheduler address, whose workers then read the files.
 
     Example:
@@ -49,6 +55,8 @@ def fit(
     kind = errors if errors == "classical" else choose("errors", errors, robust.KINDS)
     robust.check_options(kind, lags, cluster is not None)
     second_pass = "cluster" if cluster is not None else f"errors={kind}" if kind != "classical" else ""
+    if rank is not None:
+        check_rank(rank, second_pass)
     source, design = bind(
         data,
         target,
@@ -61,12 +69,18 @@ def fit(
         second_pass=second_pass,
     )
     require_numeric_targets(source, design)
-    layout, scatter, dropped, solution = estimate(source, learn(source, design))
+    result, scatter = fit_design(source, learn(source, design), kind, lags)
+    if result.dropped.rows:
+        warn_of_loss(design, result.dropped, scatter.n, target_mean(design, scatter))
+    return result if rank is None else reduce_rank(result, scatter, rank)
+
+
+def fit_design(source: Source, design: Design, kind: str, lags: int | None) -> tuple[Fit, Scatter]:
+    layout, scatter, dropped, solution = estimate(source, design)
 
     freedom = scatter.n - len(solution.pivots) - len(solution.whitener.absorbed)
-    sandwich = (
-        robust.sandwich(source, layout, solution, kind, lags, scatter.n, freedom) if second_pass and freedom else None
-    )
+    wanted = freedom and (design.clusters or kind != "classical")
+    sandwich = robust.sandwich(source, layout, solution, kind, lags, scatter.n, freedom) if wanted else None
     result = Fit(
         layout,
         solution,
@@ -79,12 +93,10 @@ def fit(
         tuple(source.notes),
         tuple(path.absolute() for path in source.paths),
     )
-    if dropped.rows:
-        warn_of_loss(design, dropped, scatter.n, target_mean(design, scatter))
     if solution.digits < ENOUGH_DIGITS:
         warn(
             f"The arithmetic assures only {solution.digits:g} digits: the columns are nearly dependent, or the fit is "
             "nearly perfect. Centre or drop columns, or use poly() without raw=True.",
             PrecisionWarning,
         )
-    return result
+    return result, scatter

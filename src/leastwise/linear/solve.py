@@ -13,6 +13,7 @@ from leastwise.numerics.extended import ROUNDING, Floats, Indices
 from leastwise.numerics.factor import (
     BLUR,
     DOUBTFUL,
+    LEFT,
     NEEDED,
     SHIFT,
     SQUARES,
@@ -86,7 +87,8 @@ def solve(scatter: Scatter, layout: Layout) -> Solution:
         return _solve(scatter, layout)
 
 
-def _solve(scatter: Scatter, layout: Layout) -> Solution:
+def _system(scatter: Scatter, layout: Layout, absorb: bool = True) -> tuple[System, Indices]:
+    """The layout's columns that any row has, then the targets; and each one's place in the layout."""
     formula = layout.design.formula
     if not formula.intercept:
         scatter = scatter.about(np.zeros_like(scatter.shift))
@@ -94,8 +96,9 @@ def _solve(scatter: Scatter, layout: Layout) -> Solution:
         order, leading, rounding = layout.natural_order, 0, layout.rounding
         columns = order if formula.intercept else order + 1
     else:
-        places = scatter.positions([*layout.keys, *layout.design.dense_keys[-len(formula.targets) :]])
-        order, leading = _order(layout, places)
+        targets = layout.design.dense_keys[len(layout.design.dense_keys) - len(formula.targets) :]
+        places = scatter.positions([*layout.keys, *targets])
+        order, leading = _order(layout, places) if absorb else (np.flatnonzero(places >= 0), 0)
         columns, rounding = places[order], layout.rounding[order]
 
     about = np.zeros((6, len(order)))
@@ -106,9 +109,24 @@ def _solve(scatter: Scatter, layout: Layout) -> Solution:
         raise out_of_range(repr([*layout.names, *(target.name for target in formula.targets)][order[wrong]]))
     constant = leading if formula.intercept else -1
     matrix = (_NO_DIAGONAL, scatter.sums.copy()) if plain and formula.intercept else scatter.matrix(columns, leading)
-    system = System(*matrix, len(formula.targets), constant, scatter.rows, about)
+    return System(*matrix, len(formula.targets), constant, scatter.rows, about), order
 
-    if len(order) - leading >= _LAPACK_FROM and (quick := factorise_quickly(system)):
+
+def triangular_root(scatter: Scatter, layout: Layout) -> Floats:
+    """The R of a QR factorisation of the weighted, shifted columns, with a row for each that is not aliased."""
+    system, order = _system(scatter, layout, absorb=False)
+    count, factors = len(order) - system.targets, factorise(system)
+    needed = np.flatnonzero(factors.state[:count] == NEEDED)
+    root = np.zeros((len(needed), len(layout.keys)))
+    root[:, order[:count]] = np.triu(factors.rows[0, :count, :count])[needed] / np.sqrt(
+        factors.results[LEFT, needed, None]
+    )
+    return root
+
+
+def _solve(scatter: Scatter, layout: Layout) -> Solution:
+    system, order = _system(scatter, layout)
+    if system.rows.shape[1] >= _LAPACK_FROM and (quick := factorise_quickly(system)):
         solution = _read(quick, system, order, len(layout.keys), scatter.n, False)
         if solution.digits >= ENOUGH_DIGITS:
             return solution
