@@ -1,12 +1,45 @@
-"""Filters that take out of a primary signal whatever reference signals predict."""
+"""Filters that take out of a primary signal whatever reference signals predict.
+
+>>> import leastwise as lw
+>>> lw.signal.wiener([2, 4, 6], [1, 2, 3], taps=1).weights.round(9).tolist()
+[2.0]
+"""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from leastwise.signal.adaptive.gradient import LMS, NLMS
+    from leastwise.signal.adaptive.interface import AdaptiveFilter
+    from leastwise.signal.adaptive.partitioned import BlockNLMS
+    from leastwise.signal.adaptive.recursive import RLS
+    from leastwise.signal.filtered import Filtered
+    from leastwise.signal.wiener_filter import Wiener, wiener, wiener_from_correlations
 
 # Each name is imported on first use, so that one filter does not pay for the libraries of another.
-_HOMES: dict[str, str] = {}
+_HOMES = {
+    "AdaptiveFilter": "adaptive.interface",
+    "BlockNLMS": "adaptive.partitioned",
+    "Filtered": "filtered",
+    "LMS": "adaptive.gradient",
+    "NLMS": "adaptive.gradient",
+    "RLS": "adaptive.recursive",
+    "Wiener": "wiener_filter",
+    "wiener": "wiener_filter",
+    "wiener_from_correlations": "wiener_filter",
+}
 
-__all__: list[str] = []
+__all__ = [
+    "LMS",
+    "NLMS",
+    "RLS",
+    "AdaptiveFilter",
+    "BlockNLMS",
+    "Filtered",
+    "Wiener",
+    "wiener",
+    "wiener_from_correlations",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,1 @@
+"""Filters that learn as the samples arrive."""

@@ -1,0 +1,54 @@
+"""Follows the signals' levels, so that the filters' defaults need no units."""
+
+from typing import Any, cast
+
+from numba.extending import register_jitable
+
+from leastwise.numerics.extended import Floats
+from leastwise.numerics.jit import F
+from leastwise.signal.inputs import Samples
+
+PEAK = 0  # the primary's largest square so far
+ERROR = 1  # the error's recent mean square
+WINDOW = 2  # the largest recent sum of squares over all taps
+COUNT = 3  # this and the rest are sums that fade slowly: of ones,
+PRIMARY = 4  # of the primary's squares,
+FIRST_REFERENCE = 5  # and of each reference's
+
+FADE = 1 - 2.0**-16
+TINY = 1e-280  # keeps divisors above zero, and fading sums clear of the slow subnormal numbers
+
+# An estimate of over twice the primary's peak is no part of it. It comes from weights that were
+# fitted to noise while the reference was faint.
+IMPLAUSIBLE = 4.0
+
+
+def inlined(function: F, *liberties: str) -> F:
+    """A piece of a kernel that runs for every sample, where a call or a reference count would cost more than it."""
+    options = {"error_model": "numpy", "forceinline": True, "_nrt": False, "fastmath": set(liberties) or False}
+    return cast(F, register_jitable(**options)(function))
+
+
+@inlined
+def square(value: Any) -> Any:
+    return value.real * value.real + value.imag * value.imag
+
+
+@inlined
+def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: int) -> None:
+    """Take in a sample. Digital silence says nothing about the levels, however long it lasts."""
+    levels[ERROR] += (square(error) + TINY - levels[ERROR]) / 32
+    heard = False
+    for c in range(len(history)):
+        if history[c, newest] != 0:
+            levels[FIRST_REFERENCE + c] = FADE * levels[FIRST_REFERENCE + c] + square(history[c, newest])
+            heard = True
+    if heard:
+        levels[COUNT] = FADE * levels[COUNT] + 1
+        levels[PRIMARY] = FADE * levels[PRIMARY] + square(primary) + TINY
+
+
+@inlined
+def unexplained(levels: Floats) -> float:
+    """The error's recent mean square, in units of the primary's sum of squares."""
+    return levels[ERROR] * (1 / (levels[PRIMARY] + TINY))  # the division need not wait for the error

@@ -1,0 +1,103 @@
+"""NLMS in the frequency domain, with the filter cut into partitions of one block each."""
+
+import numpy as np
+
+from leastwise.errors import OptionError
+from leastwise.signal.adaptive.interface import AdaptiveFilter
+from leastwise.signal.adaptive.levels import FADE, FIRST_REFERENCE, IMPLAUSIBLE, PEAK, PRIMARY, TINY, square
+from leastwise.signal.inputs import Samples, positive, whole
+
+_SMOOTHING = 0.7  # of spectra, from block to block
+_FLOOR = 1e-3  # of the mean over frequencies: fainter ones hold mostly what leaks from the others
+
+
+class BlockNLMS(AdaptiveFilter):
+    """NLMS for long filters and coloured references: each frequency has its own step.
+
+    The weights change once every `block` samples, but the output is not delayed.
+
+    >>> import leastwise as lw, numpy as np
+    >>> reference = np.random.default_rng(0).normal(size=20_000)
+    >>> adaptive = lw.signal.BlockNLMS(256)
+    >>> _ = adaptive.process(np.r_[np.zeros(100), reference[:-100] / 2], reference)
+    >>> adaptive.weights[100].round(3).item()
+    0.5
+    """
+
+    _OPTIONS = ("step", "block")
+
+    def __init__(self, taps: int, step: float = 0.5, *, block: int | None = None) -> None:
+        self.step = positive(step, "step")
+        if self.step > 1:
+            raise OptionError(f"BlockNLMS may diverge with step={step:g}. Keep it at 1 or below; step=0.5 is safe.")
+        usual = min(max(1 << (whole(taps, "taps") // 8).bit_length(), 32), 4096)
+        self.block = usual if block is None else whole(block, "block", 1, 2**16)
+        super().__init__(taps)
+
+    def _start(self, references: int) -> None:
+        super()._start(references)
+        partitions, bins = -(-self.taps // self.block), self.block + 1
+        self._frame: Samples = np.zeros((references, 2 * self.block))  # the last block, and this one so far
+        self._primary: Samples = np.zeros(self.block)
+        self._spectra = np.zeros((references, partitions, bins), np.complex128)  # of frames, the newest first
+        self._response = np.zeros_like(self._spectra)
+        self._power, self._error_power = np.zeros((references, bins)), np.zeros(bins)
+
+    def _make_complex(self) -> None:
+        super()._make_complex()
+        self._frame, self._primary = self._frame.astype(np.complex128), self._primary.astype(np.complex128)
+        self._spectra, self._response, self._power, self._error_power = (
+            np.concatenate([half, half[..., -2:0:-1].conj()], axis=-1)
+            for half in (self._spectra, self._response, self._power, self._error_power)
+        )
+
+    def _forward(self, values: Samples) -> Samples:
+        return (np.fft.fft if np.iscomplexobj(self._frame) else np.fft.rfft)(values, 2 * self.block)
+
+    def _inverse(self, spectra: Samples) -> Samples:
+        return (np.fft.ifft if np.iscomplexobj(self._frame) else np.fft.irfft)(spectra, 2 * self.block)
+
+    def _run(self, primary: Samples, history: Samples, estimate: Samples) -> None:
+        block, done = self.block, 0
+        while done < len(primary):
+            start = (self.n + done) % block
+            count = min(block - start, len(primary) - done)
+            new = slice(start, start + count)
+            self._primary[new] = primary[done : done + count]
+            self._frame[:, block:][:, new] = history[:, self.taps - 1 + done :][:, :count]
+            # The filter is causal, so the zeros that stand for the rest of the block change nothing before them.
+            self._spectra[:, 0] = self._forward(self._frame)
+            guess = self._inverse((self._spectra * self._response).sum(axis=(0, 1)))[block:]
+            peaks = np.maximum(np.maximum.accumulate(square(self._primary)), self._levels[PEAK])
+            failed = np.logical_or.accumulate(square(guess) > IMPLAUSIBLE * peaks)
+            guess[failed] = 0
+            estimate[done : done + count], done = guess[new], done + count
+            if new.stop == block:
+                if failed[-1]:
+                    self._weights[:], self._response[:], guess[:] = 0, 0, 0
+                if self._frame[:, block:].any():
+                    self._learn(self._primary - guess)
+                self._levels[PEAK] = peaks[-1]
+                self._spectra[:, 1:] = self._spectra[:, :-1]
+                self._frame[:, :block], self._frame[:, block:] = self._frame[:, block:], 0
+
+    def _learn(self, error: Samples) -> None:
+        block, levels, (references, partitions, _) = self.block, self._levels, self._spectra.shape
+        levels[PRIMARY:] *= FADE**block
+        levels[PRIMARY] += square(self._primary).sum() + TINY
+        levels[FIRST_REFERENCE:] += square(self._frame[:, block:]).sum(axis=1)
+        scales = (levels[FIRST_REFERENCE:, None] > TINY) / (levels[FIRST_REFERENCE:, None] + TINY)
+
+        spectrum, power = self._forward(np.concatenate([np.zeros(block), error])), square(self._spectra).sum(axis=1)
+        self._power = np.maximum(power, _SMOOTHING * self._power + (1 - _SMOOTHING) * power)
+        self._error_power = _SMOOTHING * self._error_power + (1 - _SMOOTHING) * square(spectrum)
+        relative = (self._power * scales).sum(axis=0)
+        # As in NLMS, a large error slows the step: here only at the frequencies where it is large.
+        relative += _FLOOR * relative.mean() + 2 * references * partitions * self._error_power / levels[PRIMARY] + TINY
+        gradient = self._spectra.conj() * (self.step * spectrum / relative * scales)[:, None]
+
+        taps = self._inverse(gradient)[..., :block].reshape(references, -1)
+        taps[:, self.taps :] = 0
+        taps[:, : self.taps] += self._weights[:, ::-1]
+        self._weights[:, ::-1] = taps[:, : self.taps]
+        self._response = self._forward(taps.reshape(references, partitions, block))

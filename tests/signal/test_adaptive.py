@@ -1,0 +1,224 @@
+import pickle
+import re
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy.linalg import toeplitz
+from scipy.signal import lfilter
+
+import leastwise as lw
+from leastwise.signal import LMS, NLMS, RLS, BlockNLMS
+
+PATH = np.array([0.6, -0.3, 0.2, 0.1])
+FORGETFUL = partial(RLS, forgetting=0.99)
+every_filter = pytest.mark.parametrize(
+    "kind", [LMS, NLMS, BlockNLMS, RLS, FORGETFUL], ids=["LMS", "NLMS", "BlockNLMS", "RLS", "forgetful RLS"]
+)
+
+
+def white(length, seed=0, is_complex=False):
+    parts = np.random.default_rng(seed).normal(0, 0.1, (2, length))
+    return parts[0] + 1j * parts[1] if is_complex else parts[0]
+
+
+def heard(x, noise=0.001, path=PATH):
+    return lfilter(path, 1, x) + white(len(x), 99) * noise * 10
+
+
+def rms(x):
+    return np.sqrt(np.mean(np.abs(x) ** 2))
+
+
+def lagged(x, taps):
+    return toeplitz(x, np.zeros(taps))
+
+
+@every_filter
+@pytest.mark.parametrize(("gain", "reference_gain"), [(1, 1), (1e-30, 1e-30), (1e20, 1e-9), (1e-6, 1e12)])
+def test_defaults_find_the_path_at_any_level(kind, gain, reference_gain):
+    x, adaptive = white(8000), kind(16)
+    d = heard(x) * gain
+    found = adaptive.process(d, x * reference_gain)
+    assert rms(found.cleaned[-2000:]) < 0.0012 * gain
+    np.testing.assert_allclose(adaptive.weights * reference_gain / gain, np.r_[PATH, np.zeros(12)], atol=0.004)
+    np.testing.assert_allclose(found.cleaned + found.noise_estimate, d, atol=1e-15 * gain)
+
+
+@every_filter
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize("chunk", [1, 7, 1000])
+def test_any_chunking_gives_the_same_output(kind, chunk, is_complex):
+    x = np.c_[white(1300, 0, is_complex), white(1300, 1)]
+    x[:200] *= 1e-4
+    d, adaptive = heard(x.sum(axis=1)), kind(37)
+    parts = [adaptive.process(d[i : i + chunk], x[i : i + chunk]).cleaned for i in range(0, len(d), chunk)]
+    np.testing.assert_allclose(np.concatenate(parts), kind(37).process(d, x).cleaned, rtol=0, atol=1e-12)
+
+
+@every_filter
+def test_several_complex_references_after_real_ones(kind):
+    x = np.c_[white(30_000, 0, True), white(30_000, 1, True)]
+    x[:101] = x[:101].real
+    paths = np.c_[PATH * (1 + 1j), PATH[::-1] * -1j]
+    d, adaptive = heard(x[:, 0], 0, paths[:, 0]) + heard(x[:, 1], 0, paths[:, 1]), kind(4)
+    adaptive.process(d[:101].real, x[:101].real)
+    adaptive.process(d[101:], x[101:])
+    np.testing.assert_allclose(adaptive.weights, paths, atol=0.004 if kind is RLS else 1e-8)
+
+
+@pytest.mark.parametrize("kind", [NLMS, BlockNLMS, RLS, FORGETFUL])
+def test_references_in_different_units_one_silent_and_one_repeated(kind):
+    a, b = white(12_000), white(12_000, 1)
+    b[:500] = 0
+    found = kind(8).process(heard(a + b), np.c_[a * 1e5, b * 1e-5, 0 * a, a])
+    assert rms(found.cleaned[-2000:]) < 0.0013
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize("normalised", [False, True])
+def test_explicit_options_give_the_textbook_recursion(normalised, is_complex):
+    x = white(300, 0, is_complex)
+    d, weights, errors = heard(x), np.zeros(19), []
+    for row, wanted in zip(lagged(x, 19), d, strict=True):
+        errors.append(wanted - row @ weights)
+        weights = weights + 0.7 * errors[-1] * row.conj() / (0.01 + np.vdot(row, row) if normalised else 1)
+    adaptive = NLMS(19, 0.7, regularisation=0.01) if normalised else LMS(19, 0.7)
+    np.testing.assert_allclose(adaptive.process(d, x).cleaned, errors, atol=1e-14)
+
+
+@pytest.mark.parametrize("rows", [5, 40, 1000])
+def test_rls_without_forgetting_is_the_ridge_fit_of_the_rows_so_far(rows):
+    from sklearn.linear_model import Ridge
+
+    x, adaptive = white(rows), RLS(16, regularisation=0.3)
+    adaptive.process(d := heard(x, 0.05), x)
+    np.testing.assert_allclose(
+        adaptive.weights, Ridge(0.3, fit_intercept=False).fit(lagged(x, 16), d).coef_, atol=1e-13
+    )
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_rls_with_forgetting_is_weighted_least_squares(is_complex):
+    x, adaptive = white(4000, 0, is_complex), FORGETFUL(9)
+    adaptive.process(d := heard(x, 0.01), x)
+    roots = 0.99 ** (np.arange(4000)[::-1] / 2)
+    np.testing.assert_allclose(
+        adaptive.weights, np.linalg.lstsq(lagged(x, 9) * roots[:, None], d * roots)[0], atol=1e-10
+    )
+
+
+@pytest.mark.parametrize("first", [1e-40, 1e-17, 1e-7, 1e-3])
+def test_the_default_rls_is_least_squares_however_faint_the_first_sample(first):
+    x, adaptive = np.r_[first, white(3000)], RLS(16)
+    adaptive.process(d := heard(x, 0.01), x)
+    np.testing.assert_allclose(adaptive.weights, np.linalg.lstsq(lagged(x, 16), d)[0], atol=5e-5)
+
+
+@every_filter
+@pytest.mark.parametrize("middle", ["silence", "tone", "constant"])
+def test_no_burst_after_a_reference_that_excites_little(kind, middle):
+    tone = 0.14 * np.sin(2 * np.pi * 440 / 16_000 * np.arange(80_000))
+    x = np.r_[white(2000), {"silence": 0 * tone, "tone": tone, "constant": 0 * tone + 0.1}[middle], white(2000, 1)]
+    cleaned = kind(16).process(heard(x), x).cleaned
+    assert np.abs(cleaned[2000:]).max() < 0.1
+    assert rms(cleaned[-500:]) < 0.0015
+
+
+@pytest.mark.parametrize("noise", [0, 0.001])
+def test_rls_outlasts_a_million_samples_of_one_tone(noise):
+    x = np.r_[0.1 * np.sin(0.17 * np.arange(10**6)), white(1000)]
+    d = heard(x, noise)
+    cleaned = FORGETFUL(16).process(d, x).cleaned
+    assert np.abs(cleaned).max() < 2 * np.abs(d).max()
+    assert max(rms(cleaned[-5000:-1000]), rms(cleaned[-500:])) < 1.2 * noise + 1e-5
+
+
+@every_filter
+@pytest.mark.parametrize("start", [0, 4000])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_faint_reference_never_makes_the_output_much_louder(kind, start, seed):
+    x = white(12_000, seed)
+    x[start : start + 4000] *= 1e-4
+    d = heard(x, 0.01)
+    cleaned = kind(16).process(d, x).cleaned
+    assert np.abs(cleaned).max() < 2 * np.abs(d).max()
+    assert (cleaned.reshape(-1, 200).std(axis=1) < 1.6 * d.reshape(-1, 200).std(axis=1)).all()
+    assert rms(cleaned[-1000:]) < 0.012
+
+
+@pytest.mark.parametrize("kind", [LMS, NLMS, BlockNLMS, FORGETFUL])
+def test_a_path_that_changes_is_followed(kind):
+    x = white(8000)
+    assert rms(kind(16).process(np.r_[heard(x)[:4000], -heard(x)[4000:]], x).cleaned[-1000:]) < 0.0013
+
+
+def test_block_nlms_learns_a_long_path_from_a_coloured_reference():
+    x = lfilter([1], [1, -0.97], white(80_000))
+    d = heard(x, path=white(1000, 5) * np.exp(-np.arange(1000) / 300))
+    assert rms(BlockNLMS(1000).process(d, x).cleaned[-5000:]) < 0.0015
+
+
+@every_filter
+def test_integer_samples_cancel_as_well(kind):
+    x = white(6000)
+    d, x = (np.round(signal * 32767).astype(np.int16) for signal in (heard(x), x))
+    assert rms(kind(16).process(d, x).cleaned[-1000:]) < 0.0012 * 32767
+
+
+def test_a_step_that_diverges_names_a_safe_one():
+    x = white(6000)
+    d, x = (np.round(signal * 32767).astype(np.int16) for signal in (heard(x), x))
+    adaptive = LMS(16, step=0.1)
+    with pytest.raises(lw.LeastwiseError, match="diverged") as caught:
+        adaptive.process(d, x)
+    assert not adaptive.weights.any()
+    safe = float(re.search(r"step=(\S+) is safe", str(caught.value))[1])
+    assert rms(LMS(16, safe).process(d, x).cleaned[-1000:]) < 0.0012 * 32767
+
+
+@every_filter
+def test_a_silent_reference_leaves_the_primary_unchanged(kind):
+    np.testing.assert_array_equal(kind(16).process(white(500), np.zeros(500)).cleaned, white(500))
+
+
+@every_filter
+def test_state_survives_pickling_and_empty_chunks_until_reset(kind):
+    x, adaptive = white(600), kind(5)
+    d = heard(x)
+    whole = adaptive.process(d, x).cleaned
+    adaptive.reset()
+    adaptive.process(d[:301], x[:301])
+    assert not len(adaptive.process([], []).cleaned)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(adaptive)).process(d[301:], x[301:]).cleaned, whole[301:])
+
+
+def test_the_learning_curve_falls_to_the_noise(tmp_path):
+    x = white(4000)
+    primary, cleaned = NLMS(16).process(heard(x), x).plot(tmp_path / "curve.png").axes[0].lines
+    assert primary.get_ydata().mean() == pytest.approx(-23, abs=1)
+    assert cleaned.get_ydata()[-50:].mean() == pytest.approx(-60, abs=1)
+    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: NLMS(0), "taps=0"),
+        (lambda: NLMS(2.5), "whole number"),
+        (lambda: NLMS(4, 2), "safe"),
+        (lambda: BlockNLMS(4, 1.5), "safe"),
+        (lambda: LMS(4, float("nan")), "step=nan"),
+        (lambda: RLS(4, 1.1), "forgetting"),
+        (lambda: RLS(10**6), "2,048"),
+        (lambda: BlockNLMS(10**12), "fewer taps"),
+        (lambda: NLMS(4).process([1, 2], [1]), "2 samples"),
+        (lambda: NLMS(4).process([1, 2, 3], np.ones((2, 3))), "Transpose"),
+        (lambda: NLMS(4).process([1, np.nan], [1, 2]), r"nan in the primary at \[1\]"),
+        (lambda: NLMS(4).process("a.wav", [1, 2]), "numbers"),
+        (lambda: [(adaptive := NLMS(4)).process([1], [1]), adaptive.process([1], [[1, 2]])], "reset"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(lw.LeastwiseError, match=message):
+        call()
