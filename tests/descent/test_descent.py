@@ -143,3 +143,13 @@ def test_a_saved_descent_predicts_and_learns_new_levels(birds, tmp_path):
 def test_bad_options(option, value):
     with pytest.raises(lw.LeastwiseError, match=option):
         lw.descend([1, 2, 3], [1, 2, 4], **{option: value})
+
+
+@pytest.mark.parametrize("batch", [1, 32, "all"])
+@pytest.mark.parametrize("right", ["species * flipper_length_mm", "0 + species * year + sex"])
+def test_nearly_dependent_columns_converge(penguins, right, batch):
+    rows = pl.read_csv(penguins, null_values="NA").drop_nulls()
+    fit, exact = lw.descend(rows, f"body_mass_g ~ {right}", batch), lw.fit(rows, f"body_mass_g ~ {right}")
+    assert fit.converged
+    assert len(fit.history) < 1000
+    assert np.mean((fit.predict(rows) - exact.predict(rows)) ** 2) <= 1.01e-4 * fit.optimum

@@ -188,9 +188,9 @@ def _result(source: Source, maximum: Maximum, solution: Solution | None, **field
     setup, outcome = maximum.setup, maximum.outcome
     likelihood, found = setup.likelihood, setup.found
     if outcome.ending is not Ending.CONVERGED:
+        remedy = 'use alpha="cv" (--penalty ridge)' if solution else "penalise every term, or use a larger alpha"
         warn(
-            f"The fit did not converge in {outcome.iterations} iterations. The classes may be nearly separated: "
-            'use alpha="cv" (--penalty ridge), or a larger alpha.',
+            f"The fit did not converge in {outcome.iterations} iterations. The classes may be separated: {remedy}.",
             ConvergenceWarning,
         )
     matrix = np.ascontiguousarray(likelihood.matrix(outcome.theta))

@@ -9,7 +9,8 @@ import numpy as np
 from leastwise.classify.logistic.likelihood import Likelihood, Point, Value
 from leastwise.classify.logistic.limits import probabilities
 from leastwise.classify.logistic.maximum import Setup
-from leastwise.classify.logistic.newton import Outcome, Settings, inverse_root, newton, run
+from leastwise.classify.logistic.newton import Outcome, Settings, newton, run
+from leastwise.classify.logistic.quadratic import inverse_root
 from leastwise.classify.logistic.rows import Labelled
 from leastwise.data.source import merge_in_order
 from leastwise.linear.clusters import Groups, cluster_meat
@@ -30,7 +31,7 @@ class Chunk(NamedTuple):
     counts: Floats
 
 
-def _chunks(likelihood: Likelihood, theta: Floats, item: Labelled, width: int) -> Iterator[Chunk]:
+def chunks(likelihood: Likelihood, theta: Floats, item: Labelled, width: int) -> Iterator[Chunk]:
     """`width` is the most values that will be made of a row."""
     from scipy.sparse import csr_array
 
@@ -76,7 +77,7 @@ def _meat(likelihood: Likelihood, theta: Floats, root: Floats | None, power: flo
     from scipy.sparse import hstack
 
     parts = []
-    for chunk in _chunks(
+    for chunk in chunks(
         likelihood, theta, item, len(theta) * len(likelihood.block_shift) if root is None else len(root)
     ):
         by = chunk.weights * (chunk.counts if item.cells else np.sqrt(chunk.counts))
@@ -114,7 +115,7 @@ def embedded_root(setup: Setup, hessian: Floats) -> Floats:
 
 def _correction(likelihood: Likelihood, theta: Floats, root: Floats, item: Labelled) -> Parts:
     parts = []
-    for chunk in _chunks(likelihood, theta, item, len(root)):
+    for chunk in chunks(likelihood, theta, item, len(root)):
         leverage, chance, rows = chunk.counts * _leverage(likelihood, chunk, root), chunk.chances[:, 0], chunk.rows
         by = leverage * (0.5 - chance)
         pull = np.concatenate([by @ own for own in rows[::-1] if own is not None])

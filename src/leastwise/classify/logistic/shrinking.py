@@ -1,13 +1,15 @@
 """Penalised logistic regression: Newton steps by the penalised least-squares solver, along a path of alphas."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.classify.logistic.held import Held, is_worth_holding
 from leastwise.classify.logistic.likelihood import Point, Value
 from leastwise.classify.logistic.maximum import Setup
-from leastwise.classify.logistic.newton import Ending, Outcome, Search, Settings, newton, run
+from leastwise.classify.logistic.newton import Outcome, Search, Settings, newton, run
 from leastwise.data.folds import Folds
 from leastwise.errors import DataError
 from leastwise.linear.penalised.penalty import Penalty
@@ -42,7 +44,8 @@ def _evaluate(setup: Setup, points: list[Point]) -> list[Value]:
     return values if classes == 2 else list(map(symmetric, values))
 
 
-class Walk(NamedTuple):
+@dataclass
+class Walk:
     """One training set's way along the path."""
 
     settings: Settings
@@ -51,93 +54,116 @@ class Walk(NamedTuple):
     hessian: Floats | None = None
     before: Floats | None = None
 
-    def to(self, alpha: float, ahead: float = 0.0, **options: float) -> Search[tuple["Walk", Outcome]]:
-        """`ahead` is how far to extrapolate from the last two fits."""
-        costs = self.costs._replace(l1=alpha * self.costs.l1, l2=alpha * self.costs.l2)
-        guess = self.theta if self.before is None else self.theta + ahead * (self.theta - self.before)
-        settings = self.settings._replace(costs=costs, **options)  # type: ignore[arg-type]
-        outcome = yield from newton(guess * (guess * self.theta > 0), settings, self.hessian)
-        return self._replace(theta=outcome.theta, hessian=outcome.value.hessian, before=self.theta), outcome
+    def to(self, alpha: float, extrapolate: bool = False) -> Search[Outcome]:
+        """It starts from the last fit, or from where the last two point."""
+        costs = Costs(alpha * self.costs.l1, alpha * self.costs.l2)
+        guess = 2 * self.theta - self.before if extrapolate and self.before is not None else self.theta
+        outcome = yield from newton(guess * (guess * self.theta > 0), self.settings._replace(costs=costs), self.hessian)
+        self.before, self.theta, self.hessian = self.theta, outcome.theta, outcome.value.hessian
+        return outcome
 
 
-def _walk(setup: Setup, penalty: Penalty, held: int | None, at_zero: Value | None) -> Walk | None:
-    """A fold's own scaling and classes are read off its derivatives at zero. None if it cannot be trained."""
-    classes, width, first = len(setup.likelihood.classes), setup.likelihood.width, int(setup.intercept)
-    variances, theta = setup.squares.variances[: width - first], setup.start()
-    if at_zero and at_zero.hessian is not None:
-        if not (at_zero.weight and at_zero.held_weight):
-            return None
-        means = at_zero.hessian[:width, :width] * classes**2 / (classes - 1) / at_zero.weight
-        variances = (means.diagonal() - first * means[0] ** 2)[first:]
-        variances = variances * (variances > 1e3 * ROUNDING * means.diagonal()[first:])
-        shares = at_zero.pull[::width] / at_zero.weight + 1 / classes
-        if first and min(shares.min(), 1 - shares.sum()) < 1e-13:
-            return None
-    theta = theta if classes == 2 else np.vstack([np.zeros(width), theta])
+def _walk(setup: Setup, penalty: Penalty, variances: Floats, rows: Held | None, fold: int | None = None) -> Walk:
+    """`variances` and `rows` are the training set's own."""
+    classes, first, theta = len(setup.likelihood.classes), int(setup.intercept), setup.start()
+    theta = theta if classes == 2 else np.vstack([np.zeros(theta.shape[1]), theta])
     moving = np.tile(np.r_[[True] * first, variances > 0].astype(bool), len(theta))
-    moving[:first] = classes == 2
+    moving[:first] = classes == 2  # nothing else would fix the level of several classes' intercepts
     l1, l2 = (np.tile(np.r_[[0.0] * first, own], len(theta))[moving] for own in penalty.costs(variances)[:2])
     settings = Settings(
-        np.flatnonzero(moving),
-        setup.size(),
-        _PATH_TOLERANCE,
-        200,
-        max(setup.hessian_cost(), 0.3),
-        False,
+        live=np.flatnonzero(moving),
+        size=rows.size if rows else setup.size(),
+        tolerance=_PATH_TOLERANCE,
+        most=200,
+        hessian_cost=max(setup.hessian_cost(), 0.3),
+        exact_end=False,
         finite=True,
-        held=held,
+        held=fold,
+        stepper=rows.step if rows else None,
     )
     return Walk(settings, theta, Costs(l1, l2))
 
 
+def _fold_walks(setup: Setup, penalty: Penalty, folds: Folds, rows: Held | None) -> Iterator[Walk]:
+    """For each fold that can be trained and scored. Its scaling and classes are read off its derivatives at zero."""
+    classes, width, first = len(setup.likelihood.classes), setup.likelihood.width, int(setup.intercept)
+    scored = range(bool(folds.length), folds.count)
+    values = setup.likelihood.at(setup.rows, [Point(0 * setup.start(), not rows, fold) for fold in scored])
+    for fold, value in zip(scored, values, strict=True):
+        if not (value.weight and value.held_weight):
+            continue
+        shares = value.pull[::width] / value.weight + 1 / classes
+        if first and min(shares.min(), 1 - shares.sum()) < 1e-13:
+            continue
+        if own := rows and rows.without(fold, setup.likelihood.forward):
+            means, squares = own.moments()
+        else:
+            assert value.hessian is not None
+            products = value.hessian[:width, :width] * classes**2 / (classes - 1) / value.weight
+            means, squares = products[0], products.diagonal()
+        variances = (squares - first * means**2)[first:]
+        yield _walk(setup, penalty, variances * (variances > 1e3 * ROUNDING * squares[first:]), own, fold)
+
+
 def _alphas(setup: Setup, penalty: Penalty, walk: Walk) -> Floats:
+    """Every other one of those that least squares would try, given the fit of the unpenalised terms."""
     free = (walk.costs.l1 == 0) & (walk.costs.l2 == 0)
-    search = newton(walk.theta, walk.settings._replace(live=walk.settings.live[free], tolerance=1e-9, hessian_cost=0.0))
-    value = run([search], partial(_evaluate, setup))[0].value
+    costs = Costs(walk.costs.l1[free], walk.costs.l2[free])
+    settings = walk.settings._replace(live=walk.settings.live[free], costs=costs, tolerance=1e-9, hessian_cost=0.0)
+    value = run([newton(walk.theta, settings)], partial(_evaluate, setup))[0].value
     pull = np.abs(value.pull.reshape(len(walk.theta), -1)[:, setup.intercept :]).max(axis=0) / value.weight
     shares = setup.class_weights / setup.class_weights.sum()
     alphas = penalty.alphas(setup.squares.variances[: len(pull)], pull, setup.found.scatter.rows)
     return alphas[::2] * (1.0 if penalty.l1_ratio else (shares * (1 - shares)).max())
 
 
+def _is_past_best(curve: Curve) -> bool:
+    error, best = curve.error[0], int(curve.error.argmin())
+    worse = error[-_OVERSHOOT:] > error[best] + curve.std_error[0, best]
+    return best < len(error) - 1 - _OVERSHOOT and bool(worse.all())
+
+
+def _cross_validate(
+    setup: Setup, whole: Walk, walks: list[Walk], alphas: Floats, folds: Folds
+) -> tuple[list[Floats], Curve]:
+    """The fits to all the rows and the held-out loss, as far along the path as it is worth going."""
+    if not walks:
+        raise DataError("No fold leaves every class to train on, so alpha cannot be chosen. Give it as a number.")
+    thetas, errors, method = [], [], folds.describe(setup.found.layout.design, len(walks))
+    for index, alpha in enumerate(alphas):
+        _, *outcomes = run([walk.to(alpha, index > 1) for walk in (whole, *walks)], partial(_evaluate, setup))
+        losses, weights = np.array([(own.value.held_loss, own.value.held_weight) for own in outcomes]).T
+        thetas.append(whole.theta)
+        errors.append(losses / weights)
+        if _is_past_best(curve := Curve.of_folds(np.array(errors).T[:, None], weights, method)):
+            break
+    return thetas, curve
+
+
+def _path(setup: Setup, alphas: Floats, thetas: list[Floats], at: int, curve: Curve | None, rule: str) -> Path:
+    """Each class after the first stands for a target, and all share one curve."""
+    classes = len(setup.likelihood.classes)
+    slopes = np.array([_relative(theta, classes)[:, setup.intercept :] for theta in thetas]).transpose(1, 0, 2)
+    entered, each = np.flatnonzero(slopes.any(axis=(0, 1))), (classes - 1, 1)
+    curve = curve and curve._replace(error=np.tile(curve.error, each), std_error=np.tile(curve.std_error, each))
+    return Path(
+        np.tile(alphas[: len(thetas)], each), entered, slopes[..., entered], np.full(classes - 1, at), curve, rule
+    )
+
+
 def shrink(
     setup: Setup, penalty: Penalty, alphas: Floats | None, folds: Folds | None, rule: str
 ) -> tuple[Outcome, Path]:
-    evaluate, classes = partial(_evaluate, setup), len(setup.likelihood.classes)
-    whole = _walk(setup, penalty, None, None)
-    assert whole
+    """The fit at the only alpha or at the best, and the path that led to it."""
+    rows = Held.of(setup) if is_worth_holding(setup) else None
+    whole = _walk(setup, penalty, setup.squares.variances[: setup.squares.width], rows)
     alphas = _alphas(setup, penalty, whole) if alphas is None else alphas
     thetas, curve, at = [whole.theta], None, 0
     if folds:
-        held = range(bool(folds.length), folds.count)
-        at_zero = setup.likelihood.at(setup.rows, [Point(0 * setup.start(), True, fold) for fold in held])
-        walks = [whole, *filter(None, map(partial(_walk, setup, penalty), held, at_zero))]
-        if len(walks) == 1:
-            raise DataError("No fold leaves every class to train on, so alpha cannot be chosen. Give it as a number.")
-        thetas, errors = [], list[list[float]]()
-        for index, alpha in enumerate(alphas):
-            walks, outcomes = zip(*run([walk.to(alpha, 1.0 * (index > 1)) for walk in walks], evaluate), strict=True)  # type: ignore[assignment]
-            thetas.append(walks[0].theta)
-            weights = np.array([outcome.value.held_weight for outcome in outcomes[1:]])
-            errors.append([outcome.value.held_loss for outcome in outcomes[1:]] / weights)
-            curve = Curve.of_folds(
-                np.array(errors).T[:, None], weights, folds.describe(setup.found.layout.design, len(weights))
-            )
-            best = int(curve.error.argmin())
-            if (
-                best < index - _OVERSHOOT
-                and (curve.error[0, -_OVERSHOOT:] > curve.error[0, best] + curve.std_error[0, best]).all()
-            ):
-                break
-        alphas, at = alphas[: len(thetas)], curve.chosen(rule)[0] if curve else 0
-    final = whole._replace(
-        theta=thetas[at], settings=whole.settings._replace(tolerance=1e-9, hessian_cost=setup.hessian_cost())
-    )
-    outcome = run([final.to(alphas[at])], evaluate)[0][1]
+        thetas, curve = _cross_validate(setup, whole, list(_fold_walks(setup, penalty, folds, rows)), alphas, folds)
+        at = curve.chosen(rule)[0]
+    whole.theta, whole.settings = thetas[at], whole.settings._replace(tolerance=1e-9, hessian_cost=setup.hessian_cost())
+    outcome = run([whole.to(alphas[at])], partial(_evaluate, setup))[0]
     thetas[at] = outcome.theta
-    slopes = np.array([_relative(theta, classes)[:, setup.intercept :] for theta in thetas]).transpose(1, 0, 2)
-    entered, each = np.flatnonzero(slopes.any(axis=(0, 1))), (len(slopes), 1)
-    curve = curve and curve._replace(error=np.tile(curve.error, each), std_error=np.tile(curve.std_error, each))
-    path = Path(np.tile(alphas, each), entered, slopes[..., entered], np.full(len(slopes), at), curve, rule)
-    ending = outcome.ending if outcome.ending is Ending.CONVERGED else Ending.UNFINISHED
-    return outcome._replace(theta=_relative(outcome.theta, classes), ending=ending), path
+    relative = _relative(outcome.theta, len(setup.likelihood.classes))
+    return outcome._replace(theta=relative), _path(setup, alphas, thetas, at, curve, rule)

@@ -10,6 +10,9 @@ from leastwise.linear.prediction import Rule
 from leastwise.linear.solve import Solution
 from leastwise.numerics.extended import Floats
 
+_NARROW = 1e3  # the ratio of the greatest curvature to the least
+_MOST_ROTATED = 1_000  # columns
+
 
 class Bowl(NamedTuple):
     """A point on it holds the coefficients of the columns less `centre`, for the targets less `level`."""
@@ -22,6 +25,8 @@ class Bowl(NamedTuple):
     optimum: Floats  # each target's mean squared error there
     solution: Solution
     mean_weight: float
+    standardize: bool
+    basis: Floats | None = None  # where a point is in other coordinates: what turns it into coefficients
 
     @staticmethod
     def of(scatter: Scatter, layout: Layout, solution: Solution, standardize: bool) -> "Bowl":
@@ -41,7 +46,8 @@ class Bowl(NamedTuple):
         gains = np.divide(1, squares, out=np.zeros(len(places)), where=~solution.aliased & (squares > 0))
         bottom = _moved(Rule.of(solution), centre, level)
         optimum = solution.rss / scatter.weight
-        return Bowl(centre, level, gains, curvature, bottom, optimum, solution, scatter.weight / scatter.rows)
+        mean_weight = scatter.weight / scatter.rows
+        return Bowl(centre, level, gains, curvature, bottom, optimum, solution, mean_weight, bool(standardize))
 
     def excess(self, point: Floats) -> Floats:
         """Each target's mean squared error above the optimum. As a quadratic form, it does not cancel."""
@@ -52,6 +58,22 @@ class Bowl(NamedTuple):
         """The scales' inverses, and the curvature in the scaled columns."""
         roots = np.sqrt(self.gains)
         return roots, self.curvature * roots * roots[:, None]
+
+    def rounded(self, point: Floats) -> tuple["Bowl", Floats]:
+        """A valley too narrow to descend, and a point on it, in the coordinates of uncorrelated columns."""
+        live = np.flatnonzero(self.gains)
+        if not 1 < len(live) <= _MOST_ROTATED:
+            return self, point
+        roots, curvature = self._scaled()
+        values, vectors = np.linalg.eigh(curvature[np.ix_(live, live)])
+        if values[0] * _NARROW > values[-1]:
+            return self, point
+        spreads, basis = np.sqrt(np.maximum(values, 1e-15 * values[-1])), np.zeros((len(roots), len(live)))
+        basis[live] = roots[live, None] * vectors / spreads
+        inverse = (vectors * spreads / roots[live, None]).T
+        curvature, bottom = basis.T @ self.curvature @ basis, inverse @ self.bottom[live]
+        bowl = self._replace(gains=np.ones(len(live)), curvature=curvature, bottom=bottom, basis=basis)
+        return bowl, inverse @ point[live]
 
     def steepest(self) -> float:
         return float(np.linalg.eigvalsh(self._scaled()[1])[-1]) or 1.0

@@ -54,6 +54,8 @@ def run(
     The source has `rows` rows, and no others if `complete`; the bowl `earlier` more.
     """
     sweeper = None
+    if bowl.standardize and not plan.step:
+        bowl, point = bowl.rounded(point)
     if plan.batch is None or (plan.batch >= rows and not earlier):
         safe, updates, cost = 1 / bowl.steepest(), 1.0, point.size * len(point)
         step = plan.step or safe
@@ -96,6 +98,7 @@ def run(
             f"the optimum. {remedy}, or use lw.fit.",
             ConvergenceWarning,
         )
+    point = point if bowl.basis is None else bowl.basis @ point
     return point, np.column_stack([steps, curve, np.tile(bowl.optimum, (len(steps), 1))])
 
 

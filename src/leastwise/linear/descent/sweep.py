@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.blocks import Encoder
+from leastwise.data.blocks import Block, Encoder
 from leastwise.data.layout import Layout
 from leastwise.data.source import Source
 from leastwise.data.table import Table
 from leastwise.linear.descent.bowl import Bowl
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel
-from leastwise.numerics.packing import CHUNK, advance_prefetch, pack, plan_prefetch
+from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch
+from leastwise.numerics.product import product
 from leastwise.numerics.simd import LANES, add_product, address, dot, prefetch
 
 _NO_NUMBERS, _NO_INDICES = np.empty(0), np.empty(0, np.int64)
@@ -26,14 +27,16 @@ class Sweeper:
         """`complete` promises that no row has a gap."""
         self.complete = complete
         self.source, self.layout, self.bowl, self.batch = source, layout, bowl, batch
-        dense, terms = layout.dense, len(layout.keys)
+        terms, rotated = len(bowl.gains), bowl.basis is not None
+        dense = np.r_[-1, :terms, [-1] * len(bowl.level)] if rotated else layout.dense
         order = np.r_[dense, np.setdiff1d(np.arange(terms), dense)]
         self.slots = np.full(terms + 1, -1)  # the last serves a baseline
         self.slots[order[order >= 0]] = np.flatnonzero(order >= 0)
         self.targets = np.arange(len(dense) - len(bowl.level), len(dense))
         self.shift, self.gains, self.rates = _aligned(3, -(-len(order) // LANES) * LANES)
-        self.shift[self.slots[:-1]], self.gains[self.slots[:-1]] = bowl.centre, bowl.gains
-        self.shift[self.targets] = bowl.level
+        self.gains[self.slots[:-1]] = bowl.gains
+        if not rotated:
+            self.shift[self.slots[:-1]], self.shift[self.targets] = bowl.centre, bowl.level
         self.coef = _aligned(len(self.targets), len(self.gains))
         self.coef[:, self.targets] = -np.eye(len(self.targets))
         self.buffers = _aligned(CHUNK, len(self.gains)), np.zeros((2, CHUNK * len(self.gains) // 4), np.int64)
@@ -43,10 +46,22 @@ class Sweeper:
         encoder = Encoder(self.layout.design, table)
         block = (self.complete and encoder.unchecked()) or encoder.block()
         weights = _NO_NUMBERS if block.scale is None else block.scale / self.bowl.mean_weight
+        if self.bowl.basis is not None:
+            return self._rotated(block, self.bowl.basis), weights, _NO_INDICES, _NO_INDICES, _NO_NUMBERS
         if not block.sparse:
             return block.dense, weights, _NO_INDICES, _NO_INDICES, _NO_NUMBERS
         slots = self.slots[self.layout.places(block)[block.dense.width :]]
         return block.dense, weights, block.sparse.starts, slots[block.sparse.columns], block.sparse.values
+
+    def _rotated(self, block: Block, basis: Floats) -> Columns:
+        """The uncorrelated columns, and the centred targets."""
+        centre, level, dense = self.bowl.centre, self.bowl.level, self.layout.dense
+        matrix = self.layout.for_block(np.pad(basis, ((0, 0), (0, len(level)))), block)
+        shift, targets = self.layout.block_shift(centre), slice(len(dense) - len(level), len(dense))
+        matrix[targets, -len(level) :], shift[targets] = np.eye(len(level)), level
+        coded = np.setdiff1d(np.arange(len(centre)), dense)  # `product` shifts the dense columns alone
+        matrix[0, : -len(level)] -= centre[coded] @ basis[coded]
+        return Columns([product(block.dense, block.sparse, shift, matrix)], block.length)
 
     def _read(self) -> Iterator[tuple[Any, ...]]:
         kept: list[tuple[Any, ...]] = []
