@@ -1,7 +1,7 @@
 """The loss and its derivatives at given parameters, as a pass over the kept rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -49,6 +49,7 @@ class Likelihood:
     basis: Floats | None = None
     limits: Sequence[Limit] = ()
     forward: bool = False  # rows after the held fold take no part
+    untrained: Mapping[int, Indices] = field(default_factory=dict)  # the classes that a fold's training rows lack
 
     @cached_property
     def width(self) -> int:
@@ -95,6 +96,8 @@ class Likelihood:
             weights = block.scale
             if held is not None:
                 signs = np.where(item.folds == held, -1.0, (item.folds < held) if self.forward else 1.0)  # type: ignore[operator]
+                if held in self.untrained:  # their loss is infinite whatever the parameters
+                    signs[np.isin(recode[item.codes], self.untrained[held])] = 0.0
                 weights = signs if weights is None else signs * weights
             rows = (block.dense, block.sparse, places, recode, weights, mask, self.block_shift)
             sums.append(softmax.softmax_sums(*rows, coef, theta.T[: self.width * self.coded].copy(), hessian))

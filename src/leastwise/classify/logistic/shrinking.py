@@ -1,7 +1,7 @@
 """Penalised logistic regression: Newton steps by the penalised least-squares solver, along a path of alphas."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,15 +10,17 @@ from leastwise.classify.logistic.held import Held, is_worth_holding
 from leastwise.classify.logistic.likelihood import Point, Value
 from leastwise.classify.logistic.maximum import Setup
 from leastwise.classify.logistic.newton import Outcome, Search, Settings, newton, run
+from leastwise.classify.logistic.rows import Labelled
 from leastwise.data.folds import Folds
 from leastwise.errors import DataError
 from leastwise.linear.penalised.penalty import Penalty
 from leastwise.linear.penalised.result import Path
 from leastwise.linear.penalised.tuning import Curve
 from leastwise.numerics.coordinate import Costs
-from leastwise.numerics.extended import ROUNDING, Floats
+from leastwise.numerics.extended import ROUNDING, Floats, Indices
 
 _PATH_TOLERANCE = 1e-4
+_NEVER = -50.0  # the intercept of a class that has no rows
 _OVERSHOOT = 5  # alphas in a row that are clearly worse than the best, after which the path ends
 
 
@@ -67,8 +69,12 @@ def _walk(setup: Setup, penalty: Penalty, variances: Floats, rows: Held | None, 
     """`variances` and `rows` are the training set's own."""
     classes, first, theta = len(setup.likelihood.classes), int(setup.intercept), setup.start()
     theta = theta if classes == 2 else np.vstack([np.zeros(theta.shape[1]), theta])
-    moving = np.tile(np.r_[[True] * first, variances > 0].astype(bool), len(theta))
-    moving[:first] = classes == 2  # nothing else would fix the level of several classes' intercepts
+    live = np.tile(np.r_[[True] * first, variances > 0].astype(bool), (len(theta), 1))
+    if first and classes > 2:
+        if fold in setup.likelihood.untrained:
+            theta[setup.likelihood.untrained[fold], 0], live[setup.likelihood.untrained[fold]] = _NEVER, False
+        live[live[:, 0].argmax(), 0] = False  # nothing else would fix the level of the intercepts
+    moving = live.ravel()
     l1, l2 = (np.tile(np.r_[[0.0] * first, own], len(theta))[moving] for own in penalty.costs(variances)[:2])
     settings = Settings(
         live=np.flatnonzero(moving),
@@ -84,17 +90,27 @@ def _walk(setup: Setup, penalty: Penalty, variances: Floats, rows: Held | None, 
     return Walk(settings, theta, Costs(l1, l2))
 
 
-def _fold_walks(setup: Setup, penalty: Penalty, folds: Folds, rows: Held | None) -> Iterator[Walk]:
-    """For each fold that can be trained and scored. Its scaling and classes are read off its derivatives at zero."""
+def _class_weights(classes: tuple[str, ...], count: int, item: Labelled) -> Floats:
+    assert item.folds is not None
+    cells = item.folds * len(classes) + item.recode(classes)[item.codes]
+    return np.bincount(cells, item.block.scale, count * len(classes)).reshape(count, -1).astype(float)
+
+
+def _untrained(setup: Setup, folds: Folds) -> dict[int, Indices]:
+    """For each fold that has two classes to train on and a row of them to score: the classes that it does not have."""
+    present = setup.rows.reduce(partial(_class_weights, setup.likelihood.classes, folds.count)) > 0
+    trained = (present.cumsum(axis=0) if setup.likelihood.forward else present.sum(axis=0)) - present > 0
+    usable = (trained.sum(axis=1) > 1) & (trained & present).any(axis=1)
+    if not usable.any():
+        raise DataError("No fold leaves two classes to train on, so alpha cannot be chosen. Give it as a number.")
+    return {fold: np.flatnonzero(~trained[fold]) for fold in np.flatnonzero(usable).tolist()}
+
+
+def _fold_walks(setup: Setup, penalty: Penalty, scored: list[int], rows: Held | None) -> Iterator[Walk]:
+    """Each has its own scaling, which is read off its rows or its Hessian at zero."""
     classes, width, first = len(setup.likelihood.classes), setup.likelihood.width, int(setup.intercept)
-    scored = range(bool(folds.length), folds.count)
     values = setup.likelihood.at(setup.rows, [Point(0 * setup.start(), not rows, fold) for fold in scored])
     for fold, value in zip(scored, values, strict=True):
-        if not (value.weight and value.held_weight):
-            continue
-        shares = value.pull[::width] / value.weight + 1 / classes
-        if first and min(shares.min(), 1 - shares.sum()) < 1e-13:
-            continue
         if own := rows and rows.without(fold, setup.likelihood.forward):
             means, squares = own.moments()
         else:
@@ -127,8 +143,6 @@ def _cross_validate(
     setup: Setup, whole: Walk, walks: list[Walk], alphas: Floats, folds: Folds
 ) -> tuple[list[Floats], Curve]:
     """The fits to all the rows and the held-out loss, as far along the path as it is worth going."""
-    if not walks:
-        raise DataError("No fold leaves every class to train on, so alpha cannot be chosen. Give it as a number.")
     thetas, errors, method = [], [], folds.describe(setup.found.layout.design, len(walks))
     for index, alpha in enumerate(alphas):
         _, *outcomes = run([walk.to(alpha, index > 1) for walk in (whole, *walks)], partial(_evaluate, setup))
@@ -160,7 +174,11 @@ def shrink(
     alphas = _alphas(setup, penalty, whole) if alphas is None else alphas
     thetas, curve, at = [whole.theta], None, 0
     if folds:
-        thetas, curve = _cross_validate(setup, whole, list(_fold_walks(setup, penalty, folds, rows)), alphas, folds)
+        untrained = _untrained(setup, folds)
+        lacking = {fold: classes for fold, classes in untrained.items() if len(classes)}
+        setup = replace(setup, likelihood=replace(setup.likelihood, untrained=lacking))
+        walks = list(_fold_walks(setup, penalty, list(untrained), rows))
+        thetas, curve = _cross_validate(setup, whole, walks, alphas, folds)
         at = curve.chosen(rule)[0]
     whole.theta, whole.settings = thetas[at], whole.settings._replace(tolerance=1e-9, hessian_cost=setup.hessian_cost())
     outcome = run([whole.to(alphas[at])], partial(_evaluate, setup))[0]

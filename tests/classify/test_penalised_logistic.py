@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 import leastwise as lw
 from leastwise.classify.logistic import held, quadratic
+from leastwise.data.folds import Folds
 
 
 def sample(classes, rows=40, columns=400):
@@ -64,3 +65,17 @@ def test_the_softmax_lasso_path_stays_finite(penguins):
     fit = lw.logistic(penguins, "species ~ .", alpha="cv", l1_ratio=1, seed=2)
     assert fit.converged
     assert fit.cv["log_loss"].min() < 0.02
+
+
+def test_rare_classes_leave_every_fold_in_use():
+    x, y, _ = sample(3, 90, 4)
+    y, fold = y + 1, Folds(3).at(np.arange(90))
+    y[[np.argmax(fold == k) for k in range(3)]] = 0, 4, 5
+    losses = []
+    for k in range(3):
+        peer = LogisticRegression(C=1 / (0.02 * (fold != k).sum()), solver="newton-cg", tol=1e-12)
+        peer.fit(x[fold != k], y[fold != k])
+        scored = (fold == k) & np.isin(y, peer.classes_)
+        losses += [*-peer.predict_log_proba(x[scored])[np.arange(scored.sum()), peer.classes_.searchsorted(y[scored])]]
+    fit = lw.logistic(x, y, [0.1, 0.02], folds=3, standardize=False)
+    assert fit.cv["log_loss"][1] == pytest.approx(np.mean(losses), rel=1e-3)
