@@ -1,8 +1,9 @@
 """`lw.influence`: what each row does to the fit."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -17,7 +18,8 @@ MEASURES = ("row", "leverage", "residual", "studentised", "loo_residual", "cooks
 MAX_VALUES = 500_000_000
 
 
-class Measure(NamedTuple):
+@dataclass(frozen=True)
+class Measure:
     """Makes of a block a row for each of MEASURES, and then for each DFBETAS."""
 
     rss: float

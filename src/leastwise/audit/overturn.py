@@ -19,6 +19,7 @@ from leastwise.linear.fit import fit_design
 from leastwise.linear.result import Fit
 from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats, Indices
+from leastwise.numerics.threads import serial_blas
 
 GOALS = {"sign": 0, "significance": -1, "opposite": 1}
 _DEEDS = {
@@ -126,7 +127,8 @@ def overturn_column(
             break
         own = Subject(current, subject.source, not len(gone))
         candidates, positions = screen(own, current.terms.index(term), aim, gone, budget - len(gone))
-        chosen, hoped = candidates.search(budget - len(gone))
+        with serial_blas():  # thousands of small products, for which threads only get in each other's way
+            chosen, hoped = candidates.search(budget - len(gone))
         for count in np.unique(np.geomspace(1, len(chosen), _TRAIL_POINTS).round()) if len(chosen) else ():
             if state := candidates.state(chosen[: int(count)]):
                 trail.append((len(gone) + count, state.estimate, state.std_error))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats, Indices
@@ -60,8 +61,6 @@ class Candidates:
 
     def state(self, gone: Indices) -> State | None:
         """None if the rest would not determine the fit."""
-        from scipy.linalg import lapack
-
         removed = self.rows[gone]
         factor, failed = lapack.dpotrf(np.eye(len(self.loading)) - removed.T @ removed, lower=True)
         freedom = self.freedom - self.counts[gone].sum()
@@ -150,13 +149,13 @@ class Candidates:
         return seeds
 
     def search(self, most: int) -> tuple[Indices, float]:
-        """The fewest rows that were found to meet the aim or, failing that, those that come nearest; and their margin."""
+        """The fewest rows found that meet the aim or, failing that, those that come nearest; and their margin."""
         start = self.state(_NONE)
         if start is None:
             return _NONE, np.inf
         most, tried = min(most, len(self.rows)), []
         hope = np.maximum(start.margin - start.after[_least(start.after, most)], 0).sum()
-        for seed in [_NONE] * (most <= _MOST_SEED or 3 * hope > start.margin) + self._seeds(start, most):
+        for seed in [_NONE] * bool(most <= _MOST_SEED or 5 * hope > start.margin) + self._seeds(start, most):
             gone, margin = self._greedy(seed, most)
             tried.append((self._pruned(gone), margin) if margin < 0 else (gone, margin))
             most = min(most, 2 * len(gone)) if margin < 0 else most

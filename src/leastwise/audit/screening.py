@@ -1,7 +1,7 @@
 """The pass that picks, from any number of rows, those whose removal might matter to one term."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,8 @@ _MOST_DIRECTIONS = 100  # past this, the other terms are partly held fixed in th
 POSITION, GAIN, PULL, LEVERAGE, ERROR, COUNT = range(6)  # the columns before each row itself
 
 
-class Screen(NamedTuple):
+@dataclass(frozen=True)
+class Screen:
     loading: Floats
     basis: Floats | None
     sign: float

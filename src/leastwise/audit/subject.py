@@ -94,7 +94,11 @@ class Subject:
             raise OptionError(f"There is no option {listing(unknown)}.")
         design, source = fit.layout.design, as_source(data, again.get("client"))
         require_repeatable(source, "An audit")
-        roles = {"weights": [design.weights], "counts": [design.counts], "cluster": list(design.clusters)}
+        roles: dict[str, list[Any]] = {
+            "weights": [design.weights],
+            "counts": [design.counts],
+            "cluster": list(design.clusters),
+        }
         others: dict[str, tuple[Any, list[str]]] = {}
         for role, factors in {"target": list(design.formula.targets), **roles}.items():
             names, given = [name for factor in factors if factor for name in factor.columns], again.get(role)
@@ -102,7 +106,7 @@ class Subject:
                 raise OptionError(f"The fit had its {role} as an array. Pass it again, as {role}=.")
             if given is not None and not names:
                 raise OptionError(f"The fit has no {role}. Leave out {role}=, or fit again with it.")
-            parts = (
+            parts: Any = (
                 given if role == "cluster" and isinstance(given, list | tuple) and len(given) == len(names) else [given]
             )
             for i, part in enumerate(parts):
@@ -147,7 +151,7 @@ class Subject:
         spans = {term_name(own): span for own, span in layout.spans.items()}
         if term in layout.names:
             place = layout.names.index(term)
-        elif len(span := spans.get(term, ())) == 1:
+        elif len(span := spans.get(term, range(0))) == 1:
             place = span[0]
         else:
             close = [layout.names[i] for i in span] or nearest(str(term), layout.names) or layout.names
