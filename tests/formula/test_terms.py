@@ -133,7 +133,7 @@ def test_backticks_need_no_note():
         ("y ~ a + offset(b)", "I(y - z)"),
         ("y ~ a | g", "C(g)"),
         ("y ~ a + (1 | g)", "random effects"),
-        ("y ~ bs(a, df=3)", "'bs'"),
+        ("y ~ ns(a, df=3)", "'ns'"),
         ("y ~ I(a - mean(a))", "whole column"),
         ("y ~ sqr(a)", "sqrt()"),
         ("y ~ a/1000", "I(x/1000)"),

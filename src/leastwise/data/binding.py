@@ -17,6 +17,7 @@ from leastwise.data.formula import (
     column_factor,
     evaluate,
     evaluate_levels,
+    names_in,
     parse_expression,
     parse_factor,
     parse_formula,
@@ -26,10 +27,13 @@ from leastwise.data.formula.syntax import layers
 from leastwise.data.inputs import Inputs
 from leastwise.data.levels import refuse_text
 from leastwise.data.polynomials import Quadrature, quadrature
+from leastwise.data.quantiles import quantiles
 from leastwise.data.source import Source
 from leastwise.data.sparse_matrices import refuse_wide
+from leastwise.data.splines import Spline, shares
 from leastwise.data.table import Column, Kind, Schema, Table
 from leastwise.errors import DataError, FormulaError, LimitError, OptionError, choose, warn
+from leastwise.numerics.extended import Floats
 
 Names = tuple[str, ...]
 
@@ -92,8 +96,10 @@ def _whole(target: Any) -> str:
     with suppress(FormulaError):
         for layer in layers(parse_expression(target)) if isinstance(target, str) else ():
             for node in layer:
-                if node.kind == "call" and node.value == "poly" and "raw" not in (arg.value for arg in node.args):
-                    return f"{render(node)} without raw=True"
+                if node.kind == "call" and node.value in ("poly", "bs"):
+                    factor = parse_factor(render(node), dict.fromkeys(names_in(node), Column(Kind.NUMBER)))
+                    if factor.lacks:
+                        return f"{factor.name} without {factor.lacks}"
     return ""
 
 
@@ -161,6 +167,7 @@ def _design(
         skipped,
         tuple(name for name in dot if name not in used),
         positional,
+        bases={f: Spline.of(f) for term in formula.terms for f in term if f.spline and not f.lacks},
         penalised=penalised,
         labelled=labelled,
     )
@@ -199,35 +206,54 @@ def require_numeric_targets(source: Source, design: Design) -> None:
             refuse_text(source, target.column, "The target")
 
 
+def _repeats(design: Design, table: Table) -> Floats:
+    """How often each row counts towards what is learnt of whole columns."""
+    weights, counts = row_weights(design, table)
+    kept = np.ones(table.length) if counts is None else np.nan_to_num(counts)
+    kept = kept if weights is None else kept * (weights > 0)
+    for target in design.formula.targets if design.keep_missing else ():
+        if design.labelled:
+            kept = kept * (evaluate_levels(target, table, design.schema).codes >= 0)
+        else:
+            kept = kept * ~np.isnan(evaluate(target, table, design.schema))
+    return kept
+
+
+def _spline(source: Source, design: Design, factor: Factor) -> Spline:
+    def values(table: Table) -> tuple[Floats, Floats]:
+        x, kept = evaluate(factor, table, design.schema), _repeats(design, table)
+        assert factor.spline
+        low, high = factor.spline.bounds or (-np.inf, np.inf)
+        known = np.isfinite(x) & (kept > 0) & (x >= low) & (x <= high)
+        return x[known], kept[known]
+
+    return Spline.of(factor, quantiles(source, design.request, values, shares(factor).tolist()))
+
+
 def learn(source: Source, design: Design) -> Design:
-    """Fill in what depends on whole columns, orthogonal polynomials and stand-in means, with one pass."""
+    """Fill in what depends on whole columns: orthogonal polynomials, splines' knots and stand-in means."""
     if design.learnt:
         return design
-    wanted = [f for f in design.factors if not f.categorical and (design.keep_missing or (f.degree and not f.raw))]
-    require_repeatable(source, 'missing="indicator"' if design.keep_missing else f"{wanted[0].name} without raw=True")
+    needs = (f"{factor.name} without {factor.lacks}" for factor in design.factors if factor.lacks)
+    require_repeatable(source, 'missing="indicator"' * design.keep_missing, *needs)
+    wanted = [f for f in design.factors if not f.categorical and (design.keep_missing or (f.lacks and not f.spline))]
 
     def summarise(table: Table) -> list[tuple[Quadrature, int]]:
-        weights, counts = row_weights(design, table)
-        kept = np.ones(table.length) if counts is None else np.nan_to_num(counts)
-        kept = kept if weights is None else kept * (weights > 0)
-        for target in design.formula.targets if design.keep_missing else ():
-            if design.labelled:
-                kept = kept * (evaluate_levels(target, table, design.schema).codes >= 0)
-            else:
-                kept = kept * ~np.isnan(evaluate(target, table, design.schema))
-        parts = []
+        kept, parts = _repeats(design, table), []
         for factor in wanted:
             x = evaluate(factor, table, design.schema)
-            known = np.isfinite(x) & (kept > 0)
-            parts.append((quadrature(x[known], kept[known], factor.degree), int((np.isnan(x) & (kept > 0)).sum())))
+            known, degree = np.isfinite(x) & (kept > 0), 0 if factor.spline else factor.degree
+            parts.append((quadrature(x[known], kept[known], degree), int((np.isnan(x) & (kept > 0)).sum())))
         return parts
 
-    found = source.reduce(
-        summarise, design.request, lambda a, b: [(p + q, m + n) for (p, m), (q, n) in zip(a, b, strict=True)]
-    )
-    bases, fills, flags = {}, {}, {}
+    def merge(first: list[Any], second: list[Any]) -> list[tuple[Quadrature, int]]:
+        return [(p + q, m + n) for (p, m), (q, n) in zip(first, second, strict=True)]
+
+    found = source.reduce(summarise, design.request, merge) if wanted else None
+    bases = {**design.bases, **{f: _spline(source, design, f) for f in design.factors if f.spline and f.lacks}}
+    fills, flags = {}, {}
     for factor, (rule, gaps) in zip(wanted, found or (), strict=False):
-        if factor.degree and not factor.raw:
+        if factor.lacks and not factor.spline:
             if (basis := rule.basis()) is None:
                 raise DataError(f"{factor.name} needs more than {factor.degree} distinct values. Use a lower degree.")
             bases[factor] = basis

@@ -8,6 +8,7 @@ from itertools import groupby, product
 from leastwise.data.formula import Factor, Formula, render
 from leastwise.data.polynomials import Basis
 from leastwise.data.source import Request
+from leastwise.data.splines import Spline
 from leastwise.data.table import Kind, Schema
 
 Term = tuple[Factor, ...]
@@ -34,7 +35,7 @@ def term_name(term: Term) -> str:
 def flag_of(factor: Factor) -> Factor:
     """The 0/1 factor that marks its gaps."""
     name = render(factor.node, shown=True) if factor.degree else factor.name
-    return replace(factor, name=f"{name}[missing]", text=f"{factor.text}[missing]", degree=0, raw=False)
+    return replace(factor, name=f"{name}[missing]", text=f"{factor.text}[missing]", degree=0, raw=False, spline=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Design:
     skipped: tuple[str, ...] = ()  # columns that `.` left out because they only number the rows
     unused: tuple[str, ...] = ()  # other columns that `.` stands for, and the formula takes out
     positional: int = 0  # the width of the matrix that it was bound to, if its columns had no names
-    bases: Mapping[Factor, Basis] = field(default_factory=dict)  # of orthogonal polynomials
+    bases: Mapping[Factor, Basis | Spline] = field(default_factory=dict)  # of orthogonal polynomials and splines
     fills: Mapping[Factor, float] = field(default_factory=dict)  # what stands in for a missing number
     flags: Mapping[Factor, Factor] = field(default_factory=dict)  # a 0/1 factor, and whose gaps it marks
     penalised: bool = False  # every level has a column

@@ -1,5 +1,6 @@
 """Designs and their levels as the plain values of a saved file's header."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from leastwise.data.design import Design, flag_of
 from leastwise.data.formula import Factor, Formula, parse_factor
 from leastwise.data.layout import Layout
 from leastwise.data.polynomials import Basis
+from leastwise.data.splines import Spline
 from leastwise.data.table import Column, Kind
 from leastwise.store.archive import checked, require, texts
 
@@ -52,8 +54,15 @@ def read_design(header: Mapping[str, Any]) -> Design:
 
     terms = tuple(tuple(map(factor, texts(term))) for term in checked(header["terms"], list))
     require(all(terms) and len(set(terms)) == len(terms), "a term is empty or repeated")
-    bases = {}
-    for text, (origin, first, centres, norms) in header["bases"].items():
+    bases: dict[Factor, Basis | Spline] = {}
+    for text, stored in header["bases"].items():
+        if spline := factor(text).spline:
+            knots = tuple(checked(knot, float) for knot in stored[1])
+            fits = len(knots) == factor(text).degree - spline.degree + 2 and all(map(math.isfinite, knots))
+            require(fits and list(knots) == sorted(knots) and knots[0] < knots[-1], "a spline has the wrong knots")
+            bases[factor(text)] = Spline(spline.degree, knots)
+            continue
+        origin, first, centres, norms = stored
         require(len(centres) == len(norms) == factor(text).degree, "a polynomial has the wrong degree")
         bases[factor(text)] = Basis(float(origin), float(first), tuple(map(float, centres)), tuple(map(float, norms)))
     weights, counts = (None if header[role] is None else factor(header[role]) for role in ("weights", "counts"))

@@ -42,11 +42,8 @@ def moments(data: Any, formula: Any = None, weights: Any = None, counts: Any = N
     source, design = bind(source, formula, weights=weights, counts=counts)
     if design.formula.targets:
         require_numeric_targets(source, design)
-    if not design.learnt:
-        name = next(
-            factor.name for factor in design.factors if not factor.categorical and factor.degree and not factor.raw
-        )
-        raise FormulaError(f"{name} depends on all the rows, so its moments could not be merged. Add raw=True.")
+    if whole := next((factor for factor in design.factors if factor.lacks), None):
+        raise FormulaError(f"{whole.name} depends on all the rows, so its moments could not merge. Add {whole.lacks}.")
     marks = source.marks()
     origins = distinct(map(Origin.of, marks))
     try:

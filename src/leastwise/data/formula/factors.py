@@ -1,6 +1,7 @@
 """Factors: the variables that a formula's targets and terms are made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from leastwise.data.formula.functions import bind, standard_call
 from leastwise.data.formula.kinds import literal_label, require_numbers, typed, usable
@@ -11,10 +12,17 @@ from leastwise.data.table import Kind, Schema
 from leastwise.errors import FormulaError, LimitError
 
 MAX_DEGREE = 50
+MAX_DF = 500
 
 _DECLARING = ("C", "factor", "as.factor", "relevel")
 _BASELINE_KEYWORDS = ("baseline", "ref", "reference", "base")
 _LEVELLED = (Kind.TEXT, Kind.CATEGORY, Kind.BOOLEAN)
+
+
+class SplineOptions(NamedTuple):
+    degree: int
+    knots: tuple[float, ...] | None  # the inner ones
+    bounds: tuple[float, ...] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +35,16 @@ class Factor:
     categorical: bool
     declared: bool = False  # wrapped in C() or its kin
     baseline: str | None = None
-    degree: int = 0  # of poly()
+    degree: int = 0  # of poly(); for bs(), its number of columns
     raw: bool = False
+    spline: SplineOptions | None = None
+
+    @property
+    def lacks(self) -> str:
+        """What it would need in order not to depend on the whole column; empty if it does not."""
+        if self.spline:
+            return "" if self.spline.knots is not None and self.spline.bounds else "knots= and Boundary.knots="
+        return "raw=True" if self.degree and not self.raw else ""
 
     def __hash__(self) -> int:
         return hash(self.text)
@@ -63,6 +79,8 @@ def build_factor(node: Node, names: Names) -> Factor:
         return _declared(node, names)
     if node.kind == "call" and node.value == "poly":
         return _polynomial(node, names)
+    if node.kind == "call" and node.value == "bs":
+        return _spline(node, names)
     whole, inner, kind = _expression(node, names)
     return _factor(render(whole, shown=True), whole, inner, kind in _LEVELLED)
 
@@ -165,6 +183,35 @@ def _polynomial(call: Node, names: Names) -> Factor:
     options = (Node("keyword", "raw", (Node("constant", "True"),)),) if raw else ()
     spelled = Node("call", "poly", (whole, number(degree), *options))
     return _factor(f"poly({render(whole, shown=True)}, {degree})", spelled, inner, False, degree=degree, raw=raw)
+
+
+def _spline(call: Node, names: Names) -> Factor:
+    synonyms = {"boundary": "Boundary.knots", "bounds": "Boundary.knots"}
+    args = tuple(a._replace(value=synonyms.get(a.value, a.value)) if a.kind == "keyword" else a for a in call.args)
+    given = bind(call._replace(args=args), ("x", "df", "knots", "degree", "Boundary.knots"), 1)
+    degree = whole_number(given.get("degree", number(3)))
+    knots, bounds = (_numbers(call, given[name]) if name in given else None for name in ("knots", "Boundary.knots"))
+    df = whole_number(given["df"]) if "df" in given else degree + len(knots or ())
+    if not 1 <= degree <= df or (knots is not None and df != degree + len(knots)) or (bounds and len(bounds) != 2):
+        raise FormulaError(
+            f"{cite(call)} needs a whole degree from 1, a df of that plus the number of knots, and two bounds if any, "
+            "as in bs(x, df=5) or bs(x, knots=c(1, 2), Boundary.knots=c(0, 9))."
+        )
+    if degree > MAX_DEGREE or df > MAX_DF:
+        raise LimitError(f"{cite(call)} is past the limit of degree {MAX_DEGREE} and df {MAX_DF}. Use fewer.")
+    whole, inner, kind = _expression(given.pop("x"), names)
+    require_numbers(call, [(inner, kind)])
+    spelled = Node("call", "bs", (whole, *(Node("keyword", name, (value,)) for name, value in given.items())))
+    factor = _factor(render(spelled, shown=True), spelled, inner, False, degree=df)
+    return replace(factor, spline=SplineOptions(degree, () if df == degree else knots, bounds or None))
+
+
+def _numbers(call: Node, node: Node) -> tuple[float, ...]:
+    parts = node.args if node.kind == "call" and node.value == "c" else (node,)
+    unsigned = [part.args[0] if part.kind == "unary" and part.value == "-" else part for part in parts]
+    if any(part.kind != "number" for part in unsigned):
+        raise FormulaError(f"{cite(node)} in {cite(call)} must be plain numbers, as in c(1, 2.5).")
+    return tuple(sorted(float(render(part)) for part in parts))
 
 
 def whole_number(node: Node) -> int:
