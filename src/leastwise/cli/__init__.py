@@ -9,7 +9,7 @@ from typing import Any
 
 from cyclopts import App, Parameter
 
-from leastwise.cli import classifying, fitting, models, moments
+from leastwise.cli import classifying, denoising, fitting, models, moments
 from leastwise.cli.terminal import complain, progress
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 
@@ -28,7 +28,14 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), show_default=False),
     result_action="return_value",
 )
-_COMMANDS: list[Any] = [fitting.fit, classifying.classify, models.predict, models.show, moments.moments]
+_COMMANDS: list[Any] = [
+    fitting.fit,
+    classifying.classify,
+    models.predict,
+    models.show,
+    moments.moments,
+    denoising.denoise,
+]
 for _order, _command in enumerate(_COMMANDS):
     app.command(_command, sort_key=_order)
 

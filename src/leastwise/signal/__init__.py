@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from leastwise.signal.adaptive.interface import AdaptiveFilter
     from leastwise.signal.adaptive.partitioned import BlockNLMS
     from leastwise.signal.adaptive.recursive import RLS
+    from leastwise.signal.denoising.arrays import denoise
+    from leastwise.signal.denoising.result import Denoised
     from leastwise.signal.filtered import Filtered
     from leastwise.signal.wiener_filter import Wiener, wiener, wiener_from_correlations
 
@@ -20,11 +22,13 @@ if TYPE_CHECKING:
 _HOMES = {
     "AdaptiveFilter": "adaptive.interface",
     "BlockNLMS": "adaptive.partitioned",
+    "Denoised": "denoising.result",
     "Filtered": "filtered",
     "LMS": "adaptive.gradient",
     "NLMS": "adaptive.gradient",
     "RLS": "adaptive.recursive",
     "Wiener": "wiener_filter",
+    "denoise": "denoising.arrays",
     "wiener": "wiener_filter",
     "wiener_from_correlations": "wiener_filter",
 }
@@ -35,8 +39,10 @@ __all__ = [
     "RLS",
     "AdaptiveFilter",
     "BlockNLMS",
+    "Denoised",
     "Filtered",
     "Wiener",
+    "denoise",
     "wiener",
     "wiener_from_correlations",
 ]

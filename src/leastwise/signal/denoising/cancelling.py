@@ -1,0 +1,111 @@
+"""Cleans a recording of any length, in overlapping stretches that each get their own clocks and filters."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.signal.denoising.alignment import Clock, Stretch
+from leastwise.signal.denoising.changes import Piece, joined, split
+from leastwise.signal.denoising.drift import correction
+from leastwise.signal.denoising.finishing import finished
+from leastwise.signal.denoising.frames import Array
+from leastwise.signal.denoising.lag import MOST_DRIFT
+from leastwise.signal.denoising.length import choose_length, first_fit
+from leastwise.signal.denoising.tracks import Track
+
+_SECONDS = 20  # in a stretch
+_SAMPLES = 2**15, 2**20  # and its limits
+_CLEAR = 4  # standard errors by which a drift must be wrong
+_NEGLIGIBLE = 0.002  # samples gained over a stretch
+
+
+class Block(NamedTuple):
+    """Consecutive samples of the output, and how they came about."""
+
+    start: int
+    primary: Array
+    cleaned: Array
+    scored: Array  # which samples were held out
+    before: Array  # their values less the mean
+    after: Array  # and what a filter that never saw them left
+    clocks: Sequence[Clock]
+    pieces: Sequence[Piece]  # counted from the start of the recording
+
+
+class _Fit:
+    """The clocks and filters of one stretch."""
+
+    def __init__(self, stretch: Stretch, expected: Sequence[Clock]) -> None:
+        self.stretch, self.clocks = stretch, stretch.clocks(expected)
+        self.problem, self.scales, self.means = stretch.regression(self.clocks)
+        self.pieces = [Piece(0, stretch.length, first_fit(self.problem))]
+        self._settle_drift()
+        self.pieces = split(self.problem, choose_length(self.problem, self.pieces[0].fir))
+        if self._settle_drift() and len(self.pieces) > 1:  # a change of path had misled the drift
+            self.pieces = split(self.problem, choose_length(self.problem, first_fit(self.problem)))
+        self.trial = joined(self.problem, self.pieces)
+        self._refit(final=True)
+        if not any(piece.fir.taps.any() for piece in self.pieces):
+            self.clocks = [clock.moved(stretch.start) for clock in expected]
+
+    def _refit(self, final: bool = False) -> None:
+        for index, (start, stop, fir) in enumerate(self.pieces):
+            if fir.taps.any():
+                part = self.problem.part(start, stop)
+                self.pieces[index] = Piece(start, stop, part.fit(fir, part.rows if final else part.training, 2 + final))
+
+    def _settle_drift(self) -> bool:
+        """Move each clock to where the residual is least, and say whether any moved."""
+        length = self.stretch.length
+        for turn in range(5):
+            fits = [(self.problem.part(start, stop), fir) for start, stop, fir in self.pieces]
+            drifts = np.array([clock.drift for clock in self.clocks])
+            better = drifts.copy()
+            for drift in np.unique(drifts):
+                step, error = correction(fits, drifts == drift)
+                doubt = max(_CLEAR * error, _NEGLIGIBLE / length)
+                if abs(drift + step) < doubt:
+                    better[drifts == drift] = 0
+                elif abs(step) > doubt / 2 and abs(drift + step) < 2 * MOST_DRIFT:
+                    better[drifts == drift] += step
+            if (better == drifts).all():
+                return turn > 0
+            self.clocks = [clock.turned(float(new), length / 2) for clock, new in zip(self.clocks, better, strict=True)]
+            self.problem, self.scales, self.means = self.stretch.regression(self.clocks)
+            self._refit()
+        return True
+
+    def gains(self) -> Array:
+        """What a constant in each reference becomes in the primary."""
+        sums = sum(fir.taps.sum(axis=1, dtype=np.float64) * (stop - start) for start, stop, fir in self.pieces)
+        return sums / self.stretch.length * self.stretch.scale / self.scales
+
+
+def cancel(primary: Track, references: Sequence[Track], leaks: Sequence[Track]) -> Iterator[Block]:
+    size = int(np.clip(_SECONDS * primary.rate, *_SAMPLES))
+    count, overlap = max(round(primary.length / size), 1), size // 20
+    clocks, tail = [Clock()] * len(references), np.zeros(0)
+    origin, offset = None, 0.0
+    for index in range(count):
+        start, end = primary.length * index // count, primary.length * (index + 1) // count
+        stop = min(end + overlap, primary.length)
+        stretch = Stretch(primary, references, leaks, start, stop)
+        fit = _Fit(stretch, clocks)
+        clocks, problem = fit.clocks, fit.problem
+        if origin is None and fit.gains().any():
+            # A reference's mean may be noise or only its sensor's offset. It may lessen the primary's, never add to it.
+            origin = fit.means
+            offset = 0.0 if index else float(np.clip(fit.gains() @ origin, *sorted((0, stretch.mean))))
+        estimate, trial = (finished(problem, one, fit.pieces) for one in (joined(problem, fit.pieces), fit.trial))
+        noise = estimate.astype(np.float64) * stretch.scale
+        if origin is not None:
+            noise += (offset + fit.gains() @ (fit.means - origin)) * stretch.live
+        noise[: len(tail)] += (tail - noise[: len(tail)]) * np.linspace(1, 0, len(tail))
+        samples, tail = primary.read(start, end), noise[end - start :]
+        scored = np.flatnonzero((problem.held & problem.usable)[: end - start])
+        before, after = (
+            values[scored].astype(np.float64) * stretch.scale for values in (problem.primary, problem.primary - trial)
+        )
+        pieces = [Piece(start + first, start + last, fir) for first, last, fir in fit.pieces if start + first < end]
+        yield Block(start, samples, samples - noise[: end - start], start + scored, before, after, clocks, pieces)

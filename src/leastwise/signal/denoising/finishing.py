@@ -1,0 +1,76 @@
+"""What a fixed filter leaves: paths that wander, ringing beyond its ends, and moments where it does harm."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import fft, ndimage
+
+from leastwise.signal.denoising.changes import Piece
+from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
+from leastwise.signal.denoising.length import floor_of
+from leastwise.signal.denoising.weighted import Regression
+
+_NEIGHBOURHOODS = (6, 65), (12, 9), (24, 3), (48, 1)  # frames each way, and frequencies
+_WORTHWHILE = 0.3  # dB
+_LOUDER = 4  # the most by which a moment's power may grow
+
+
+def finished(problem: Regression, estimate: Array, pieces: Sequence[Piece]) -> Array:
+    if not estimate.any():
+        return estimate
+    estimate = estimate + _wander(problem, estimate)
+    for start, stop, fir in pieces:
+        if fir.taps.shape[1] >= 8 * problem.frames.size:
+            estimate[start:stop] += _ringing(problem.part(start, stop), estimate[start:stop], fir.taps)
+    return estimate * _safe_share(problem, estimate)
+
+
+def _around(cells: Array, frames: int, frequencies: int) -> Array:
+    """Sums over nearby cells, without the frames that overlap the cell's own, so that none explains itself."""
+    sums = np.cumsum(np.pad(cells, ((frames + 1, frames), (0, 0))), axis=0, dtype=np.result_type(cells, np.float64))
+    wide, near = (sums[frames + 1 + k :][: len(cells)] - sums[frames - k :][: len(cells)] for k in (frames, 1))
+    return ndimage.uniform_filter1d((wide - near).astype(cells.dtype), frequencies, axis=1, mode="constant")
+
+
+def _wander(problem: Regression, estimate: Array) -> Array:
+    """Lets the estimate's gain and phase follow the neighbouring frames, while that lowers the residual."""
+    noise, left = (problem.frames.spectra(one) for one in (estimate, problem.primary - estimate))
+    residual, rows = left, problem.rows
+    for _ in range(3):
+        weights, floor = problem.weights(residual, rows), floor_of(problem, residual)
+        product, size = weights * residual * noise.conj(), weights * power(noise)
+        options = [
+            residual - noise * _around(product, *near) / (np.abs(_around(size, *near)) + 1) for near in _NEIGHBOURHOODS
+        ]
+        losses = [problem.loss(option, floor, rows) for option in options]
+        if problem.loss(residual, floor, rows) - min(losses) < _WORTHWHILE:
+            break
+        residual = options[int(np.argmin(losses))]
+    return problem.frames.joined(left - residual, problem.length)
+
+
+def _ringing(problem: Regression, estimate: Array, taps: Array) -> Array:
+    """The whistle that is left where the references are deaf to a narrow band, and the filter would ring for seconds."""
+    fine = Frames(power_of_two(32 * problem.frames.size, 8, problem.length / 8))
+    residual = problem.primary - estimate
+
+    def standing_out(levels: Array) -> Array:
+        return levels / (ndimage.median_filter(levels, 65, mode="mirror") + 1e-30)
+
+    heard = standing_out(power(fine.spectra(problem.gram.references)[:, 1:-2]).sum(axis=(0, 1)))
+    response = power(fft.rfft(taps, 8 * fine.size)).sum(axis=0)[::8]
+    deaf = ndimage.maximum_filter1d(heard < 0.3, 3) & (standing_out(response) > 8)
+    excess = standing_out(power(fine.spectra(residual)).sum(axis=0))
+    share = np.where(ndimage.maximum_filter1d(deaf, 5) & (excess > 2), 1 - 1 / np.maximum(excess, 1) ** 2, 0)
+    return fine.joined(fine.spectra(residual) * share.astype(np.float32), problem.length)
+
+
+def _safe_share(problem: Regression, estimate: Array) -> Array:
+    """1, except where the estimate would make the output much louder, as when the reference is knocked."""
+    frames = problem.frames
+    before, after = (
+        smoothed((frames.cut(one) ** 2).sum(axis=1, keepdims=True))[:, 0]
+        for one in (problem.primary, problem.primary - estimate)
+    )
+    safe = ndimage.minimum_filter1d(after <= _LOUDER * before, 3)
+    return np.interp(np.arange(problem.length), np.arange(len(safe)) * frames.hop, safe) * problem.usable

@@ -1,0 +1,58 @@
+"""Roughly the inverse of the weighted Gram matrix of delayed references, from their spectra."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy import fft, linalg
+
+from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two
+
+_DENSE = 160  # up to this many coefficients, the matrix itself is factored
+_RIDGE = 1e-7
+
+
+class Gram:
+    def __init__(self, references: Array, frames: Frames) -> None:
+        self.references, self.frames = references, frames
+        self._fine: dict[int, Array] = {}
+
+    @cached_property
+    def spectra(self) -> Array:
+        return self.frames.spectra(self.references)
+
+    @cached_property
+    def cells(self) -> Array:
+        return power(self.spectra)
+
+    def _cross(self, size: int) -> Array:
+        """Cross-spectra that resolve as much as a filter can. Cut ends would fill their notches, so those fade."""
+        if size not in self._fine:
+            length = self.references.shape[1]
+            fade = np.clip(np.minimum(np.arange(1, length + 1), np.arange(length, 0, -1)) / min(size, length / 8), 0, 1)
+            spectra = Frames(size).spectra(self.references * np.sin(np.pi / 2 * fade.astype(np.float32)) ** 2)
+            spectra = spectra.astype(np.complex128)
+            self._fine[size] = np.einsum("itf,jtf->fij", spectra.conj(), spectra)
+        return self._fine[size]
+
+    def inverse(self, weights: Array, taps: int) -> Callable[[Array], Array]:
+        count = len(self.references)
+        size = power_of_two(2 * taps, self.frames.size)
+        # The weights change the level of each band, and leave the detail within it.
+        gains = np.einsum("itf,tf->if", self.cells, weights) / (self.cells.sum(axis=1) + 1e-30)
+        scales = np.sqrt([np.interp(2 * np.pi * fft.rfftfreq(size), self.frames.angles, gain) for gain in gains]).T
+        cross = self._cross(size) * scales[:, :, None] * scales[:, None, :]
+        ridge = _RIDGE * np.trace(cross.mean(axis=0)).real
+        if not ridge > 0:
+            return np.zeros_like
+        if count * taps <= _DENSE:
+            lags = np.subtract.outer(np.arange(taps), np.arange(taps))
+            gram = fft.irfft(cross, axis=0)[lags].transpose(2, 0, 3, 1).reshape(count * taps, -1)
+            factor = linalg.cho_factor(gram + ridge * np.eye(len(gram)))
+            return lambda values: linalg.cho_solve(factor, values.ravel()).reshape(count, taps).astype(np.float32)
+        inverse = np.linalg.inv(cross + ridge * np.eye(count)) if count > 1 else 1 / (cross + ridge)
+
+        def apply(values: Array) -> Array:
+            return fft.irfft(np.einsum("fij,jf->if", inverse, fft.rfft(values, size)))[:, :taps].astype(np.float32)
+
+        return apply

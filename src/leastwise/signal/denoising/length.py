@@ -1,0 +1,81 @@
+"""Chooses how far a filter reaches each way, by its error on stretches that it was not fitted on."""
+
+import numpy as np
+
+from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two
+from leastwise.signal.denoising.weighted import Filter, Regression
+
+_FOLDS = 5
+_TIE = 0.004  # dB within which the shorter filter wins
+_WORTHWHILE = 0.05  # dB that a filter must gain to be used at all
+_FLOOR = 0.03  # of the typical power: errors far below the wanted signal matter little
+
+
+def held_out(length: int, frames: Frames) -> Array:
+    """Marks a fifth of the samples, in stretches at uneven intervals, which no rhythm can fall in step with."""
+    stretch = frames.hop * min(6, max(3, length // (40 * frames.hop)))
+    slots = np.random.default_rng(0).integers(_FOLDS, size=length // (_FOLDS * stretch) + 1)
+    return np.repeat((slots[:, None] == np.arange(_FOLDS)).ravel(), stretch)[:length]
+
+
+def floor_of(problem: Regression, residual: Array) -> float:
+    return _FLOOR * problem.typical(power(residual))
+
+
+def _longest(problem: Regression) -> int:
+    """Each way. There must be several samples for each coefficient."""
+    return power_of_two(problem.reach, 1, min(problem.reach, problem.usable.sum() / 8 / len(problem.references)))
+
+
+def first_fit(problem: Regression) -> Filter:
+    """A filter of middling length, to start from."""
+    side = min(2 * problem.frames.size, max(_longest(problem) // 4, 1))
+    return problem.fit(problem.nothing().resized(side, side), problem.training, rounds=3)
+
+
+class _Search:
+    def __init__(self, problem: Regression, start: Filter) -> None:
+        self.problem, self.best, self.residual = problem, start, problem.residual(start)
+        self.longest, self.tried = _longest(problem), {(start.ahead, start.behind)}
+
+    def moves(self, ahead: float, behind: float) -> bool:
+        """Try these multiples of the best lengths so far."""
+        problem, best = self.problem, self.best
+        sides = min(int(best.ahead * ahead), self.longest), max(min(int(best.behind * behind), self.longest), 1)
+        if sides in self.tried:
+            return False
+        self.tried.add(sides)
+        weights = problem.weights(self.residual, problem.training)
+        fir = problem.fit(best.resized(*sides), problem.training, weights=weights)
+        residual = problem.residual(fir)
+        floor = min(floor_of(problem, residual), floor_of(problem, self.residual))
+        gain = problem.loss(self.residual, floor) - problem.loss(residual, floor)
+        if gain < (_TIE if fir.taps.size > best.taps.size else -_TIE):
+            return False
+        if gain > 1:  # the weights are out of date
+            fir = problem.fit(fir, problem.training)
+            residual = problem.residual(fir)
+        self.best, self.residual = fir, residual
+        return True
+
+    def repeats(self, ahead: float, behind: float) -> bool:
+        moved = False
+        while self.moves(ahead, behind):
+            moved = True
+        return moved
+
+
+def choose_length(problem: Regression, start: Filter) -> Filter:
+    """The best filter on the training frames; one of zeros if none helps."""
+    if not (problem.testing.any() and problem.training.any()):
+        return problem.nothing()
+    search = _Search(problem, start)
+    if not search.moves(4, 4):
+        search.repeats(1 / 4, 1 / 4)
+    for ahead, behind in ((1, 0), (0, 1)):
+        if not search.repeats(2**ahead, 2**behind):
+            search.repeats(4**-ahead, 4**-behind)
+    floor = floor_of(problem, search.residual)
+    gain = problem.loss(problem.frames.spectra(problem.primary), floor) - problem.loss(search.residual, floor)
+    chance = 12 / np.sqrt(search.residual[problem.testing].size)
+    return search.best if gain > max(_WORTHWHILE, chance) else problem.nothing()

@@ -1,0 +1,69 @@
+"""Recordings that are read a stretch at a time, at any instants."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import fft
+
+from leastwise.signal.denoising.frames import Array
+
+_MARGIN = 4096  # samples beyond a stretch that its interpolation sees
+
+
+@dataclass(frozen=True)
+class Track:
+    """One sensor's samples."""
+
+    name: str
+    rate: float
+    length: int
+    read: Callable[[int, int], Array]  # from a start to a stop, both within the recording
+
+    @classmethod
+    def of(cls, name: str, rate: float, samples: Array) -> "Track":
+        return cls(name, rate, len(samples), lambda start, stop: samples[start:stop].astype(np.float64))
+
+    def centred(self, start: int, count: int) -> tuple[Array, float]:
+        """A stretch less its mean, with zeros outside the recording; and that mean."""
+        stretch, low, high = np.zeros(count), max(start, 0), min(start + count, self.length)
+        if low >= high:
+            return stretch, 0.0
+        samples = self.read(low, high)
+        mean = float(samples[0] + np.mean(samples - samples[0]))  # exact for a constant
+        stretch[low - start : high - start] = samples - mean
+        return stretch, mean
+
+    def at(self, start: float, step: float, count: int) -> tuple[Array, float]:
+        """Like `centred`, at the instants start + step * n, by band-limited interpolation."""
+        if step == 1 and start == round(start):
+            return self.centred(round(start), count)
+        first = int(start) - _MARGIN
+        size = fft.next_fast_len(int(count * step) + 2 * _MARGIN, real=True)
+        stretch, mean = self.centred(first, size)
+        spectrum = fft.rfft(stretch)[: int(size / 2 / max(step, 1)) + 1]
+        spectrum[1 : (size + 1) // 2] *= 2
+        # The Fourier series at evenly spaced instants is a chirp transform, which is one convolution (Bluestein).
+        bins = len(spectrum)
+        chirp = _turns(np.arange(max(bins, count)) ** 2 * (step / size / 2))
+        spectrum *= _turns(np.arange(bins) * ((start - first) / size)) * chirp[:bins]
+        total = fft.next_fast_len(bins + count)
+        kernel = np.concatenate([chirp[:count], np.zeros(total - count - bins + 1), chirp[bins - 1 : 0 : -1]]).conj()
+        values = (fft.ifft(fft.fft(spectrum, total) * fft.fft(kernel))[:count] * chirp[:count]).real / size
+        instants = start + step * np.arange(count)
+        return values * ((instants > -1) & (instants < self.length)), mean
+
+    def resampled(self, rate: float) -> "Track":
+        if rate == self.rate:
+            return self
+        step = self.rate / rate
+
+        def read(start: int, stop: int) -> Array:
+            values, mean = self.at(start * step, step, stop - start)
+            return values + mean
+
+        return replace(self, rate=rate, length=round(self.length / step), read=read)
+
+
+def _turns(turns: Array) -> Array:
+    return np.exp(2j * np.pi * (turns - np.rint(turns)))

@@ -1,0 +1,132 @@
+"""The FIR filter that leaves the least residual, with each time-frequency cell weighted by the inverse of its power.
+
+The wanted signal is this regression's noise. It is sparse, so the cells where it is absent say most about the filter.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
+
+from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
+from leastwise.signal.denoising.gram import Gram
+
+_FLOOR = 1e-2  # of the residual's typical power: no cell is trusted beyond that
+_SETTLED = 0.003  # of the error that estimating the coefficients leaves in any case
+_MOST_STEPS = 12
+
+
+class Filter(NamedTuple):
+    taps: Array  # references by delays
+    ahead: int  # how many of them look into the reference's future
+
+    @property
+    def behind(self) -> int:
+        return self.taps.shape[1] - self.ahead
+
+    def resized(self, ahead: int, behind: int) -> "Filter":
+        taps = np.zeros((len(self.taps), ahead + behind), np.float32)
+        early, late = min(ahead, self.ahead), min(behind, self.behind)
+        taps[:, ahead - early : ahead + late] = self.taps[:, self.ahead - early : self.ahead + late]
+        return Filter(taps, ahead)
+
+
+class Lagged:
+    """The matrix of delayed references, as products by overlap-save. `references` has `reach` more at each end."""
+
+    def __init__(self, references: Array, reach: int, like: Filter) -> None:
+        self.length, self.taps = references.shape[1] - 2 * reach, like.taps.shape[1]
+        self.size = power_of_two(4 * self.taps, 2048)
+        self.hop = self.size - self.taps + 1
+        self.blocks = -(-self.length // self.hop)
+        padded = np.zeros((len(references), self.blocks * self.hop + self.taps - 1), np.float32)
+        used = references[:, reach - like.behind + 1 : reach + self.length + like.ahead]
+        padded[:, : used.shape[1]] = used
+        self.spectra = fft.rfft(sliding_window_view(padded, self.size, axis=1)[:, :: self.hop])
+
+    def times(self, taps: Array) -> Array:
+        responses = fft.rfft(taps, self.size)
+        total = self.spectra[0] * responses[0]
+        for spectra, response in zip(self.spectra[1:], responses[1:], strict=True):
+            total += spectra * response
+        return fft.irfft(total)[:, self.taps - 1 :].ravel()[: self.length]
+
+    def transposed_times(self, signal: Array) -> Array:
+        blocks = np.zeros((self.blocks, self.size), np.float32)
+        blocks[:, self.taps - 1 :] = np.pad(signal, (0, -self.length % self.hop)).reshape(self.blocks, -1)
+        return fft.irfft((self.spectra * fft.rfft(blocks).conj()).sum(axis=1).conj())[:, : self.taps]
+
+
+class Regression:
+    """A stretch of the primary, and the aligned references with `reach` more samples at each end."""
+
+    def __init__(self, primary: Array, references: Array, usable: Array, held: Array, frames: Frames) -> None:
+        self.primary, self.references, self.usable, self.held, self.frames = primary, references, usable, held, frames
+        self.length = len(primary)
+        self.reach = (references.shape[1] - self.length) // 2
+        self.gram = Gram(references[:, self.reach : self.reach + self.length], frames)
+        self.rows = frames.cut(usable).all(axis=1)  # the frames that a filter can be fitted on
+        self.training = frames.cut(usable & ~held).all(axis=1)
+        self.testing = frames.cut(usable & held).all(axis=1)
+        self.least = 1e-12 * float(np.mean(primary**2)) * frames.size + 1e-20  # float32's own noise
+
+    def part(self, start: int, stop: int) -> "Regression":
+        span, references = slice(start, stop), self.references[:, start : stop + 2 * self.reach]
+        return Regression(self.primary[span], references, self.usable[span], self.held[span], self.frames)
+
+    def nothing(self) -> Filter:
+        return Filter(np.zeros((len(self.references), 1), np.float32), 0)
+
+    def estimate(self, fir: Filter) -> Array:
+        return Lagged(self.references, self.reach, fir).times(fir.taps)
+
+    def residual(self, fir: Filter) -> Array:
+        return self.frames.spectra(self.primary - self.estimate(fir))
+
+    def typical(self, cells: Array) -> float:
+        """The power of a cell, unmoved by a few loud frames."""
+        levels = cells[self.rows].mean(axis=1)
+        return float(np.minimum(levels, np.quantile(levels, 0.9)).mean()) if len(levels) else 0.0
+
+    def weights(self, residual: Array, rows: Array) -> Array:
+        cells = smoothed(power(residual))
+        return rows[:, None] / (cells + np.float32(_FLOOR * self.typical(cells) + self.least))
+
+    def loss(self, residual: Array, floor: float, rows: Array | None = None) -> float:
+        """The mean level in dB of the held-out cells, or those of `rows`, each raised by `floor`."""
+        cells = smoothed(power(residual[self.testing if rows is None else rows]))
+        return 10 * float(np.log10(cells + (floor + self.least)).mean(dtype=np.float64))
+
+    def fit(self, start: Filter, rows: Array, rounds: int = 1, weights: Array | None = None) -> Filter:
+        """Improve on `start`, using these frames. Each round takes its weights from the residual so far."""
+        lagged, taps = Lagged(self.references, self.reach, start), start.taps
+        for _ in range(rounds):
+            residual = self.frames.spectra(self.primary - lagged.times(taps))
+            taps = taps + self._step(lagged, residual, self.weights(residual, rows) if weights is None else weights)
+            weights = None
+        return Filter(taps, start.ahead)
+
+    def _step(self, lagged: Lagged, residual: Array, weights: Array) -> Array:
+        """Preconditioned conjugate gradients."""
+
+        def back(spectra: Array) -> Array:
+            return lagged.transposed_times(self.frames.joined(spectra * weights, self.length))
+
+        precondition = self.gram.inverse(weights, lagged.taps)
+        gradient = back(residual)
+        step, direction, before = np.zeros_like(gradient), np.zeros_like(gradient), np.inf
+        for _ in range(_MOST_STEPS):
+            guess = precondition(gradient)
+            size = float(np.sum(gradient * guess))
+            if not size > _SETTLED * step.size / self.frames.hop:
+                break
+            direction = guess + size / before * direction
+            image = back(self.frames.spectra(lagged.times(direction)))
+            curvature = float(np.sum(direction * image))
+            if not curvature > 0:
+                break
+            step += size / curvature * direction
+            gradient -= size / curvature * image
+            before = size
+        return step
