@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from leastwise.audit.influence import influence
     from leastwise.audit.overturn import overturn
     from leastwise.audit.perturbation import worst_perturbation
+    from leastwise.audit.simulation.run import simulate
     from leastwise.classify.judging.evaluation import Evaluation
     from leastwise.classify.least_squares import linear_classifier
     from leastwise.classify.logistic.fitting import logistic
@@ -56,6 +57,7 @@ _HOMES = {
     "influence": "audit.influence:influence",
     "overturn": "audit.overturn:overturn",
     "worst_perturbation": "audit.perturbation:worst_perturbation",
+    "simulate": "audit.simulation.run:simulate",
     "load": "loading:load",
     "side_by_side": "linear.side_by_side:side_by_side",
     "read": "data.opening:read",
@@ -89,6 +91,7 @@ __all__ = [
     "ridge",
     "side_by_side",
     "signal",
+    "simulate",
     "singular_values",
     "worst_perturbation",
 ]

@@ -1,0 +1,1 @@
+"""Monte Carlo and bootstrap replicates of a fit."""

@@ -1,0 +1,110 @@
+"""Each replicate's own standard errors, of the kind that the fit has. Robust ones take a second pass."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from leastwise.audit.simulation.draws import Sample, Scheme
+from leastwise.audit.simulation.refits import Refits, gram, merged
+from leastwise.audit.subject import FULL_LEVERAGE, Seen, Subject
+from leastwise.data.source import merge_in_order
+from leastwise.linear.clusters import Groups, ways
+from leastwise.linear.newey_west import _stretches
+from leastwise.linear.sandwich import BLIND
+from leastwise.linear.whitened import Parts, Rows, assembled
+from leastwise.numerics.extended import Floats
+
+
+def lags_of(kind: str) -> int | None:
+    found = re.match(r"Newey-West, (\d+)", kind)
+    return int(found[1]) if found else None
+
+
+@dataclass(frozen=True)
+class _Meats:
+    scheme: Scheme
+    replicates: range
+    refits: Refits
+    kind: str
+
+    def __call__(self, seen: Seen) -> Parts | None:
+        if not seen.block.length:
+            return None
+        rows, lags = seen.rows.whole(), lags_of(self.kind)
+        if seen.encoder.design.clusters:
+            return self._clustered(seen, rows)
+        if lags is None:
+            return self._heteroskedastic(seen, rows)
+        scores = (Rows(rows).scaled(sample.sums - fitted) for _, sample, fitted in self._each(seen, rows))
+        return Parts(merge_in_order(_stretches(own, None, lags)) for own in scores)
+
+    def _each(self, seen: Seen, rows: Floats) -> Iterator[tuple[int, Sample, Floats]]:
+        """A replicate's place in the batch, its sample, and how far its fitted values moved."""
+        for own, samples in self.scheme.samples(seen, self.replicates):
+            start = own.start - self.replicates.start
+            for i, fitted in enumerate(self.refits.moves[start : start + len(own)] @ rows.T):
+                yield start + i, Sample(*(values[i] for values in samples)), fitted
+
+    def _heteroskedastic(self, seen: Seen, rows: Floats) -> Parts:
+        meats, blind = np.zeros((2, len(self.replicates), rows.shape[1], rows.shape[1]))
+        inverses, leverage = self.refits.inverses, seen.rows.squares()
+        for r, (copies, sums, squares), fitted in self._each(seen, rows):
+            weights = np.maximum(squares - fitted * (2 * sums - copies * fitted), 0.0)
+            if self.kind in ("HC2", "HC3"):
+                if inverses is not None:
+                    leverage = Rows(rows).forms(inverses[r]) * (copies > 0)
+                full = leverage > FULL_LEVERAGE
+                blind[r] = rows[full].T @ rows[full]
+                weights /= np.where(full, 1.0, 1 - leverage) ** (1 + (self.kind == "HC3"))
+            meats[r] = gram(rows, weights)
+        return Parts([meats, blind])
+
+    def _clustered(self, seen: Seen, rows: Floats) -> Parts:
+        cells = [seen.encoder.cells(way, seen.block) for way in ways(seen.encoder.design)]
+        found = [np.empty((len(labels), len(self.replicates), rows.shape[1])) for _, labels in cells]
+        for r, (copies, sums, _), fitted in self._each(seen, rows):
+            # Each copy of a cluster that was drawn several times is a cluster of its own.
+            errors = (sums - copies * fitted) / np.sqrt(np.maximum(copies / seen.counts, 1.0))
+            for out, (codes, labels) in zip(found, cells, strict=True):
+                out[:, r] = Groups.of(codes, labels, Rows(rows), errors).sums.dense
+        return Parts(Groups(own[1], Rows(out.reshape(len(out), -1))) for out, own in zip(found, cells, strict=True))
+
+    def across_clusters(self, sums: Parts) -> tuple[Floats, Floats]:
+        """The meats, and the degrees of freedom of tests."""
+        refits, meats, sizes = self.refits, np.zeros(1), []
+        for sign, groups in zip((1, 1, -1), sums, strict=False):
+            size = np.full(len(self.replicates), float(len(groups.labels)))
+            if self.scheme.method == "rows":
+                size = self.scheme.cluster_copies(self.scheme.cluster_keys(groups.labels), self.replicates).sum(axis=1)
+            sizes.append(np.where(size > 1, size - 1, np.nan))
+            scores = groups.sums.dense.reshape(len(groups.labels), *refits.moves.shape).transpose(1, 0, 2)
+            scale = sign * size / sizes[-1] * (refits.n - 1) / refits.freedom
+            meats = meats + scale[:, None, None] * (scores.transpose(0, 2, 1) @ scores)
+        return meats, np.min(sizes, axis=0)
+
+
+def standard_errors(
+    subject: Subject, scheme: Scheme, replicates: range, refits: Refits, loadings: Floats
+) -> tuple[Floats, Floats]:
+    """In the units of the loadings; and the degrees of freedom of each replicate's intervals."""
+    kind, freedom = subject.fit.errors, refits.freedom
+    bread = loadings if refits.inverses is None else refits.inverses @ loadings
+    unknown: Any = refits.blind
+    if kind == "classical":
+        variances = (bread * loadings).sum(axis=-2) * (refits.rss / freedom)[:, None]
+    else:
+        work = _Meats(scheme, replicates, refits, kind)
+        found = subject.reduce(work, merged)
+        assert found is not None
+        if subject.fit.layout.design.clusters:
+            meats, freedom = work.across_clusters(found)
+        elif lags_of(kind) is not None:
+            meats = np.array([assembled(stretch.meat) for stretch in found])
+        else:
+            meats = found[0] * (refits.n / freedom)[:, None, None] if kind == "HC1" else found[0]
+            unknown = unknown | ((bread * (found[1] @ bread)).sum(axis=1) > BLIND)
+        variances = (bread * (meats @ bread)).sum(axis=1)
+    return np.sqrt(np.where(unknown | (variances < 0), np.nan, variances)), freedom
