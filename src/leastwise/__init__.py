@@ -12,6 +12,7 @@ from leastwise.errors import LeastwiseError, LeastwiseWarning
 
 if TYPE_CHECKING:
     from leastwise import info, signal
+    from leastwise.audit.examine import examine
     from leastwise.audit.influence import influence
     from leastwise.audit.overturn import overturn
     from leastwise.audit.perturbation import worst_perturbation
@@ -54,6 +55,7 @@ _HOMES = {
     "logistic": "classify.logistic.fitting:logistic",
     "lmmse": "linear.lmmse:lmmse",
     "singular_values": "linear.singular:singular_values",
+    "examine": "audit.examine:examine",
     "influence": "audit.influence:influence",
     "overturn": "audit.overturn:overturn",
     "worst_perturbation": "audit.perturbation:worst_perturbation",
@@ -77,6 +79,7 @@ __all__ = [
     "PenalisedFit",
     "descend",
     "elastic_net",
+    "examine",
     "fit",
     "influence",
     "info",

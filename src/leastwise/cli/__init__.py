@@ -9,7 +9,7 @@ from typing import Any
 
 from cyclopts import App, Parameter
 
-from leastwise.cli import classifying, denoising, fitting, models, moments
+from leastwise.cli import auditing, classifying, denoising, fitting, models, moments
 from leastwise.cli.terminal import complain, progress
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 
@@ -30,6 +30,7 @@ app = App(
 )
 _COMMANDS: list[Any] = [
     fitting.fit,
+    auditing.audit,
     classifying.classify,
     models.predict,
     models.show,

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from leastwise.data.outputs import Output
+    from leastwise.display.plots import Plot
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,6 +121,23 @@ class Fit(Statistics, Summarises):
         source = matched(data, layout.design, target)
         parts = apply(source, layout, Rule.of(solution), partial(misses, layout, solution))
         return squeezed(collect(parts, source.length, len(self.targets)))
+
+    def plot(self, data: Any, path: str | os.PathLike[str] | None = None, target: Any = None, **again: Any) -> "Plot":
+        """Draw the coefficients, residuals, Q-Q, leverage, and the estimate as rows are removed.
+
+        Args:
+            data: The fit's rows. Pass `target`, `weights`, `counts` and `cluster` again where they were arrays.
+            path: A PNG, SVG or PDF file to write the matplotlib figure to.
+
+        Example:
+            >>> import leastwise as lw
+            >>> data = {"x": [1, 2, 3, 4, 5], "y": [3, 5, 6, 10, 11]}
+            >>> len(lw.fit(data, "y ~ x").plot(data).axes)
+            5
+        """
+        from leastwise.audit.examine import examine  # the one upward import: these plots are the audit's
+
+        return examine(self, data, target=target, **again).plot(path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to one file, at exactly this path. `lw.load` reads it."""

@@ -1,0 +1,153 @@
+"""`lw.examine`: whether to believe a fit, in a few sentences."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from leastwise.audit.checks import run_checks
+from leastwise.audit.finding import Check, named
+from leastwise.audit.fragility import LEVEL, Fragility, fragilities
+from leastwise.audit.subject import Again, Subject
+from leastwise.audit.survey import Survey, slopes, survey
+from leastwise.display.numbers import number, p_value
+from leastwise.display.report import Grid, Report, Summarises
+from leastwise.linear.result import Fit
+from leastwise.store.atomic import refuse_overwriting, replacing
+
+if TYPE_CHECKING:
+    from leastwise.display.plots import Plot
+
+_MUCH_DROPPED = 0.1
+_MOST_ROWS_NAMED = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit(Summarises):
+    """The result of `lw.examine`. Of the rows it keeps only the few thousand points that its plots show."""
+
+    fit: Fit
+    checks: dict[str, Check]
+    terms: list[Fragility]  # those examined, weakest first
+    survey: Survey
+    inputs: tuple[Path, ...]
+
+    @property
+    def problems(self) -> list[str]:
+        """A sentence or two for each, with what to do about it."""
+        fragile = [own for own in self.terms if own.fragile]
+        found = [own.sentence() for own in fragile[:1]]
+        if fragile[1:]:
+            found[0] += f" The same goes for {named([own.term for own in fragile[1:]])}."
+        return found + [check.sentence() for check in self.checks.values() if check.status == "problem"]
+
+    @property
+    def status(self) -> str:
+        """One of "sound", "caution" and, if the residuals could not be checked, "unknown"."""
+        return "caution" if self.problems else "unknown" if self.checks["variance"].status == "skipped" else "sound"
+
+    @property
+    def verdict(self) -> list[str]:
+        """A headline, the problems, and then what else a reader should know."""
+        fit, problems = self.fit, self.problems
+        headline = {
+            "sound": "No problem was found with this fit.",
+            "caution": f"Treat this fit with caution: {len(problems)} problem{'s' * (len(problems) > 1)} found.",
+            "unknown": "This fit cannot be judged.",
+        }[self.status]
+        notes = [own.sentence() for own in self.terms[:1] if not own.fragile]
+        if self.checks["variance"].status == "skipped":
+            exact = "The terms give the target exactly. Make sure that none of them was computed from it."
+            few = f"{fit.n:,} rows are too few to check {fit.rank:,} coefficients. Get more rows, or use fewer terms."
+            notes = [exact if fit.df_residual and not fit.rss else few]
+        if (share := fit.n_dropped / (fit.n + fit.n_dropped)) >= _MUCH_DROPPED:
+            notes.append(f"{share:.0%} of the rows were left out for missing values, and may differ from the rest.")
+        return [headline, *problems, *notes]
+
+    def scope(self) -> str:
+        """What was fitted."""
+        fit = self.fit
+        dropped = f" ({fit.n_dropped:,} more dropped)" * (fit.n_dropped > 0)
+        return f"{fit.n:,} rows{dropped}, R² {number(fit.r2, 3)}, standard errors: {fit.errors}"
+
+    def removals(self) -> tuple[Grid, list[str]]:
+        """A table of the rows it takes to overturn each term, and its notes."""
+
+        def cell(own: Fragility, goal: str) -> str:
+            search = own.searches.get(goal)
+            return "-" if search is None else f"{search.count:,}" if search.found else "not found"
+
+        goals = {"significance": "not significant", "sign": "sign flips", "opposite": "significant, opposite"}
+        rows = [[own.term, p_value(own.p), *(cell(own, goal) for goal in goals)] for own in self.terms]
+        firsts = [next(iter(own.searches.values())) for own in self.terms]
+        notes = [
+            f"Each count was confirmed by a refit, and is an upper bound: fewer rows may do. The search went up to "
+            f"{first.budget:,} rows; where it found none, a set may still exist. A dash was not tried."
+            for first in firsts[:1]
+        ]
+        for own, first in zip(self.terms, firsts, strict=True):
+            if first.count and (own.fragile or len(self.terms) == 1):
+                shown = ", ".join(map(str, first.rows[:_MOST_ROWS_NAMED])) + ", ..." * (first.count > _MOST_ROWS_NAMED)
+                notes.append(f"The rows for {named([own.term])}, counting from 0: {shown}")
+        significant = int((self.fit.p[slopes(self.fit)] < 1 - LEVEL).sum())
+        if rest := significant - sum(own.significant for own in self.terms):
+            notes.append(f"Significant terms not examined: {rest:,}. Name one to examine it.")
+        return Grid(["term", "p", *goals.values()], rows, narrow=True), notes
+
+    def summary(self) -> Report:
+        headline, *rest = self.verdict
+        checks = [f"{own.name}: {own.text}" for own in self.checks.values() if own.status != "problem"]
+        grid, notes = self.removals()
+        removals: list[Any] = [["How many rows must go to change a conclusion:"], grid, notes] if self.terms else []
+        verdict = [headline, *(f"- {line}" for line in rest)]
+        return Report([verdict, [self.fit.formula, self.scope()], checks, *removals])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "verdict": self.verdict,
+            "problems": self.problems,
+            "checks": {name: dict(vars(check)) for name, check in self.checks.items()},
+            "terms": [own.to_dict() for own in self.terms],
+            "fit": self.fit.to_dict(),
+        }
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Plot":
+        """The page's plots as one matplotlib figure, also written to `path` if there is one."""
+        from leastwise.audit.plots import figure
+
+        if path is not None:
+            refuse_overwriting(path, self.inputs)
+        return figure(self).saved(path)
+
+    def html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """One self-contained page, also written to `path` if there is one."""
+        from leastwise.audit.page import page
+
+        text = page(self)
+        if path is not None:
+            with replacing(path, inputs=self.inputs) as file:
+                file.write(text.encode())
+        return text
+
+
+def examine(fit: Any, data: Any, term: str | None = None, **again: Unpack[Again]) -> Audit:
+    """Say whether to believe a fit: check its assumptions, and find how few rows would overturn its conclusions.
+
+    Args:
+        fit: The result of `lw.fit`.
+        data: Its rows. Pass `target`, `weights`, `counts` and `cluster` again where they were arrays.
+        term: The coefficient to try to overturn. By default, the weakest few of those that are significant.
+
+    Example:
+        >>> import leastwise as lw
+        >>> data = {"x": range(1, 11), "y": [1.1, 3.9, 9.2, 15.8, 25.1, 36.2, 48.9, 64.1, 80.8, 100.1]}
+        >>> lw.examine(lw.fit(data, "y ~ x"), data).checks["curvature"].status
+        'problem'
+    """
+    subject = Subject.of(fit, data, again)
+    place = None if term is None else subject.column(term)
+    found = survey(subject)
+    checks = {check.name: check for check in run_checks(fit, found)}
+    inputs = (*fit.inputs, *(path.absolute() for path in subject.source.paths))
+    return Audit(fit, checks, fragilities(subject, found, place), found, inputs)
