@@ -12,7 +12,7 @@ import leastwise as lw
 from benchmarks.datasets import Floats
 from benchmarks.harness import Answer, Contender, Row, Setting, Workload, race
 
-STEP, FORGETTING = 0.5, 0.999
+STEP = 0.5
 
 
 def problem(length: int, taps: int) -> tuple[Floats, Floats]:
@@ -64,18 +64,19 @@ def nlms_ffmpeg(setting: Setting) -> Iterator[Row]:
 
 
 def rls(taps: int, length: int, target: float, setting: Setting) -> Iterator[Row]:
+    """Without forgetting, since with it the peer diverges in float32, which is its default and its fastest."""
     from pyroomacoustics.adaptive import RLS
 
     primary, reference = problem(max(setting.rows(length), 10_000), taps)
 
     def run() -> Floats:
-        adaptive = RLS(taps, FORGETTING, delta=1e-4)
+        adaptive = RLS(taps, lmbd=1, delta=1e-4)
         for x, d in zip(reference, primary, strict=True):
             adaptive.update(x, d)
         return adaptive.w
 
     def learn() -> Floats:
-        (adaptive := lw.signal.RLS(taps, FORGETTING)).process(primary, reference)
+        (adaptive := lw.signal.RLS(taps)).process(primary, reference)
         return adaptive.weights
 
     def weights(found: Floats) -> Answer:
@@ -89,6 +90,6 @@ def rls(taps: int, length: int, target: float, setting: Setting) -> Iterator[Row
 WORKLOADS = [
     Workload("nlms-padasip", nlms_padasip, ("padasip",)),
     Workload("nlms-ffmpeg", nlms_ffmpeg),
-    Workload("rls-32", partial(rls, 32, 50_000, 20), ("pyroomacoustics",)),
+    Workload("rls-32", partial(rls, 32, 20_000, 20), ("pyroomacoustics",)),
     Workload("rls-256", partial(rls, 256, 10_000, 5), ("pyroomacoustics",)),
 ]

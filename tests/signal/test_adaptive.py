@@ -222,3 +222,18 @@ def test_the_learning_curve_falls_to_the_noise(tmp_path):
 def test_bad_input_is_named(call, message):
     with pytest.raises(lw.LeastwiseError, match=message):
         call()
+
+
+@every_filter
+def test_a_path_is_learnt_from_clicks(kind):
+    x = 1.0 * (np.arange(30_000) % 333 == 0)
+    adaptive, path = kind(64), np.r_[np.zeros(40), PATH, np.zeros(20)]
+    adaptive.process(heard(x, path=path), x)
+    np.testing.assert_allclose(adaptive.weights, path, atol=0.003)
+
+
+@every_filter
+def test_a_large_offset_in_the_reference_does_no_harm(kind):
+    x = white(40_000) + 10
+    d = heard(x)
+    assert rms(kind(16).process(d, x).cleaned[-5000:]) < 1.1 * d[-5000:].std()

@@ -7,6 +7,7 @@ import numpy as np
 from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import F, kernel
+from leastwise.numerics.simd import address
 from leastwise.signal.adaptive.interface import AdaptiveFilter
 from leastwise.signal.adaptive.levels import (
     FADE,
@@ -20,6 +21,7 @@ from leastwise.signal.adaptive.levels import (
     square,
     unexplained,
 )
+from leastwise.signal.adaptive.vectors import STRIDE, step_and_dot
 from leastwise.signal.inputs import Samples, positive
 
 _FIXED, _BY_PEAK, _NORMALISED, _BY_LEVELS = range(4)  # how the step is set
@@ -46,7 +48,9 @@ class LMS(AdaptiveFilter):
         rule, step = (_BY_PEAK, 0.2) if self.step is None else (_FIXED, self.step)
         weights, levels = self._weights.copy(), self._levels.copy()  # a failure leaves the filter as it was
         for start, stop in self._pieces(len(primary), weights.size):
-            if (failed := _descend(primary, history, start, stop, rule, step, 0.0, weights, levels, estimate)) >= 0:
+            if (
+                failed := _descend(primary, history, start, stop, self.n, rule, step, 0.0, weights, levels, estimate)
+            ) >= 0:
                 sums = np.cumsum(np.r_[0, square(history).sum(axis=0)])
                 safe = 0.5 / max(levels[WINDOW], (sums[self.taps :] - sums[: -self.taps]).max())
                 raise OptionError(
@@ -79,7 +83,7 @@ class NLMS(AdaptiveFilter):
     def _run(self, primary: Samples, history: Samples, estimate: Samples) -> None:
         rule = (_NORMALISED if self.regularisation else _BY_LEVELS, self.step, self.regularisation or 0.0)
         for start, stop in self._pieces(len(primary), self._weights.size):
-            _descend(primary, history, start, stop, *rule, self._weights, self._levels, estimate)
+            _descend(primary, history, start, stop, self.n, *rule, self._weights, self._levels, estimate)
 
 
 def _vectorised(function: F) -> F:
@@ -88,16 +92,37 @@ def _vectorised(function: F) -> F:
 
 
 @_vectorised
-def _respond(weights: Samples, history: Samples, c: int, before: int, n: int, by: Any) -> tuple[Any, float]:
-    """Make the step that is owed from sample `before`; give this reference's estimate and sum of squares at `n`."""
-    total, energy = weights.dtype.type(0), 0.0
-    for k in range(weights.shape[1]):
-        value = history[c, np.uint64(n + k)]  # unsigned, or the test for a negative index prevents vectors
-        weight = weights[c, k] + by * history[c, np.uint64(before + k)].conjugate()
+def _respond(weights: Samples, history: Samples, c: int, before: int, n: int, owed: Samples) -> Any:
+    """Make the step that is owed from sample `before`, and give this reference's part of the estimate at `n`."""
+    total, by, taps = weights.dtype.type(0), owed[c], weights.shape[1]
+    strides = taps // STRIDE if weights.itemsize == 8 else 0  # of real numbers
+    own, samples = address(weights) + c * weights.strides[0], address(history) + c * history.strides[0]
+    total += step_and_dot((own, address(owed) + 8 * c, samples + 8 * before, samples + 8 * n, strides))
+    for rest in range(taps - strides * STRIDE):
+        k = np.uint64(strides * STRIDE + rest)  # unsigned, or the test for a negative index prevents vectors
+        weight = weights[c, k] + by * history[c, np.uint64(before) + k].conjugate()
+        total += weight * history[c, np.uint64(n) + k]
         weights[c, k] = weight
-        total += weight * value
-        energy += (value * value.conjugate()).real
-    return total, energy
+    return total
+
+
+@inlined
+def _anchor(sums: Floats, history: Samples, n: int, phase: int) -> None:
+    """Split the taps' sum of squares where the count of samples was last a multiple of the taps.
+
+    Column p gets what is left of the older part at phase p, and the last column the newer part. So the sum
+    slides without a subtraction, which would leave a faint stretch with the rounding of a loud one.
+    """
+    taps = sums.shape[1] - 1
+    for c in range(len(sums)):
+        older = newer = 0.0
+        for p in range(taps - 1, phase - 1, -1):
+            sums[c, p] = older
+            if p > phase:
+                older += square(history[c, np.uint64(n + p - phase - 1)])
+        for k in range(taps - 1 - phase, taps - 1):
+            newer += square(history[c, n + k])
+        sums[c, taps] = newer
 
 
 @kernel
@@ -106,6 +131,7 @@ def _descend(
     history: Samples,
     start: int,
     stop: int,
+    seen: int,
     rule: int,
     step: float,
     regularisation: float,
@@ -116,14 +142,23 @@ def _descend(
     """Returns the sample at which a fixed step diverged, or -1."""
     references, taps = weights.shape
     owed = np.zeros(references, weights.dtype)  # a step shares its pass over the weights with the next estimate
+    sums, phase = np.empty((references, taps + 1)), (seen + start) % taps
     for n in range(start, stop + 1):
-        guess, energy, relative, now = weights.dtype.type(0), 0.0, 0.0, min(n, stop - 1)
+        guess, energy, relative = weights.dtype.type(0), 0.0, 0.0
         for c in range(references):
-            part, own = _respond(weights, history, c, max(n - 1, start), now, owed[c])
-            guess, energy, owed[c] = guess + part, energy + own, 0
-            relative += own * (1 / (levels[FIRST_REFERENCE + c] * FADE + square(history[c, now + taps - 1]) + TINY))
+            guess += _respond(weights, history, c, max(n - 1, start), min(n, stop - 1), owed)
+            owed[c] = 0
         if n == stop:
             break
+        if n == start or phase == 0:
+            _anchor(sums, history, n, phase)
+        for c in range(references):
+            newest = square(history[c, np.uint64(n + taps - 1)])
+            sums[c, taps] += newest
+            own = sums[c, phase] + sums[c, taps]
+            energy += own
+            relative += own / (levels[FIRST_REFERENCE + c] * FADE + newest + TINY)
+        phase = phase + 1 if phase + 1 < taps else 0
         levels[PEAK] = max(levels[PEAK], square(primary[n]))
         if square(guess) > IMPLAUSIBLE * levels[PEAK]:
             if rule in (_BY_PEAK, _BY_LEVELS):
@@ -136,8 +171,9 @@ def _descend(
         if energy == 0:
             continue
         if rule == _BY_LEVELS:
-            follow(levels, primary[n], error, history, n + taps - 1)
+            # The error joins the levels after the step is sized, so that the divisions need not wait for it.
             size = step / (relative + weights.size * unexplained(levels) + TINY)
+            follow(levels, primary[n], error, history, n + taps - 1)
         elif rule == _NORMALISED:
             size = step / (energy + regularisation)
         else:
@@ -146,5 +182,5 @@ def _descend(
         for c in range(references):
             level = levels[FIRST_REFERENCE + c] if rule == _BY_LEVELS else 1.0
             if level > TINY:
-                owed[c] = error * (1 / level) * size
+                owed[c] = error * (size / level)
     return -1

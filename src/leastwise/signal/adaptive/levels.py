@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+import numpy as np
 from numba.extending import register_jitable
 
 from leastwise.numerics.extended import Floats
@@ -36,19 +37,16 @@ def square(value: Any) -> Any:
 
 @inlined
 def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: int) -> None:
-    """Take in a sample. Digital silence says nothing about the levels, however long it lasts."""
+    """Take in a sample. Callers skip those whose taps are all silent, which say nothing about the levels."""
     levels[ERROR] += (square(error) + TINY - levels[ERROR]) / 32
-    heard = False
+    levels[COUNT] = FADE * levels[COUNT] + 1
+    levels[PRIMARY] = FADE * levels[PRIMARY] + square(primary) + TINY
     for c in range(len(history)):
-        if history[c, newest] != 0:
-            levels[FIRST_REFERENCE + c] = FADE * levels[FIRST_REFERENCE + c] + square(history[c, newest])
-            heard = True
-    if heard:
-        levels[COUNT] = FADE * levels[COUNT] + 1
-        levels[PRIMARY] = FADE * levels[PRIMARY] + square(primary) + TINY
+        level = levels[FIRST_REFERENCE + c]
+        levels[FIRST_REFERENCE + c] = (FADE * level if level > TINY else 0.0) + square(history[c, np.uint64(newest)])
 
 
 @inlined
 def unexplained(levels: Floats) -> float:
     """The error's recent mean square, in units of the primary's sum of squares."""
-    return levels[ERROR] * (1 / (levels[PRIMARY] + TINY))  # the division need not wait for the error
+    return levels[ERROR] / (levels[PRIMARY] + TINY)

@@ -75,7 +75,7 @@ class BlockNLMS(AdaptiveFilter):
             if new.stop == block:
                 if failed[-1]:
                     self._weights[:], self._response[:], guess[:] = 0, 0, 0
-                if self._frame[:, block:].any():
+                if self._spectra.any():
                     self._learn(self._primary - guess)
                 self._levels[PEAK] = peaks[-1]
                 self._spectra[:, 1:] = self._spectra[:, :-1]
@@ -92,6 +92,9 @@ class BlockNLMS(AdaptiveFilter):
         self._power = np.maximum(power, _SMOOTHING * self._power + (1 - _SMOOTHING) * power)
         self._error_power = _SMOOTHING * self._error_power + (1 - _SMOOTHING) * square(spectrum)
         relative = (self._power * scales).sum(axis=0)
+        # The error is cut off at the block's ends, which spreads a loud frequency over its neighbours.
+        taper = np.abs(np.arange(-block, block)) / block
+        relative = np.maximum(relative, self._forward(self._inverse(relative) * taper).real)
         # As in NLMS, a large error slows the step: here only at the frequencies where it is large.
         relative += _FLOOR * relative.mean() + 2 * references * partitions * self._error_power / levels[PRIMARY] + TINY
         gradient = self._spectra.conj() * (self.step * spectrum / relative * scales)[:, None]

@@ -9,8 +9,8 @@ import numpy as np
 
 from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import kernel
-from leastwise.numerics.simd import LANES, address, dot
+from leastwise.numerics.jit import inner, kernel
+from leastwise.numerics.simd import GROUP, LANES, address
 from leastwise.signal.adaptive.interface import AdaptiveFilter, aligned
 from leastwise.signal.adaptive.levels import (
     COUNT,
@@ -23,7 +23,7 @@ from leastwise.signal.adaptive.levels import (
     square,
     unexplained,
 )
-from leastwise.signal.adaptive.shear import shear
+from leastwise.signal.adaptive.vectors import dots, shears
 from leastwise.signal.inputs import Samples, positive
 
 _PRIOR = 0.01  # in squares of one sample of the reference
@@ -58,9 +58,9 @@ class RLS(AdaptiveFilter):
     def _start(self, references: int) -> None:
         super()._start(references)
         size = self._weights.size
-        width = (-(-size // LANES) | 1) * LANES  # an odd number of vectors spreads the rows over the cache
-        self._factor: Samples = aligned(size + 3, width)  # a row for each column of U, then three to work in
-        np.fill_diagonal(self._factor[:size], 1.0)
+        # The columns of U, each padded to whole vectors, then room to work in.
+        self._factor: Samples = aligned(1, _work(size)[-1])[0]
+        self._factor[_place(np.arange(size)) + np.arange(size)] = 1.0
         self._diagonal = np.full(size, 1 / self.regularisation if self.regularisation else 0.0)
         self._priors = np.full(references, np.inf if self.regularisation else 0.0)
 
@@ -75,52 +75,70 @@ class RLS(AdaptiveFilter):
 
 
 @inlined
-def _observe(factor: Samples, diagonal: Floats, weights: Samples, error: Any) -> None:
-    """Take in the row of the design that lies after U in `factor`, given its error under the present weights."""
-    size, real = len(weights), factor.itemsize == 8
-    row, seen, gain = size, size + 1, size + 2
-    base, step = address(factor), factor.strides[0]
-    for j in range(size):
-        total = factor.dtype.type(0)
-        if real:
-            total += dot((base + j * step, base + row * step, j // LANES + 1))
-        else:
-            for i in range(j + 1):
-                total += factor[j, i] * factor[row, i]
-        factor[seen, j], factor[gain, j] = total, 0
-    variance = shrink = 1.0
-    for j in range(size):
-        own = factor[seen, j]
-        back, forth, before = -own * shrink, diagonal[j] * own.conjugate(), variance
-        variance += diagonal[j] * square(own)
-        shrink = 1 / variance
-        diagonal[j] *= before * shrink
-        if real:
-            shear(back.real, forth.real, (base + j * step, base + gain * step, j // LANES + 1))
-        else:
-            for i in range(j + 1):
-                old = factor[j, i]
-                factor[j, i] += back * factor[gain, i]
-                factor[gain, i] += forth * old
-    for j in range(size):
-        weights[j] += factor[gain, j] * (error * shrink)
+def _place(column: Any) -> Any:
+    """Where a column of U starts."""
+    vectors = column // LANES
+    return (vectors + 1) * (vectors * (LANES * LANES // 2) + column % LANES * LANES)
 
 
 @inlined
+def _work(size: int) -> tuple[int, int, int, int]:
+    """Where a row of the design, the gain and a pair of factors for each column start, and where they end."""
+    width = -(-size // LANES) * LANES
+    row = _place(width)
+    return row, row + width, row + 2 * width, row + 4 * width
+
+
+@inlined
+def _observe(factor: Samples, diagonal: Floats, weights: Samples, error: Any) -> None:
+    """Take in the row of the design that lies after U in `factor`, given its error under the present weights."""
+    size, real, base = len(weights), factor.itemsize == 8, address(factor)
+    row, gain, pairs, _ = _work(size)
+    variance = shrink = 1.0
+    for j in range(0, size, GROUP if real else 1):
+        column, own = _place(j), factor.dtype.type(0)
+        if real:
+            dots((base + 8 * column, base + 8 * row, base + 8 * (pairs + 2 * j), j // LANES + 1))
+        else:
+            for i in range(j + 1):
+                own += factor[np.uint64(column + i)] * factor[np.uint64(row + i)]
+            factor[pairs + 2 * j] = own
+    for j in range(size):
+        back, forth = np.uint64(pairs + 2 * j), np.uint64(pairs + 2 * j + 1)
+        own, before = factor[back], variance
+        factor[back], factor[forth] = -own * shrink, diagonal[j] * own.conjugate()
+        variance += diagonal[j] * square(own)
+        shrink = 1 / variance
+        diagonal[j] *= before * shrink
+        factor[np.uint64(gain + j)] = 0
+    for j in range(0, size, GROUP if real else 1):
+        column = _place(j)
+        if real:
+            shears((base + 8 * column, base + 8 * gain, base + 8 * (pairs + 2 * j), j // LANES + 1))
+        else:
+            by, and_by = factor[pairs + 2 * j], factor[pairs + 2 * j + 1]
+            for i in range(j + 1):
+                a, b = np.uint64(column + i), np.uint64(gain + i)
+                factor[a], factor[b] = factor[a] + by * factor[b], factor[b] + and_by * factor[a]
+    for j in range(size):
+        weights[j] += factor[np.uint64(gain + j)] * (error * shrink)
+
+
+@inner
 def _raise_prior(
     factor: Samples, diagonal: Floats, weights: Samples, first: int, taps: int, old: float, new: float
 ) -> None:
     """Raise the ridge penalty on one reference's taps, which has proved louder than it seemed."""
-    size = len(weights)
+    size, row = len(weights), _work(len(weights))[0]
     for j in range(first, first + taps):
         if new > _PRIOR * _NEGLIGIBLE * old:  # what was learnt is below the rounding of what is to come
             for i in range(size):
-                factor[i, j] = factor[j, i] = 0
-            factor[j, j], diagonal[j], weights[j] = 1, 1 / new, 0
+                factor[_place(max(i, j)) + min(i, j)] = i == j
+            diagonal[j], weights[j] = 1 / new, 0
         else:
             for i in range(size):
-                factor[size, i] = (new - old) ** 0.5 * (i == j)
-            _observe(factor, diagonal, weights, -factor[size, j] * weights[j])
+                factor[row + i] = (new - old) ** 0.5 * (i == j)
+            _observe(factor, diagonal, weights, -factor[row + j] * weights[j])
 
 
 @kernel
@@ -139,7 +157,7 @@ def _recurse(
     estimate: Samples,
 ) -> None:
     size, references, growth = len(weights), len(history), 1 / forgetting
-    taps = size // references
+    taps, row = size // references, _work(size)[0]
     for n in range(start, stop):
         for c in range(references):
             loud = square(history[c, n + taps - 1])
@@ -149,7 +167,7 @@ def _recurse(
         guess, heard = weights.dtype.type(0), False
         for c in range(references):
             for k in range(taps):
-                value = factor[size, np.uint64(c * taps + k)] = history[c, np.uint64(n + k)]
+                value = factor[np.uint64(row + c * taps + k)] = history[c, np.uint64(n + k)]
                 guess += weights[np.uint64(c * taps + k)] * value
                 heard |= value != 0
         levels[PEAK] = max(levels[PEAK], square(primary[n]))

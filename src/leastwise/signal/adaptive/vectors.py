@@ -1,0 +1,66 @@
+"""The vector instructions of the adaptive filters. Their arguments are addresses and counts, as in numerics.simd."""
+
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from leastwise.numerics.simd import _VECTOR, GROUP, LANES, _Emitter, _instruction
+
+_SUMS = 4  # independent ones, so that an addition need not wait for the one before
+STRIDE = _SUMS * LANES
+
+
+def _multiply_add(e: _Emitter, a: Any, b: Any, c: Any) -> Any:
+    return e.call(f"llvm.fmuladd.v{LANES}f64", _VECTOR, a, b, c)
+
+
+def _total(e: _Emitter, vector: Any) -> Any:
+    lanes = [e.ir.extract_element(vector, ir.IntType(32)(i)) for i in range(LANES)]
+    return reduce(e.ir.fadd, map(e.ir.fadd, lanes[::2], lanes[1::2]))
+
+
+def _columns(e: _Emitter, first: Any, vectors: Any) -> list[Any]:
+    return [e.at(first, vectors, 8 * LANES * g) for g in range(GROUP)]
+
+
+def _dots(e: _Emitter, first: Any, row: Any, pairs: Any, vectors: Any) -> None:
+    """pairs[g, 0] = column g . row, for GROUP columns that follow one another."""
+    sums = [e.variable(_VECTOR(None)) for _ in range(GROUP)]
+    with cgutils.for_range(e.ir, vectors) as loop:
+        shared, *own = (e.load(e.at(start, loop.index, 8 * LANES)) for start in (row, *_columns(e, first, vectors)))
+        for total, vector in zip(sums, own, strict=True):
+            e.ir.store(_multiply_add(e, vector, shared, e.ir.load(total)), total)
+    for g, total in enumerate(sums):
+        e.store(_total(e, e.ir.load(total)), e.at(pairs, g, 16))
+
+
+def _shears(e: _Emitter, first: Any, gain: Any, pairs: Any, vectors: Any) -> None:
+    """For each of those columns in turn: column, gain = column + pairs[g, 0] * gain, gain + pairs[g, 1] * column."""
+    factors = [e.broadcast(e.at(pairs, i, 8)) for i in range(2 * GROUP)]
+    with cgutils.for_range(e.ir, vectors) as loop:
+        home, *cells = (e.at(start, loop.index, 8 * LANES) for start in (gain, *_columns(e, first, vectors)))
+        shared, *own = map(e.load, (home, *cells))
+        for cell, vector, back, forth in zip(cells, own, factors[::2], factors[1::2], strict=True):
+            e.store(_multiply_add(e, back, shared, vector), cell)
+            shared = _multiply_add(e, forth, vector, shared)
+        e.store(shared, home)
+
+
+def _step_and_dot(e: _Emitter, weights: Any, by: Any, old: Any, new: Any, strides: Any) -> Any:
+    """weights += by[0] * old, then weights . new."""
+    factor, sums = e.broadcast(by), [e.variable(_VECTOR(None)) for _ in range(_SUMS)]
+    with cgutils.for_range(e.ir, strides) as loop:
+        for v, total in enumerate(sums):
+            cell, before, now = (e.at(e.at(row, loop.index, 8 * STRIDE), v, 8 * LANES) for row in (weights, old, new))
+            weight = _multiply_add(e, factor, e.load(before), e.load(cell))
+            e.ir.store(_multiply_add(e, weight, e.load(now), e.ir.load(total)), total)
+            e.store(weight, cell)
+    a, b, c, d = map(e.ir.load, sums)
+    return _total(e, e.ir.fadd(e.ir.fadd(a, b), e.ir.fadd(c, d)))
+
+
+dots, shears = _instruction(_dots), _instruction(_shears)
+step_and_dot = _instruction(_step_and_dot, result=types.float64)
