@@ -34,7 +34,7 @@ def main(path="consistency.png"):
         errors = (lw.fit(x[:n], targets, intercept=False).coef[0] - SLOPE) * np.linalg.norm(x[:n])
         skewness = np.mean((errors - errors.mean()) ** 3) / errors.std() ** 3
         print(f"n = {n:>5,}: skewness {skewness:.2f}")
-        axes.hist(errors, 45, (-4, 5), density=True, alpha=0.6)
+        axes.hist(errors, 45, range=(-4, 5), density=True, alpha=0.6)
         axes.plot(z, np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
         axes.set(xlabel="error, in standard errors", title=f"n = {n:,}: skewness {skewness:.2f}")
     figure.savefig(path)

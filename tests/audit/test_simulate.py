@@ -1,3 +1,7 @@
+import re
+import runpy
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -123,3 +127,9 @@ def test_a_rare_level_and_the_outputs(tmp_path):
 def test_bad_options(bad):
     with pytest.raises(lw.LeastwiseError, match=next(iter(bad))):
         lw.simulate(lw.fit(table(), "y ~ x"), table(), **bad)
+
+
+def test_the_example_approaches_a_gaussian(tmp_path, capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/consistency.py"))["main"](tmp_path / "plot.png")
+    first, second, third = map(float, re.findall(r"skewness (\S+)", capsys.readouterr().out))
+    assert first > second > 0.3 > abs(third)

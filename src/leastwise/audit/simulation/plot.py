@@ -1,6 +1,7 @@
 """The picture of one term's simulated estimates."""
 
 import numpy as np
+from matplotlib.ticker import LogLocator
 
 from leastwise.display.plots import BLUE, GREY, ORANGE, Plot, describe, label, panels
 from leastwise.numerics.extended import Floats, Indices
@@ -21,7 +22,9 @@ def draw(term: str, estimates: Floats, truth: float, error: float, sizes: Indice
     right.loglog(sizes, rmse, "o-", color=BLUE, label="replicates")
     right.loglog(sizes, rmse[-1] * np.sqrt(sizes[-1] / sizes), "--", color=GREY, label="1/√n")
     right.set_xticks(sizes, [f"{size:,}" for size in sizes])
-    right.set_xticks([], minor=True)
+    right.minorticks_off()
+    right.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    right.yaxis.set_major_formatter("{x:g}")
     describe(right, "A healthy error shrinks as 1/√n", "rows in the sample", "root mean squared error")
     for axes in (left, right):
         axes.legend(frameon=False, loc="upper right")
