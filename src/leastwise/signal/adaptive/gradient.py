@@ -67,8 +67,10 @@ class NLMS(AdaptiveFilter):
     disturb the weights, and each reference is measured against its own level.
 
     >>> import leastwise as lw
-    >>> lw.signal.NLMS(2).process([4, -2] * 200, [2, -1] * 200).cleaned[-1].round(6).item() + 0
-    0.0
+    >>> adaptive = lw.signal.NLMS(2)
+    >>> _ = adaptive.process([4, -2, 0] * 200, [2, -1, 0] * 200)
+    >>> adaptive.weights[0].round(6).item()
+    2.0
     """
 
     _OPTIONS = ("step", "regularisation")

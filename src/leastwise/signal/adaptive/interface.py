@@ -28,6 +28,7 @@ class AdaptiveFilter(ABC):
 
     _MOST_WEIGHTS: ClassVar[int] = 2**20
     _OPTIONS: ClassVar[tuple[str, ...]]
+    _past: Samples  # the samples of each reference that the next estimate still needs
 
     def __init__(self, taps: int) -> None:
         self.taps = whole(taps, "taps")
@@ -61,7 +62,7 @@ class AdaptiveFilter(ABC):
             history = np.empty((len(self._past), self.taps - 1 + len(primary)), kind)
             history[:, : self.taps - 1], history[:, self.taps - 1 :] = self._past, reference.T
             # Compiled code is specific to whether an array is writable, and one copy of it is enough.
-            self._run(np.require(primary, kind, "CW"), history, estimate)
+            self._run(np.require(primary, kind, ["C", "W"]), history, estimate)
             self._past, self.n = history[:, len(primary) :].copy(), self.n + len(primary)
         return Filtered(primary - estimate, estimate)
 
@@ -72,7 +73,7 @@ class AdaptiveFilter(ABC):
                 f"weights that {type(self).__name__} may have. Use fewer taps."
             )
         self._weights: Samples = aligned(references, self.taps)  # the oldest tap first, as the samples lie
-        self._past: Samples = np.zeros((references, self.taps - 1))
+        self._past = np.zeros((references, self.taps - 1))
         self._levels = np.zeros(FIRST_REFERENCE + references)
 
     def _make_complex(self) -> None:

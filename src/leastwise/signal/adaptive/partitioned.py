@@ -39,9 +39,10 @@ class BlockNLMS(AdaptiveFilter):
         partitions, bins = -(-self.taps // self.block), self.block + 1
         self._frame: Samples = np.zeros((references, 2 * self.block))  # the last block, and this one so far
         self._primary: Samples = np.zeros(self.block)
-        self._spectra = np.zeros((references, partitions, bins), np.complex128)  # of frames, the newest first
-        self._response = np.zeros_like(self._spectra)
-        self._power, self._error_power = np.zeros((references, bins)), np.zeros(bins)
+        self._spectra: Samples = np.zeros((references, partitions, bins), np.complex128)  # of frames, the newest first
+        self._response: Samples = np.zeros_like(self._spectra)
+        self._power: Samples = np.zeros((references, bins))
+        self._error_power: Samples = np.zeros(bins)
 
     def _make_complex(self) -> None:
         super()._make_complex()
