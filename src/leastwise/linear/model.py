@@ -179,4 +179,5 @@ def read_model(saved: Archive, outputs: int | None = None, *, plain: bool = Fals
     require(p > 0 and targets > 0, "it has no terms or no target")
     require(bool(np.isfinite(rule.shift).all() and np.isfinite(rule.matrix).all()), "a coefficient is not finite")
     n, dropped = checked(header["n"], int), read_dropped(header["dropped"])
+    require(n > 0, "it was fitted to no rows")
     return {"shape": layout, "rule": rule, "n": n, "dropped": dropped, "notes": texts(header["notes"]), "inputs": ()}

@@ -148,7 +148,7 @@ def _path(
             guess = coefs[at - 1, j] + (ahead * (coefs[at - 1, j] - coefs[at - 2, j]) if 0 < ahead < 4 else 0.0)
             b[j] = guess if guess * coefs[at - 1, j] > 0 else 0.0
         limit, fresh, since, met = tolerance + _refresh(gram, cross, b, pull), True, 0, False
-        for _ in range(MOST_SWEEPS):
+        for sweep in range(MOST_SWEEPS):
             moved = _sweep(gram, alpha, l1, l2, nonnegative, limit, b, pull)
             met, fresh, since = fresh and not moved, not moved, since + 1
             if met:
@@ -158,7 +158,7 @@ def _path(
                 count += b[j] != 0.0
             if moved and since > 2 + count * count // (8 * len(b)):  # the sweeps have now cost as much as a jump
                 since, fresh = 0, True
-                for _ in range(4):
+                for _ in range(4 + sweep // 16):  # too few, and the sweeps only undo them
                     if not _jump(gram, alpha, l1, l2, nonnegative, b, work, active):
                         break
             if fresh:

@@ -8,9 +8,10 @@ import numpy as np
 
 from leastwise.classify.logistic.likelihood import Likelihood
 from leastwise.classify.logistic.maximum import Setup
+from leastwise.classify.logistic.quadratic import minimum
 from leastwise.classify.logistic.rows import Labelled
 from leastwise.classify.logistic.scores import chunks
-from leastwise.numerics.coordinate import Costs, descend
+from leastwise.numerics.coordinate import Costs
 from leastwise.numerics.extended import Floats, Indices
 
 _NARROW = 300  # parameters: up to here, a Hessian costs next to nothing
@@ -119,6 +120,6 @@ class Held:
                 by = self.shares * chances[:, k] * ((k == other) - chances[:, other])
                 block = left.T @ (right * by[:, None])
                 gram[np.ix_(down, across)] = block if isinstance(block, np.ndarray) else block.toarray()
-        own, at = Costs(costs.l1[chosen], costs.l2[chosen]), at[chosen]
-        change[chosen] = descend(gram, pull[chosen] + gram @ at, np.ones(1), own, 1e-12, at)[0][0] - at
+        if len(chosen):
+            change[chosen] = minimum(gram, pull[chosen], at[chosen], 1.0, Costs(costs.l1[chosen], costs.l2[chosen]))[0]
         return change

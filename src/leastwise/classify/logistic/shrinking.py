@@ -71,7 +71,7 @@ def _walk(setup: Setup, penalty: Penalty, variances: Floats, rows: Held | None, 
     theta = theta if classes == 2 else np.vstack([np.zeros(theta.shape[1]), theta])
     live = np.tile(np.r_[[True] * first, variances > 0].astype(bool), (len(theta), 1))
     if first and classes > 2:
-        if fold in setup.likelihood.untrained:
+        if fold is not None and fold in setup.likelihood.untrained:
             theta[setup.likelihood.untrained[fold], 0], live[setup.likelihood.untrained[fold]] = _NEVER, False
         live[live[:, 0].argmax(), 0] = False  # nothing else would fix the level of the intercepts
     moving = live.ravel()

@@ -21,7 +21,7 @@ def read_descent(saved: Archive) -> Descent:
     origin, sums = saved.array("origin", len(dense)), saved.array("sums", 2, len(keys), len(dense))
     noise, rows = saved.array("noise", len(keys)), checked(header["rows"], int)
     finite = all(np.isfinite(values).all() for values in (origin, sums, noise, pairs.sums))
-    require(finite and rows > 0 and sums[0, 0, 0] > 0, "its moments are not those of any rows")
+    require(finite and rows > 0 and noise.min() >= 0 and sums[0, 0, 0] > 0, "its moments are not those of any rows")
     curve = saved.array("curve", None, 1 + 2 * len(layout.design.formula.targets))
     require(len(curve) > 1, "it has no history")
     return Descent(
