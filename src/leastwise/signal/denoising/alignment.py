@@ -58,7 +58,7 @@ class Stretch:
         self.frames = Frames(power_of_two(max(_FRAME * self.rate, 32), 8, min(self.length / 64, 8192)))
         self.reach = power_of_two(max(self.rate, 1024), 2, min(self.length / 8, _MOST_REACH))
         # A muted or clipped primary says nothing about the path.
-        still = ~self.frames.cut(np.diff(centred, prepend=centred[0]) != 0).any(axis=1)
+        still: Array = ~self.frames.cut(np.diff(centred, prepend=centred[0]) != 0).any(axis=1)
         self.live = ~np.repeat(still[1:] | still[:-1], self.frames.hop)[: self.length]
 
     def clocks(self, expected: Sequence[Clock], drifting: bool = True) -> list[Clock]:

@@ -82,9 +82,7 @@ class Audio:
                 for start in range(0, len(samples), _BLOCK):
                     sound.write(samples[start : start + _BLOCK])
         if clipped:
-            warn(
-                f"{clipped:,} samples were beyond full scale and are clipped. Convert the primary to float to keep them."
-            )
+            warn(f"{clipped:,} samples were clipped at full scale. Convert the primary to float to keep them.")
 
 
 def _within_range(samples: Array, subtype: str) -> tuple[Array, int]:

@@ -16,6 +16,7 @@ from leastwise.signal.denoising.tracks import Track
 
 _SECONDS = 20  # in a stretch
 _SAMPLES = 2**15, 2**20  # and its limits
+_DEPTH = 3  # how often a piece may be cut again
 _CLEAR = 4  # standard errors by which a drift must be wrong
 _NEGLIGIBLE = 0.002  # samples gained over a stretch
 
@@ -41,9 +42,8 @@ class _Fit:
         self.problem, self.scales, self.means = stretch.regression(self.clocks)
         self.pieces = [Piece(0, stretch.length, first_fit(self.problem))]
         self._settle_drift()
-        self.pieces = split(self.problem, choose_length(self.problem, self.pieces[0].fir))
-        if self._settle_drift() and len(self.pieces) > 1:  # a change of path had misled the drift
-            self.pieces = split(self.problem, choose_length(self.problem, first_fit(self.problem)))
+        self.pieces = [Piece(0, stretch.length, choose_length(self.problem, self.pieces[0].fir))]
+        self._follow_changes()
         self.trial = joined(self.problem, self.pieces)
         self._refit(final=True)
         if not any(piece.fir.taps.any() for piece in self.pieces):
@@ -55,10 +55,24 @@ class _Fit:
                 part = self.problem.part(start, stop)
                 self.pieces[index] = Piece(start, stop, part.fit(fir, part.rows if final else part.training, 2 + final))
 
-    def _settle_drift(self) -> bool:
-        """Move each clock to where the residual is least, and say whether any moved."""
+    def _follow_changes(self) -> None:
+        settled: set[tuple[int, int]] = set()
+        for _ in range(_DEPTH):
+            self._settle_drift()  # which a change of path misleads until it is found
+            pieces = []
+            for start, stop, fir in self.pieces:
+                whole = [Piece(0, stop - start, fir)]
+                parts = whole if (start, stop) in settled else split(self.problem.part(start, stop), fir)
+                pieces += [Piece(start + first, start + last, own) for first, last, own in parts]
+                settled.add((start, stop))
+            if len(pieces) == len(self.pieces):
+                return
+            self.pieces = pieces
+
+    def _settle_drift(self) -> None:
+        """Move each clock to where the residual is least."""
         length = self.stretch.length
-        for turn in range(5):
+        for _ in range(5):
             fits = [(self.problem.part(start, stop), fir) for start, stop, fir in self.pieces]
             drifts = np.array([clock.drift for clock in self.clocks])
             better = drifts.copy()
@@ -70,11 +84,10 @@ class _Fit:
                 elif abs(step) > doubt / 2 and abs(drift + step) < 2 * MOST_DRIFT:
                     better[drifts == drift] += step
             if (better == drifts).all():
-                return turn > 0
+                return
             self.clocks = [clock.turned(float(new), length / 2) for clock, new in zip(self.clocks, better, strict=True)]
             self.problem, self.scales, self.means = self.stretch.regression(self.clocks)
             self._refit()
-        return True
 
     def gains(self) -> Array:
         """What a constant in each reference becomes in the primary."""
@@ -96,7 +109,7 @@ def cancel(primary: Track, references: Sequence[Track], leaks: Sequence[Track]) 
         if origin is None and fit.gains().any():
             # A reference's mean may be noise or only its sensor's offset. It may lessen the primary's, never add to it.
             origin = fit.means
-            offset = 0.0 if index else float(np.clip(fit.gains() @ origin, *sorted((0, stretch.mean))))
+            offset = 0.0 if index else float(np.median([0, np.sum(fit.gains() * origin), stretch.mean]))
         estimate, trial = (finished(problem, one, fit.pieces) for one in (joined(problem, fit.pieces), fit.trial))
         noise = estimate.astype(np.float64) * stretch.scale
         if origin is not None:

@@ -11,7 +11,6 @@ from leastwise.signal.denoising.length import choose_length, first_fit, floor_of
 from leastwise.signal.denoising.weighted import Filter, Regression
 
 _SHORTEST = 24  # frames in a piece
-_DEPTH = 4
 _SUSPECT = 5  # times what chance gives
 _CONFIRMED = 0.2  # dB, held out
 
@@ -22,42 +21,50 @@ class Piece(NamedTuple):
     fir: Filter
 
 
-def _suspect(problem: Regression, residual: Array) -> int | None:
-    """The sample on whose two sides the references explain most of the residual, if that is more than chance."""
+def _suspect(problem: Regression, residual: Array) -> Array | None:
+    """The run of frames that most wants a filter of its own, if it does so more than chance would have it."""
     if len(residual) <= 2 * _SHORTEST:
         return None
     weights = problem.weights(residual, problem.rows)
-    sums = np.cumsum(weights * residual * problem.gram.spectra.conj(), axis=1, dtype=np.complex128)
-    sizes = np.cumsum(weights * problem.gram.cells, axis=1, dtype=np.float64)
-    total, size = sums[:, -1:], sizes[:, -1:] * (1 + 1e-9) + 1e-30
-    gains = power(sums) / (sizes + 1e-12 * size) + power(total - sums) / (size - sizes) - power(total) / size
-    gains = gains.mean(axis=(0, 2))[_SHORTEST:-_SHORTEST]
-    return (int(gains.argmax()) + _SHORTEST) * problem.frames.hop if gains.max() > _SUSPECT else None
+    edges = np.linspace(0, len(residual), min(len(residual) // _SHORTEST, 32) + 1).astype(int)
+    firsts, lasts = np.triu_indices(len(edges), 1)
 
+    def runs(cells: Array) -> tuple[Array, Array]:
+        sums = np.add.reduceat(weights * cells, edges[:-1], axis=1, dtype=np.result_type(cells, np.float64))
+        sums = np.pad(sums.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
+        return sums[:, lasts] - sums[:, firsts], sums[:, -1:]
 
-def split(problem: Regression, fir: Filter, start: int = 0, depth: int = _DEPTH) -> list[Piece]:
-    """Pieces that each have a filter of their own, wherever that does better on held-out frames than `fir`."""
-    whole, residual = [Piece(start, start + problem.length, fir)], problem.residual(fir)
-    if not depth or not problem.testing.any() or (cut := _suspect(problem, residual)) is None:
-        return whole
-    early, late = (
-        problem.primary - problem.estimate(first_fit(part))
-        for part in (problem.part(0, cut), problem.part(cut, problem.length))
+    (inside, total), (size, whole) = runs(residual * problem.gram.spectra.conj()), runs(problem.gram.cells)
+    tiny = 1e-9 * whole + 1e-30
+    gains = (
+        power(inside) / (size + tiny) + power(total - inside) / (whole - size + tiny) - power(total) / (whole + tiny)
     )
-    margin = _SHORTEST * problem.frames.hop
-    cut = margin + int(np.cumsum(early**2 - late**2, dtype=np.float64)[margin:-margin].argmin())
-    parts = problem.part(0, cut), problem.part(cut, problem.length)
-    firs = [choose_length(part, first_fit(part)) for part in parts]
+    gains = gains.mean(axis=(0, 2))
+    best, rows = gains.argmax(), np.arange(len(residual))
+    return (rows >= edges[firsts[best]]) & (rows < edges[lasts[best]]) if gains[best] > _SUSPECT else None
+
+
+def split(problem: Regression, fir: Filter) -> list[Piece]:
+    """Up to three pieces with filters of their own, if that does better on held-out frames than `fir`."""
+    whole, residual = [Piece(0, problem.length, fir)], problem.residual(fir)
+    if not problem.testing.any() or (run := _suspect(problem, residual)) is None:
+        return whole
+    outer, inner = (first_fit(problem, rows) for rows in (~run, run))
+    outside, inside = (problem.primary - problem.estimate(one) for one in (outer, inner))
+    lead = np.cumsum(outside**2 - inside**2, dtype=np.float64)
+    last = int(np.argmax(lead - np.minimum.accumulate(lead)))
+    first, margin = int(lead[: last + 1].argmin()), _SHORTEST * problem.frames.hop
+    first, last = first * (first >= margin), last if last <= problem.length - margin else problem.length
+    if not margin <= last - first < problem.length:
+        return whole
     pieces = [
-        piece
-        for part, own, first in zip(parts, firs, (0, cut), strict=True)
-        for piece in split(part, own, first, depth - 1)
+        Piece(start, stop, choose_length(problem.part(start, stop), own))
+        for start, stop, own in ((0, first, outer), (first, last, inner), (last, problem.length, outer))
+        if start < stop
     ]
     apart = problem.frames.spectra(problem.primary - joined(problem, pieces))
     floor = floor_of(problem, apart)
-    if problem.loss(residual, floor) - problem.loss(apart, floor) < _CONFIRMED:
-        return whole
-    return [Piece(start + piece.start, start + piece.stop, piece.fir) for piece in pieces]
+    return pieces if problem.loss(residual, floor) - problem.loss(apart, floor) > _CONFIRMED else whole
 
 
 def joined(problem: Regression, pieces: Sequence[Piece]) -> Array:

@@ -12,6 +12,7 @@ from leastwise.signal.denoising.weighted import Regression
 
 _NEIGHBOURHOODS = (6, 65), (12, 9), (24, 3), (48, 1)  # frames each way, and frequencies
 _WORTHWHILE = 0.3  # dB
+_TOWERING = 2
 _LOUDER = 4  # the most by which a moment's power may grow
 
 
@@ -50,7 +51,7 @@ def _wander(problem: Regression, estimate: Array) -> Array:
 
 
 def _ringing(problem: Regression, estimate: Array, taps: Array) -> Array:
-    """The whistle that is left where the references are deaf to a narrow band, and the filter would ring for seconds."""
+    """The whistle left where the references are deaf to a narrow band, and the filter would ring for seconds."""
     fine = Frames(power_of_two(32 * problem.frames.size, 8, problem.length / 8))
     residual = problem.primary - estimate
 
@@ -60,9 +61,13 @@ def _ringing(problem: Regression, estimate: Array, taps: Array) -> Array:
     heard = standing_out(power(fine.spectra(problem.gram.references)[:, 1:-2]).sum(axis=(0, 1)))
     response = power(fft.rfft(taps, 8 * fine.size)).sum(axis=0)[::8]
     deaf = ndimage.maximum_filter1d(heard < 0.3, 3) & (standing_out(response) > 8)
-    excess = standing_out(power(fine.spectra(residual)).sum(axis=0))
-    share = np.where(ndimage.maximum_filter1d(deaf, 5) & (excess > 2), 1 - 1 / np.maximum(excess, 1) ** 2, 0)
-    return fine.joined(fine.spectra(residual) * share.astype(np.float32), problem.length)
+    # Moment by moment, only what towers over the frequencies beside it: the wanted signal is broader.
+    spectra, bins = fine.spectra(residual), np.flatnonzero(ndimage.maximum_filter1d(deaf, 7))
+    cells, share = power(spectra), np.zeros(spectra.shape, np.float32)
+    beside = np.clip(bins[:, None] + np.r_[-12:-3, 4:13], 0, len(deaf) - 1)
+    background = cells[:, beside].mean(axis=2)
+    share[:, bins] = np.maximum(1 - _TOWERING * background / (cells[:, bins] + 1e-30), 0)
+    return fine.joined(spectra * share, problem.length)
 
 
 def _safe_share(problem: Regression, estimate: Array) -> Array:

@@ -37,7 +37,7 @@ class Gram:
 
     def inverse(self, weights: Array, taps: int) -> Callable[[Array], Array]:
         count = len(self.references)
-        size = power_of_two(2 * taps, self.frames.size)
+        size = power_of_two(3 * taps, self.frames.size)
         # The weights change the level of each band, and leave the detail within it.
         gains = np.einsum("itf,tf->if", self.cells, weights) / (self.cells.sum(axis=1) + 1e-30)
         scales = np.sqrt([np.interp(2 * np.pi * fft.rfftfreq(size), self.frames.angles, gain) for gain in gains]).T
@@ -50,9 +50,35 @@ class Gram:
             gram = fft.irfft(cross, axis=0)[lags].transpose(2, 0, 3, 1).reshape(count * taps, -1)
             factor = linalg.cho_factor(gram + ridge * np.eye(len(gram)))
             return lambda values: linalg.cho_solve(factor, values.ravel()).reshape(count, taps).astype(np.float32)
-        inverse = np.linalg.inv(cross + ridge * np.eye(count)) if count > 1 else 1 / (cross + ridge)
+        # Each reference less what those before it predict is uncorrelated with them, and can be dealt with alone.
+        if count == 1:
+            return _toeplitz_inverse(cross[:, 0].real.T + ridge, taps)
+        lower = np.linalg.cholesky(cross + ridge * np.eye(count))
+        diagonal = np.einsum("fii->fi", lower).real
+        parting, alone = np.linalg.inv(lower / diagonal[:, None]), _toeplitz_inverse(diagonal.T**2, taps)
 
-        def apply(values: Array) -> Array:
-            return fft.irfft(np.einsum("fij,jf->if", inverse, fft.rfft(values, size)))[:, :taps].astype(np.float32)
+        def mixed(matrices: Array, values: Array) -> Array:
+            return fft.irfft(np.einsum("fij,jf->if", matrices, fft.rfft(values, size)))[:, :taps].astype(np.float32)
 
-        return apply
+        return lambda values: mixed(parting.conj().transpose(0, 2, 1), alone(mixed(parting, values)))
+
+
+def _toeplitz_inverse(spectra: Array, taps: int) -> Callable[[Array], Array]:
+    """For each row's autocorrelation, by the formula of Gohberg and Semencul. Dividing by the spectrum instead goes
+    wrong at the filter's ends, and takes five times the steps where the spectrum has notches."""
+    size = fft.next_fast_len(2 * taps, real=True)
+    cepstra = fft.irfft(-np.log(spectra))
+    cepstra[:, 0] /= 2
+    cepstra[:, cepstra.shape[1] // 2 :] = 0
+    whitening = fft.irfft(np.exp(fft.rfft(cepstra)))[:, : taps + 1]
+    predictors = whitening * np.linspace(1, 0, taps + 1)
+    # The formula is positive definite only for a predictor of minimum phase. Its first term always is.
+    sound = np.abs(np.unwrap(np.angle(fft.rfft(predictors, 2 * size)))[:, -1:]) < 1
+    factors = fft.rfft([predictors[:, :-1], predictors[:, :0:-1] * sound], size)
+
+    def apply(values: Array) -> Array:
+        halves = fft.irfft(factors.conj() * fft.rfft(values.astype(np.float64), size), size)[..., :taps]
+        forward, backward = factors * fft.rfft(halves, size)
+        return fft.irfft(forward - backward, size)[:, :taps].astype(np.float32)
+
+    return apply

@@ -62,9 +62,7 @@ def _require_enough(track: Track, primary: Track) -> None:
             f"The rates of {primary.name} and {track.name} differ more than {MOST_RATIO}-fold. Resample one of them."
         )
     if track.length < (least := FEWEST_SAMPLES * max(track.rate / primary.rate, 1)):
-        raise DataError(
-            f"There are {track.length:,} samples in {track.name}. Give at least {least:,.0f}, with a row for each sample."
-        )
+        raise DataError(f"There are {track.length:,} samples in {track.name}. Give at least {least:,.0f}.")
 
 
 def _require_different(one: Track, other: Track) -> None:
@@ -83,7 +81,7 @@ def _require_different(one: Track, other: Track) -> None:
 
 def _mismatches(primary: Track, reference: Track) -> Iterator[str]:
     if reference.rate != primary.rate:
-        yield f"The reference's rate is {reference.rate:g} Hz, so it was resampled to the primary's {primary.rate:g} Hz."
+        yield f"The rates differ: the reference was resampled from {reference.rate:g} to {primary.rate:g} Hz."
     ours, theirs = primary.length / primary.rate, reference.length / reference.rate
     if abs(ours - theirs) > MOST_DRIFT * ours + 1 / min(primary.rate, reference.rate):
         rest = "What it does not cover is left as it was." if theirs < ours else "The output has the primary's length."

@@ -11,7 +11,7 @@ _LOYALTY = 0.2  # the handicap of the farthest lag: of a periodic signal's equal
 
 
 def find_lag(primary: Array, reference: Array, frames: Frames) -> int | None:
-    """The lag at the middle of `primary`, if one stands out. The reference has the range to search added at each end."""
+    """The lag at the middle of `primary`, if one stands out. The reference has the range to search at each end."""
     length = len(primary)
     most = (len(reference) - length) // 2
     ours, theirs = (frames.joined(flattened(frames.spectra(one)), len(one))[:, None] for one in (primary, reference))

@@ -27,10 +27,10 @@ def _longest(problem: Regression) -> int:
     return power_of_two(problem.reach, 1, min(problem.reach, problem.usable.sum() / 8 / len(problem.references)))
 
 
-def first_fit(problem: Regression) -> Filter:
+def first_fit(problem: Regression, rows: Array | bool = True) -> Filter:
     """A filter of middling length, to start from."""
     side = min(2 * problem.frames.size, max(_longest(problem) // 4, 1))
-    return problem.fit(problem.nothing().resized(side, side), problem.training, rounds=3)
+    return problem.fit(problem.nothing().resized(side, side), problem.training & rows, rounds=3)
 
 
 class _Search:
@@ -69,6 +69,9 @@ def choose_length(problem: Regression, start: Filter) -> Filter:
     """The best filter on the training frames; one of zeros if none helps."""
     if not (problem.testing.any() and problem.training.any()):
         return problem.nothing()
+    longest = _longest(problem)
+    if max(start.ahead, start.behind) > longest:
+        start = first_fit(problem)
     search = _Search(problem, start)
     if not search.moves(4, 4):
         search.repeats(1 / 4, 1 / 4)

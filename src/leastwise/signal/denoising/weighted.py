@@ -66,12 +66,14 @@ class Regression:
         self.length = len(primary)
         self.reach = (references.shape[1] - self.length) // 2
         self.gram = Gram(references[:, self.reach : self.reach + self.length], frames)
-        self.rows = frames.cut(usable).all(axis=1)  # the frames that a filter can be fitted on
-        self.training = frames.cut(usable & ~held).all(axis=1)
-        self.testing = frames.cut(usable & held).all(axis=1)
+        self.rows: Array = frames.cut(usable).all(axis=1)  # the frames that a filter can be fitted on
+        self.training: Array = frames.cut(usable & ~held).all(axis=1)
+        self.testing: Array = frames.cut(usable & held).all(axis=1)
         self.least = 1e-12 * float(np.mean(primary**2)) * frames.size + 1e-20  # float32's own noise
 
     def part(self, start: int, stop: int) -> "Regression":
+        if stop - start == self.length:
+            return self
         span, references = slice(start, stop), self.references[:, start : stop + 2 * self.reach]
         return Regression(self.primary[span], references, self.usable[span], self.held[span], self.frames)
 
