@@ -1,10 +1,13 @@
 """Checks of the residuals. A problem must be both beyond chance and large enough to matter."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from leastwise.audit.collinearity import collinearity
-from leastwise.audit.finding import UNLIKELY, Check, named
+from leastwise.audit.finding import LEVEL, UNLIKELY, Check, named
 from leastwise.audit.sketch import COOK, LEVERAGE, POSITION, RESIDUAL
+from leastwise.audit.subject import FULL_LEVERAGE
 from leastwise.audit.survey import Survey
 from leastwise.display.numbers import number
 from leastwise.linear.result import Fit
@@ -15,8 +18,10 @@ _SPREAD_RATIO = 1.5  # of the residuals' size in one outer third of the fitted v
 _CURVED_SHARE = 0.02  # of the residual variance
 _CORRELATION = 0.2
 _COOK = 0.5
+_MANY_LEVELS = 20  # among more, levels of one row are usual, and are seldom read
 _FEWEST_SPARE = 5  # residual degrees of freedom
 _NEW = 1e-9  # of an added column's sum of squares: less than this outside the design, and it adds nothing
+_CURVE_FIRST = "The curve may be the cause, so mend that first and audit again."
 
 
 def run_checks(fit: Fit, survey: Survey) -> list[Check]:
@@ -24,7 +29,10 @@ def run_checks(fit: Fit, survey: Survey) -> list[Check]:
     if fit.df_residual < _FEWEST_SPARE or not fit.sigma > 0:
         why = "There are too few rows to judge." if fit.df_residual < _FEWEST_SPARE else "There are no residuals."
         return [*(Check(name, "skipped", why) for name in own), collinearity(fit)]
-    return [*(check(name, fit, survey) for name, check in own.items()), collinearity(fit)]
+    outliers, curvature, *noise = (check(name, fit, survey) for name, check in own.items())
+    if curvature.status == "problem":
+        noise = [replace(check, advice=_CURVE_FIRST) if check.advice else check for check in noise]
+    return [outliers, curvature, *noise, collinearity(fit)]
 
 
 def _outliers(name: str, fit: Fit, survey: Survey) -> Check:
@@ -35,11 +43,26 @@ def _outliers(name: str, fit: Fit, survey: Survey) -> Check:
     rows, first = points[POSITION, bad].astype(int).tolist(), points[:, bad.argmax()]
     figures = {"rows": rows, "row": int(first[POSITION]), "cooks_distance": first[COOK], "leverage": first[LEVERAGE]}
     distance = f"Cook's distance {number(first[COOK], 2)}"
+    if not rows and (lone := _lone(fit, survey)):
+        rows = np.sort(points[POSITION, points[LEVERAGE] >= FULL_LEVERAGE]).astype(int).tolist()
+        where = f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:5]))}{', ...' * (len(rows) > 5)}"
+        text = f"The estimate of {named(lone)} hangs on a single row that no other can confirm"
+        text += f" (see {where}, counting from 0)."
+        return Check(name, "problem", text, "Get more rows like it, or do not rely on that.", figures | {"rows": rows})
     if not rows:
         return Check(name, "fine", f"No row is both a gross outlier and influential (largest {distance}).", "", figures)
     which = f"Row {rows[0]} (counting from 0) lies far from the fit and pulls it ({distance})"
     text = which + "".join(f", as does row {row}" for row in rows[1:3])
     return Check(name, "problem", f"{text}.", "Look for a mistake there, and report the fit with and without.", figures)
+
+
+def _lone(fit: Fit, survey: Survey) -> list[str]:
+    """The significant terms that lean on a row of full leverage, whose residual is zero whatever its target."""
+    if not (survey.sketch.outermost[LEVERAGE] >= FULL_LEVERAGE).any():
+        return []
+    leaning = survey.watched[(survey.sums.pulls[3] > 0.5) & (fit.p[survey.watched] < 1 - LEVEL)]
+    crowds = [span for span in fit.layout.spans.values() if len(span) > _MANY_LEVELS]
+    return [fit.layout.names[place] for place in leaning.tolist() if not any(place in span for span in crowds)]
 
 
 def _curvature(name: str, fit: Fit, survey: Survey) -> Check:

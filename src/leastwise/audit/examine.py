@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from leastwise.audit.checks import run_checks
-from leastwise.audit.finding import Check, named
-from leastwise.audit.fragility import LEVEL, Fragility, fragilities
+from leastwise.audit.finding import LEVEL, Check, named
+from leastwise.audit.fragility import Fragility, fragilities
 from leastwise.audit.subject import Again, Subject
 from leastwise.audit.survey import Survey, slopes, survey
 from leastwise.display.numbers import number, p_value
 from leastwise.display.report import Grid, Report, Summarises
 from leastwise.linear.result import Fit
-from leastwise.store.atomic import refuse_overwriting, replacing
+from leastwise.store.atomic import file_name, refuse_overwriting, replacing
 
 if TYPE_CHECKING:
     from leastwise.display.plots import Plot
@@ -86,7 +86,7 @@ class Audit(Summarises):
             for first in firsts[:1]
         ]
         for own, first in zip(self.terms, firsts, strict=True):
-            if first.count and (own.fragile or len(self.terms) == 1):
+            if first.count and (own.concentrated or len(self.terms) == 1):
                 shown = ", ".join(map(str, first.rows[:_MOST_ROWS_NAMED])) + ", ..." * (first.count > _MOST_ROWS_NAMED)
                 notes.append(f"The rows for {named([own.term])}, counting from 0: {shown}")
         significant = int((self.fit.p[slopes(self.fit)] < 1 - LEVEL).sum())
@@ -117,7 +117,7 @@ class Audit(Summarises):
         from leastwise.audit.plots import figure
 
         if path is not None:
-            refuse_overwriting(path, self.inputs)
+            refuse_overwriting(file_name(path), self.inputs)
         return figure(self).saved(path)
 
     def html(self, path: str | os.PathLike[str] | None = None) -> str:

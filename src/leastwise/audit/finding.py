@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from leastwise.display.text import shortened
 
+LEVEL = 0.95  # a term is significant if its interval of this coverage excludes zero
 UNLIKELY = 0.001  # a departure counts only if chance would give it less often than this, and it is large as well
 
 

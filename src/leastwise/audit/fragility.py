@@ -1,23 +1,28 @@
 """Which terms to try to overturn, and whether what it took is less than sound data would need."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from leastwise.audit.finding import named
+from leastwise.audit.finding import LEVEL, named
 from leastwise.audit.overturn import Overturn, overturn_column
 from leastwise.audit.subject import Subject
 from leastwise.audit.survey import Survey, slopes
 from leastwise.display.numbers import p_value
+from leastwise.linear.result import Fit
 from leastwise.numerics.distributions import t_reach
-
-LEVEL = 0.95
+from leastwise.numerics.extended import Floats
 
 _MOST_TERMS = 5
 _VALUES_A_TERM = 5_000_000  # a table with more has only one term examined, and only as far as is needed
 _FEW = 0.05  # of the observations
 _FEWER = 5  # times fewer than Gaussian rows would need
+_HANDFUL = 3
+_CHANCE = 0.05
+_LEAST_BUDGET = 1_000
+_TRAIL_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +32,10 @@ class Fragility:
     term: str
     p: float
     searches: dict[str, Overturn]  # by goal
-    fragile: bool  # significant, but only thanks to unusually few rows
+    concentrated: bool  # significant, but only thanks to unusually few rows
+    fragile: bool  # and those rows stand apart from the others
     flip_share: float  # the smallest change to the target that flips the sign, over the residuals, in weighted norms
+    trail: Floats  # as that of `Overturn`
 
     @property
     def significant(self) -> bool:
@@ -40,21 +47,28 @@ class Fragility:
         deeds = {"significance": "ends its significance", "sign": "flips its sign"}
         deeds["opposite"] = "makes it significant the other way"
         found = [(own.count, deeds[goal]) for goal, own in self.searches.items() if own.found and own.count]
-        removals = [f"{count:,} row{'s' * (count > 1)} {deed}" for count, deed in found]
+        removals = [f"{count:,} {'chosen rows' if count > 1 else 'row'} {deed}" for count, deed in found]
         removing = "removing " + ", and removing ".join(removals[:2])
         if not self.significant:
             return f"The data do not settle the sign of {name} {p}{f': {removing}' if found else ''}."
         if self.fragile:
-            return f"The effect of {name} rests on very few rows: {removing}. Check those rows before relying on it."
+            rows = ", ".join(map(str, first.rows[:_HANDFUL])) + ", ..." * (first.count > _HANDFUL)
+            check = f"Check row{'s' * (first.count > 1)} {rows} (counting from 0) before relying on it."
+            return f"The effect of {name} rests on very few rows: {removing}. {check}"
         if not first.found:
             return f"The effect of {name} held up: no set of up to {first.budget:,} rows was found that undoes it."
+        if self.concentrated:
+            return f"Few rows carry the evidence for {name}, though the others do not contradict them: {removing}."
         if self.p > 0.01:
             return f"The evidence for {name} is modest {p}: removing {removals[0]}, as is usual at that strength."
-        return f"For {name}, removing {removals[0]}, which is no cause for alarm at its strength {p}."
+        return f"For {name} {p}, removing {removals[0]}, as is usual at that strength."
 
     def to_dict(self) -> dict[str, Any]:
         searches = {goal: own.to_dict() for goal, own in self.searches.items()}
-        return vars(self) | {"significant": self.significant, "searches": searches}
+        return {name: value for name, value in vars(self).items() if name != "trail"} | {
+            "significant": self.significant,
+            "searches": searches,
+        }
 
 
 def fragilities(subject: Subject, survey: Survey, place: int | None) -> list[Fragility]:
@@ -78,24 +92,47 @@ def fragilities(subject: Subject, survey: Survey, place: int | None) -> list[Fra
 
 def _fragility(subject: Subject, place: int, thorough: bool) -> Fragility:
     fit = subject.fit
-    p, fragile = float(fit.p[place]), False
+    p, few = float(fit.p[place]), _few(fit, place)
     goals = ["significance"] * (p < 1 - LEVEL) + ["sign"] + ["opposite"] * bool(fit.std_error[place] > 0)
-    searches = {goals[0]: (last := overturn_column(subject, place, goals[0]))}
-    if last.goal == "significance" and last.fit:
-        removed = fit.n - last.fit.n
-        gap = abs(fit.t[place]) - t_reach(LEVEL, fit.df_tests)
-        fragile = removed <= max(1, _FEW * fit.n) and _usual_fall(_FEWER * removed, fit.n) < gap
+    # On a long table the search is the slow part, so it ends where no count could be a finding any more.
+    budget = None if thorough else max(min(few, fit.n // 100), min(_LEAST_BUDGET, fit.n // 10), 10)
+    searches = {goals[0]: (last := overturn_column(subject, place, goals[0], budget))}
+    concentrated = bool(last.goal == "significance" and last.fit and fit.n - last.fit.n <= few)
     for goal in goals[1:]:
-        if last.found and (thorough or fragile):  # each goal lies beyond the one before
-            searches[goal] = last = overturn_column(subject, place, goal)
+        if last.found and (thorough or concentrated):  # each goal lies beyond the one before
+            searches[goal] = last = overturn_column(subject, place, goal, budget)
+    fragile = concentrated and any(_stand_apart(own) for own in searches.values())
     flip = abs(fit.coef[place]) / fit.solution.unit_errors[place] / fit.rss**0.5
-    return Fragility(fit.terms[place], p, searches, bool(fragile), float(flip))
+    trail = (searches["sign"] if "sign" in searches and searches["sign"].found else searches[goals[0]]).trail
+    if len(trail) == 1:  # a long search that is hopeless takes no step, but a short one always does
+        trail = overturn_column(subject, place, "sign", _TRAIL_ROWS).trail
+    return Fragility(fit.terms[place], p, searches, concentrated, fragile, float(flip), trail)
 
 
-def _usual_fall(count: int, n: int) -> float:
-    """About how far t falls when the worst `count` of n Gaussian rows go.
+def _few(fit: Fit, place: int) -> int:
+    """The most observations that count as unusually few to end this term's significance.
 
-    A row adds to t a product of two normals over the root of n, and such products have an exponential tail.
+    A Gaussian row adds to t a product of two normals over the root of n. Such products have an exponential tail,
+    which gives the sum of the largest.
     """
-    count = min(count, n // 2)
-    return float(count * max(np.log(n / count) - 1, 1.0) / n**0.5)
+    counts = np.unique(np.geomspace(1, max(1, _FEW * fit.n), 400).astype(int))
+    falls = _FEWER * counts * np.maximum(np.log(fit.n / (_FEWER * counts)) - 1, 1.0) / fit.n**0.5
+    return int(counts[falls < abs(fit.t[place]) - t_reach(LEVEL, fit.df_tests)].max(initial=0))
+
+
+def _stand_apart(search: Overturn) -> bool:
+    """Whether the removed rows are nearly all the evidence, or contradict the others.
+
+    A small group, or a skewed column, puts much of the evidence in few rows even when the model is right.
+    """
+    fit, rest = search.original, search.fit
+    if rest is None or not 0 < (removed := fit.n - rest.n) <= max(_HANDFUL, _FEW * fit.n):
+        return False
+    before, after = fit.terms.index(search.term), rest.terms.index(search.term)
+    unit, wider = fit.solution.unit_errors[before] ** 2, rest.solution.unit_errors[after] ** 2
+    if not rest.rss or (removed <= _HANDFUL and wider >= _FEWER * unit):
+        return True
+    # Hausman's statistic, with a bound on its tail, times the number of sets that could have been removed.
+    moved = (fit.coef[before] - rest.coef[after]) ** 2 / max(wider - unit, 1e-12 * unit)
+    sets = math.lgamma(fit.n + 1) - math.lgamma(removed + 1) - math.lgamma(rest.n + 1)
+    return sets - rest.df_residual / 2 * math.log1p(moved / rest.rss) < math.log(_CHANCE)

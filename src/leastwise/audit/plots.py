@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
 from leastwise.audit.examine import Audit
-from leastwise.audit.fragility import LEVEL
+from leastwise.audit.finding import LEVEL
 from leastwise.audit.sketch import COOK, FITTED, LEVERAGE, POSITION, RESIDUAL, SAMPLED
 from leastwise.audit.survey import slopes
 from leastwise.display.plots import BLUE, GREY, ORANGE, Plot, describe, label, panels
@@ -97,6 +97,7 @@ def leverage(axes: Any, audit: Audit) -> str:
     grid = np.linspace(0, min(axes.get_xlim()[1], 1), 200)[1:]
     limit = np.sqrt(0.5 * audit.fit.rank * (1 - grid) / grid)
     axes.plot(grid, np.c_[limit, -limit], color=ORANGE, linewidth=1)
+    curves = " Past a curve, Cook's distance is over 0.5." * bool(limit[-1] < max(np.abs(axes.get_ylim())))
     worst = points[:, points[COOK].argmax()]
     spot = worst[LEVERAGE], worst[RESIDUAL]
     axes.scatter(*spot, 60, facecolors="none", edgecolors=ORANGE)
@@ -104,14 +105,12 @@ def leverage(axes: Any, audit: Audit) -> str:
     style = {"textcoords": "offset points", "ha": "left" if side > 0 else "right", "va": "center", "size": 9}
     axes.annotate(f"row {worst[POSITION]:.0f}", spot, (7 * side, 0), **style)
     describe(axes, "Leverage", "leverage: how unusual the row's terms are", _RESIDUAL)
-    return f"Healthy: no dot far out in a right-hand corner. The ringed row moves the fit most.{which}"
+    return f"Healthy: no dot far out in a right-hand corner. The ringed row moves the fit most.{curves}{which}"
 
 
 def removal(axes: Any, audit: Audit) -> str:
     own = next((own for own in audit.terms if own.fragile), audit.terms[0])
-    searches = list(own.searches.values())
-    search = next((s for s in searches if s.goal == "sign" and s.found), searches[0])
-    removed, estimate, error = search.trail.T
+    removed, estimate, error = own.trail.T
     reach = t_reach(LEVEL, audit.fit.df_tests) * error
     axes.axhline(0, **_GUIDE)
     axes.fill_between(removed, estimate - reach, estimate + reach, color=BLUE, alpha=0.18, linewidth=0)

@@ -40,15 +40,16 @@ class Sketch(NamedTuple):
         )
 
     def merged(self, other: "Sketch") -> "Sketch":
+        outermost = np.hstack([self.outermost, other.outermost])
         return Sketch(
             _sampled(np.hstack([self.sample, other.sample])),
-            _outermost(np.hstack([self.outermost, other.outermost])),
+            _outermost(outermost) if outermost.shape[1] > SAMPLED else outermost,
             self.residuals + other.residuals,
             self.trend + other.trend,
         )
 
     def points(self) -> Floats:
-        both = np.hstack([self.sample, self.outermost])
+        both = np.hstack([self.sample, _outermost(self.outermost)])
         return both[:, np.unique(both[POSITION], return_index=True)[1]]
 
     def quantiles(self) -> tuple[Floats, Floats]:
@@ -76,7 +77,7 @@ def _largest(values: Floats, count: int) -> Indices:
 
 
 def _sampled(points: Floats) -> Floats:
-    return points[:, _largest(-_lots(points), SAMPLED)]
+    return points[:, _largest(-_lots(points), SAMPLED)] if points.shape[1] > SAMPLED else points
 
 
 def _outermost(points: Floats) -> Floats:

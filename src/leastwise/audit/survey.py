@@ -1,5 +1,6 @@
 """The one pass that serves every check and plot."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,8 @@ class Survey(NamedTuple):
     sketch: Sketch
 
 
-class _Surveyor(NamedTuple):
+@dataclass(frozen=True)
+class _Surveyor:
     watched: Indices
     squared: Indices
     loadings: Floats  # of length one, so that each term's pulls have a sum of squares of one
