@@ -35,6 +35,12 @@ if TYPE_CHECKING:
     from leastwise.linear.side_by_side import side_by_side
     from leastwise.linear.singular import singular_values
     from leastwise.loading import load
+    from leastwise.nonlinear.curves.fitting import curve_fit
+    from leastwise.nonlinear.curves.result import Curve
+    from leastwise.nonlinear.kernel import KernelRegression, kernel_regression
+    from leastwise.nonlinear.means import ConditionalMean, conditional_mean
+    from leastwise.nonlinear.neighbours import Neighbours, knn
+    from leastwise.nonlinear.network import Network, mlp
 
 # Each name is imported on first use, so that `leastwise --help` loads no numerical library.
 _HOMES = {
@@ -60,6 +66,16 @@ _HOMES = {
     "overturn": "audit.overturn:overturn",
     "worst_perturbation": "audit.perturbation:worst_perturbation",
     "simulate": "audit.simulation.run:simulate",
+    "ConditionalMean": "nonlinear.means:ConditionalMean",
+    "conditional_mean": "nonlinear.means:conditional_mean",
+    "Neighbours": "nonlinear.neighbours:Neighbours",
+    "knn": "nonlinear.neighbours:knn",
+    "KernelRegression": "nonlinear.kernel:KernelRegression",
+    "kernel_regression": "nonlinear.kernel:kernel_regression",
+    "Network": "nonlinear.network:Network",
+    "mlp": "nonlinear.network:mlp",
+    "Curve": "nonlinear.curves.result:Curve",
+    "curve_fit": "nonlinear.curves.fitting:curve_fit",
     "load": "loading:load",
     "side_by_side": "linear.side_by_side:side_by_side",
     "read": "data.opening:read",
@@ -68,26 +84,36 @@ _HOMES = {
 }
 
 __all__ = [
+    "ConditionalMean",
+    "Curve",
     "Descent",
     "Evaluation",
     "Fit",
+    "KernelRegression",
     "LeastwiseError",
     "LeastwiseWarning",
     "LinearClassifier",
     "Logistic",
     "Moments",
+    "Neighbours",
+    "Network",
     "PenalisedFit",
+    "conditional_mean",
+    "curve_fit",
     "descend",
     "elastic_net",
     "examine",
     "fit",
     "influence",
     "info",
+    "kernel_regression",
+    "knn",
     "lasso",
     "linear_classifier",
     "lmmse",
     "load",
     "logistic",
+    "mlp",
     "moments",
     "overturn",
     "read",

@@ -9,6 +9,11 @@ from leastwise.store.atomic import StrPath
 
 # A reader takes an `Archive`, and is imported only when its kind is met.
 _READERS = {
+    "conditional-mean": "nonlinear.means:read_conditional_mean",
+    "kernel-regression": "nonlinear.kernel:read_kernel_regression",
+    "knn": "nonlinear.neighbours:read_neighbours",
+    "mlp": "nonlinear.network:read_network",
+    "curve": "nonlinear.curves.reading:read_curve",
     "descent": "linear.descent.reading:read_descent",
     "least-squares": "linear.result:read_fit",
     "linear-classifier": "classify.scoring:read_linear_classifier",

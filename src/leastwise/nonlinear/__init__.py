@@ -1,0 +1,1 @@
+"""Beyond the line: curves of any form, and estimates of E[y | x]."""
