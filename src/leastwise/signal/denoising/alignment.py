@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 from leastwise.signal.denoising.drift import Coherence
 from leastwise.signal.denoising.frames import Array, Frames, power_of_two
@@ -57,9 +58,10 @@ class Stretch:
         self.primary, self.scale = unit(centred)
         self.frames = Frames(power_of_two(max(_FRAME * self.rate, 32), 8, min(self.length / 64, 8192)))
         self.reach = power_of_two(max(self.rate, 1024), 2, min(self.length / 8, _MOST_REACH))
-        # A muted or clipped primary says nothing about the path.
-        still: Array = ~self.frames.cut(np.diff(centred, prepend=centred[0]) != 0).any(axis=1)
-        self.live = ~np.repeat(still[1:] | still[:-1], self.frames.hop)[: self.length]
+        # A muted primary says nothing about the path, and stays as it is.
+        run = self.frames.size + 1
+        still = ndimage.minimum_filter1d(centred, run) == ndimage.maximum_filter1d(centred, run)
+        self.live: Array = ~ndimage.maximum_filter1d(still, run)
 
     def clocks(self, expected: Sequence[Clock], drifting: bool = True) -> list[Clock]:
         """Each reference's lag and drift. Where the signals do not say, the expected ones stand."""
@@ -80,6 +82,11 @@ class Stretch:
             clocks.append(clock.turned(drift, middle))
         return clocks
 
+    def begun(self, clocks: Sequence[Clock]) -> Array:
+        """Which of the aligned samples of each reference lie at or after its start."""
+        steps = np.arange(-self.reach, self.length + self.reach)
+        return np.array([self.start + clock.lag + (1 + clock.drift) * steps > -0.5 for clock in clocks])
+
     def regression(self, clocks: Sequence[Clock]) -> tuple[Regression, Array, Array]:
         """With the scale and the mean that were taken out of each reference."""
         count, rows, scales, means = self.length + 2 * self.reach, [], [], []
@@ -87,12 +94,10 @@ class Stretch:
         for index, (track, clock) in enumerate(zip(self.references, clocks, strict=True)):
             step = 1 + clock.drift
             values, mean = track.at(self.start + clock.lag - self.reach * step, step, count)
-            instants = self.start + clock.lag + step * np.arange(-self.reach, self.length + self.reach)
-            present = (instants > -1) & (instants < track.length)
+            instants = self.start + clock.lag + step * np.arange(self.length)
+            covered |= (instants > -1) & (instants < track.length)
             if self.leaks:
-                leak = self.leaks[index].at(self.start + clock.lag - clock.slip - self.reach, 1, count)[0]
-                values -= leak * present
-            covered |= present[self.reach : -self.reach]
+                values -= self.leaks[index].at(self.start + clock.lag - clock.slip - self.reach, 1, count)[0]
             row, scale = unit(values)
             rows.append(row)
             scales.append(scale)

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
+from leastwise.numerics.threads import alone
 from leastwise.signal.denoising.alignment import Clock, Stretch
 from leastwise.signal.denoising.changes import Piece, joined, split
 from leastwise.signal.denoising.drift import correction
@@ -13,6 +15,7 @@ from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.lag import MOST_DRIFT
 from leastwise.signal.denoising.length import choose_length, first_fit
 from leastwise.signal.denoising.tracks import Track
+from leastwise.signal.denoising.weighted import Regression
 
 _SECONDS = 20  # in a stretch
 _SAMPLES = 2**15, 2**20  # and its limits
@@ -45,6 +48,7 @@ class _Fit:
         self.pieces = [Piece(0, stretch.length, choose_length(self.problem, self.pieces[0].fir))]
         self._follow_changes()
         self.trial = joined(self.problem, self.pieces)
+        self._try_silent_start()
         self._refit(final=True)
         if not any(piece.fir.taps.any() for piece in self.pieces):
             self.clocks = [clock.moved(stretch.start) for clock in expected]
@@ -54,6 +58,15 @@ class _Fit:
             if fir.taps.any():
                 part = self.problem.part(start, stop)
                 self.pieces[index] = Piece(start, stop, part.fit(fir, part.rows if final else part.training, 2 + final))
+
+    def _try_silent_start(self) -> None:
+        """The noise may have begun with the recording, and then nothing should be predicted before it."""
+        old, begun = self.problem, self.stretch.begun(self.clocks)
+        if not begun.all():
+            new = Regression(old.primary, old.references * begun, old.usable, old.held, old.frames)
+            trial = joined(new, self.pieces)
+            if np.sum((old.primary - trial) ** 2 - (old.primary - self.trial) ** 2) < 0:
+                self.problem, self.trial = new, trial
 
     def _follow_changes(self) -> None:
         settled: set[tuple[int, int]] = set()
@@ -104,16 +117,19 @@ def cancel(primary: Track, references: Sequence[Track], leaks: Sequence[Track]) 
         start, end = primary.length * index // count, primary.length * (index + 1) // count
         stop = min(end + overlap, primary.length)
         stretch = Stretch(primary, references, leaks, start, stop)
-        fit = _Fit(stretch, clocks)
+        with alone():  # the matrices are small, and BLAS's threads would only wait for each other
+            fit = _Fit(stretch, clocks)
         clocks, problem = fit.clocks, fit.problem
         if origin is None and fit.gains().any():
             # A reference's mean may be noise or only its sensor's offset. It may lessen the primary's, never add to it.
-            origin = fit.means
-            offset = 0.0 if index else float(np.median([0, np.sum(fit.gains() * origin), stretch.mean]))
+            left = stretch.mean + stretch.scale * float(np.mean((problem.primary - fit.trial)[problem.usable]))
+            origin, offset = fit.means, 0.0 if index else float(np.median([0, np.sum(fit.gains() * fit.means), left]))
         estimate, trial = (finished(problem, one, fit.pieces) for one in (joined(problem, fit.pieces), fit.trial))
+        reached = ndimage.maximum_filter1d(problem.usable, problem.frames.size) & stretch.live
         noise = estimate.astype(np.float64) * stretch.scale
         if origin is not None:
-            noise += (offset + fit.gains() @ (fit.means - origin)) * stretch.live
+            noise += offset + fit.gains() @ (fit.means - origin)
+        noise *= reached
         noise[: len(tail)] += (tail - noise[: len(tail)]) * np.linspace(1, 0, len(tail))
         samples, tail = primary.read(start, end), noise[end - start :]
         scored = np.flatnonzero((problem.held & problem.usable)[: end - start])

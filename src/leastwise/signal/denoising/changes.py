@@ -62,7 +62,7 @@ def split(problem: Regression, fir: Filter) -> list[Piece]:
         for start, stop, own in ((0, first, outer), (first, last, inner), (last, problem.length, outer))
         if start < stop
     ]
-    apart = problem.frames.spectra(problem.primary - joined(problem, pieces))
+    apart = problem.left(joined(problem, pieces))
     floor = floor_of(problem, apart)
     return pieces if problem.loss(residual, floor) - problem.loss(apart, floor) > _CONFIRMED else whole
 

@@ -35,7 +35,7 @@ def _around(cells: Array, frames: int, frequencies: int) -> Array:
 
 def _wander(problem: Regression, estimate: Array) -> Array:
     """Lets the estimate's gain and phase follow the neighbouring frames, while that lowers the residual."""
-    noise, left = (problem.frames.spectra(one) for one in (estimate, problem.primary - estimate))
+    noise, left = problem.frames.spectra(estimate), problem.left(estimate)
     residual, rows = left, problem.rows
     for _ in range(3):
         weights, floor = problem.weights(residual, rows), floor_of(problem, residual)
@@ -53,7 +53,8 @@ def _wander(problem: Regression, estimate: Array) -> Array:
 def _ringing(problem: Regression, estimate: Array, taps: Array) -> Array:
     """The whistle left where the references are deaf to a narrow band, and the filter would ring for seconds."""
     fine = Frames(power_of_two(32 * problem.frames.size, 8, problem.length / 8))
-    residual = problem.primary - estimate
+    spectra = fine.spectra(problem.primary - estimate)
+    cells = power(spectra)
 
     def standing_out(levels: Array) -> Array:
         return levels / (ndimage.median_filter(levels, 65, mode="mirror") + 1e-30)
@@ -61,9 +62,9 @@ def _ringing(problem: Regression, estimate: Array, taps: Array) -> Array:
     heard = standing_out(power(fine.spectra(problem.gram.references)[:, 1:-2]).sum(axis=(0, 1)))
     response = power(fft.rfft(taps, 8 * fine.size)).sum(axis=0)[::8]
     deaf = ndimage.maximum_filter1d(heard < 0.3, 3) & (standing_out(response) > 8)
+    deaf &= power(fine.spectra(problem.primary)).sum(axis=0) > 1.5 * cells.sum(axis=0)  # or else it is a wanted tone
     # Moment by moment, only what towers over the frequencies beside it: the wanted signal is broader.
-    spectra, bins = fine.spectra(residual), np.flatnonzero(ndimage.maximum_filter1d(deaf, 7))
-    cells, share = power(spectra), np.zeros(spectra.shape, np.float32)
+    bins, share = np.flatnonzero(ndimage.maximum_filter1d(deaf, 7)), np.zeros(spectra.shape, np.float32)
     beside = np.clip(bins[:, None] + np.r_[-12:-3, 4:13], 0, len(deaf) - 1)
     background = cells[:, beside].mean(axis=2)
     share[:, bins] = np.maximum(1 - _TOWERING * background / (cells[:, bins] + 1e-30), 0)
@@ -78,4 +79,4 @@ def _safe_share(problem: Regression, estimate: Array) -> Array:
         for one in (problem.primary, problem.primary - estimate)
     )
     safe = ndimage.minimum_filter1d(after <= _LOUDER * before, 3)
-    return np.interp(np.arange(problem.length), np.arange(len(safe)) * frames.hop, safe) * problem.usable
+    return np.interp(np.arange(problem.length), np.arange(len(safe)) * frames.hop, safe)

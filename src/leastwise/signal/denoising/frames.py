@@ -37,6 +37,10 @@ class Frames:
         padded[..., self.hop : self.hop + length] = signal
         return sliding_window_view(padded, self.size, axis=-1)[..., :: self.hop, :]
 
+    def within(self, marked: Array) -> Array:
+        """The frames whose samples are all marked."""
+        return np.asarray(self.cut(marked).all(axis=1))
+
     def spectra(self, signal: Array) -> Array:
         """Frames by frequencies."""
         return fft.rfft(self.cut(signal) * self.window)

@@ -8,8 +8,9 @@ from scipy import fft, linalg
 
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two
 
-_DENSE = 160  # up to this many coefficients, the matrix itself is factored
-_RIDGE = 1e-7
+_DENSE = 256  # up to this many coefficients, the matrix itself is factored
+_RIDGE = 3e-7  # keeps a filter out of the bands that the references lack
+_LOADING = 0.1  # references that nearly repeat each other would magnify what the approximation misses
 
 
 class Gram:
@@ -35,32 +36,35 @@ class Gram:
             self._fine[size] = np.einsum("itf,jtf->fij", spectra.conj(), spectra)
         return self._fine[size]
 
-    def inverse(self, weights: Array, taps: int) -> Callable[[Array], Array]:
-        count = len(self.references)
+    def inverse(self, weights: Array, taps: int) -> tuple[Callable[[Array], Array], float]:
+        """The inverse as a function, and the ridge that it includes."""
         size = power_of_two(3 * taps, self.frames.size)
         # The weights change the level of each band, and leave the detail within it.
         gains = np.einsum("itf,tf->if", self.cells, weights) / (self.cells.sum(axis=1) + 1e-30)
         scales = np.sqrt([np.interp(2 * np.pi * fft.rfftfreq(size), self.frames.angles, gain) for gain in gains]).T
         cross = self._cross(size) * scales[:, :, None] * scales[:, None, :]
-        ridge = _RIDGE * np.trace(cross.mean(axis=0)).real
-        if not ridge > 0:
-            return np.zeros_like
-        if count * taps <= _DENSE:
-            lags = np.subtract.outer(np.arange(taps), np.arange(taps))
-            gram = fft.irfft(cross, axis=0)[lags].transpose(2, 0, 3, 1).reshape(count * taps, -1)
-            factor = linalg.cho_factor(gram + ridge * np.eye(len(gram)))
-            return lambda values: linalg.cho_solve(factor, values.ravel()).reshape(count, taps).astype(np.float32)
-        # Each reference less what those before it predict is uncorrelated with them, and can be dealt with alone.
-        if count == 1:
-            return _toeplitz_inverse(cross[:, 0].real.T + ridge, taps)
-        lower = np.linalg.cholesky(cross + ridge * np.eye(count))
-        diagonal = np.einsum("fii->fi", lower).real
-        parting, alone = np.linalg.inv(lower / diagonal[:, None]), _toeplitz_inverse(diagonal.T**2, taps)
+        ridge = _RIDGE * float(np.trace(cross.mean(axis=0)).real)
+        return _inverse(cross, ridge, taps) if ridge > 0 else np.zeros_like, ridge
 
-        def mixed(matrices: Array, values: Array) -> Array:
-            return fft.irfft(np.einsum("fij,jf->if", matrices, fft.rfft(values, size)))[:, :taps].astype(np.float32)
 
-        return lambda values: mixed(parting.conj().transpose(0, 2, 1), alone(mixed(parting, values)))
+def _inverse(cross: Array, ridge: float, taps: int) -> Callable[[Array], Array]:
+    count, size = cross.shape[1], 2 * (len(cross) - 1)
+    if count * taps <= _DENSE:
+        lags = np.subtract.outer(np.arange(taps), np.arange(taps))
+        gram = fft.irfft(cross, axis=0)[lags].transpose(2, 0, 3, 1).reshape(count * taps, -1)
+        factor = linalg.cho_factor(gram + ridge * np.eye(len(gram)))
+        return lambda values: linalg.cho_solve(factor, values.ravel()).reshape(count, taps).astype(np.float32)
+    # Each reference less what those before it predict is uncorrelated with them, and can be dealt with alone.
+    if count == 1:
+        return _toeplitz_inverse(cross[:, 0].real.T + ridge, taps)
+    lower = np.linalg.cholesky(cross + (ridge + _LOADING * cross) * np.eye(count))
+    diagonal = np.einsum("fii->fi", lower).real
+    parting, alone = np.linalg.inv(lower / diagonal[:, None]), _toeplitz_inverse(diagonal.T**2, taps)
+
+    def mixed(matrices: Array, values: Array) -> Array:
+        return fft.irfft(np.einsum("fij,jf->if", matrices, fft.rfft(values, size)))[:, :taps].astype(np.float32)
+
+    return lambda values: mixed(parting.conj().transpose(0, 2, 1), alone(mixed(parting, values)))
 
 
 def _toeplitz_inverse(spectra: Array, taps: int) -> Callable[[Array], Array]:

@@ -7,6 +7,7 @@ from leastwise.signal.denoising.weighted import Filter, Regression
 
 _FOLDS = 5
 _TIE = 0.004  # dB within which the shorter filter wins
+_UNSETTLED = 0.1  # dB
 _WORTHWHILE = 0.05  # dB that a filter must gain to be used at all
 _FLOOR = 0.03  # of the typical power: errors far below the wanted signal matter little
 
@@ -52,11 +53,20 @@ class _Search:
         gain = problem.loss(self.residual, floor) - problem.loss(residual, floor)
         if gain < (_TIE if fir.taps.size > best.taps.size else -_TIE):
             return False
-        if gain > 1:  # the weights are out of date
-            fir = problem.fit(fir, problem.training)
-            residual = problem.residual(fir)
         self.best, self.residual = fir, residual
+        if gain > _UNSETTLED:
+            self.settle()
         return True
+
+    def settle(self) -> None:
+        """Renew the weights until that gains little, or the next length to be tried would get the credit."""
+        problem = self.problem
+        for _ in range(4):
+            before, floor = self.residual, floor_of(problem, self.residual)
+            self.best = problem.fit(self.best, problem.training, weights=problem.weights(before, problem.training))
+            self.residual = problem.residual(self.best)
+            if problem.loss(before, floor) - problem.loss(self.residual, floor) < _UNSETTLED:
+                return
 
     def repeats(self, ahead: float, behind: float) -> bool:
         moved = False
@@ -73,12 +83,13 @@ def choose_length(problem: Regression, start: Filter) -> Filter:
     if max(start.ahead, start.behind) > longest:
         start = first_fit(problem)
     search = _Search(problem, start)
+    search.settle()
     if not search.moves(4, 4):
         search.repeats(1 / 4, 1 / 4)
     for ahead, behind in ((1, 0), (0, 1)):
-        if not search.repeats(2**ahead, 2**behind):
-            search.repeats(4**-ahead, 4**-behind)
+        if not search.repeats(4**-ahead, 4**-behind):
+            search.repeats(2**ahead, 2**behind)
     floor = floor_of(problem, search.residual)
-    gain = problem.loss(problem.frames.spectra(problem.primary), floor) - problem.loss(search.residual, floor)
+    gain = problem.loss(problem.left(0.0), floor) - problem.loss(search.residual, floor)
     chance = 12 / np.sqrt(search.residual[problem.testing].size)
     return search.best if gain > max(_WORTHWHILE, chance) else problem.nothing()

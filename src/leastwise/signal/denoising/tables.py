@@ -28,7 +28,7 @@ class Columns:
         if not source.repeatable:
             raise DataError(f"Cannot use {self.name}: {source.why_once}.")
         head = next(self._blocks(self.channels), np.zeros((0, len(self.channels))))
-        rising: Array = (np.diff(head, axis=0) >= 0).all(axis=0) & (np.diff(head, axis=0) > 0).any(axis=0)
+        rising = [steps.any() and (steps >= 0).all() for steps in np.diff(head, axis=0).T]
         self.times = [name for name, time in zip(self.channels, rising, strict=True) if time]
         self.signals = [name for name in self.channels if name not in self.times]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import fft
 
+from leastwise.signal.denoising.edges import continue_ends
 from leastwise.signal.denoising.frames import Array
 
 _MARGIN = 4096  # samples beyond a stretch that its interpolation sees
@@ -34,13 +35,19 @@ class Track:
         stretch[low - start : high - start] = samples - mean
         return stretch, mean
 
+    def _continued(self, start: int, count: int) -> tuple[Array, float]:
+        stretch, mean = self.centred(start, count)
+        continue_ends(stretch, *np.clip([-start, self.length - start], 0, count))
+        return stretch, mean
+
     def at(self, start: float, step: float, count: int) -> tuple[Array, float]:
-        """Like `centred`, at the instants start + step * n, by band-limited interpolation."""
+        """Like `centred`, at the instants start + step * n, by band-limited interpolation, and a little way past
+        the recording's ends by prediction."""
         if step == 1 and start == round(start):
-            return self.centred(round(start), count)
+            return self._continued(round(start), count)
         first = int(start) - _MARGIN
         size = fft.next_fast_len(int(count * step) + 2 * _MARGIN, real=True)
-        stretch, mean = self.centred(first, size)
+        stretch, mean = self._continued(first, size)
         spectrum = fft.rfft(stretch)[: int(size / 2 / max(step, 1)) + 1]
         spectrum[1 : (size + 1) // 2] *= 2
         # The Fourier series at evenly spaced instants is a chirp transform, which is one convolution (Bluestein).
@@ -49,9 +56,7 @@ class Track:
         spectrum *= _turns(np.arange(bins) * ((start - first) / size)) * chirp[:bins]
         total = fft.next_fast_len(bins + count)
         kernel = np.concatenate([chirp[:count], np.zeros(total - count - bins + 1), chirp[bins - 1 : 0 : -1]]).conj()
-        values = (fft.ifft(fft.fft(spectrum, total) * fft.fft(kernel))[:count] * chirp[:count]).real / size
-        instants = start + step * np.arange(count)
-        return values * ((instants > -1) & (instants < self.length)), mean
+        return (fft.ifft(fft.fft(spectrum, total) * fft.fft(kernel))[:count] * chirp[:count]).real / size, mean
 
     def resampled(self, rate: float) -> "Track":
         if rate == self.rate:

@@ -15,6 +15,7 @@ from leastwise.signal.denoising.gram import Gram
 _FLOOR = 1e-2  # of the residual's typical power: no cell is trusted beyond that
 _SETTLED = 0.003  # of the error that estimating the coefficients leaves in any case
 _MOST_STEPS = 12
+_LOW = 4  # the frequencies in which a constant shows
 
 
 class Filter(NamedTuple):
@@ -66,9 +67,9 @@ class Regression:
         self.length = len(primary)
         self.reach = (references.shape[1] - self.length) // 2
         self.gram = Gram(references[:, self.reach : self.reach + self.length], frames)
-        self.rows: Array = frames.cut(usable).all(axis=1)  # the frames that a filter can be fitted on
-        self.training: Array = frames.cut(usable & ~held).all(axis=1)
-        self.testing: Array = frames.cut(usable & held).all(axis=1)
+        self.rows = frames.within(usable)  # the frames that a filter can be fitted on
+        self.training = frames.within(usable & ~held)
+        self.testing = frames.within(usable & held)
         self.least = 1e-12 * float(np.mean(primary**2)) * frames.size + 1e-20  # float32's own noise
 
     def part(self, start: int, stop: int) -> "Regression":
@@ -84,7 +85,12 @@ class Regression:
         return Lagged(self.references, self.reach, fir).times(fir.taps)
 
     def residual(self, fir: Filter) -> Array:
-        return self.frames.spectra(self.primary - self.estimate(fir))
+        return self.left(self.estimate(fir))
+
+    def left(self, estimate: Array | float) -> Array:
+        """The spectra of what an estimate leaves, about its baseline. For pulses, that is not their mean."""
+        residual = self.primary - estimate
+        return self.frames.spectra(residual - np.median(residual[:: 1 + 2 * (self.length // 8192)]))
 
     def typical(self, cells: Array) -> float:
         """The power of a cell, unmoved by a few loud frames."""
@@ -104,19 +110,28 @@ class Regression:
         """Improve on `start`, using these frames. Each round takes its weights from the residual so far."""
         lagged, taps = Lagged(self.references, self.reach, start), start.taps
         for _ in range(rounds):
-            residual = self.frames.spectra(self.primary - lagged.times(taps))
-            taps = taps + self._step(lagged, residual, self.weights(residual, rows) if weights is None else weights)
+            residual = self.left(lagged.times(taps))
+            taps = taps + self._step(
+                lagged, taps, residual, self.weights(residual, rows) if weights is None else weights
+            )
             weights = None
         return Filter(taps, start.ahead)
 
-    def _step(self, lagged: Lagged, residual: Array, weights: Array) -> Array:
-        """Preconditioned conjugate gradients."""
+    def _step(self, lagged: Lagged, taps: Array, residual: Array, weights: Array) -> Array:
+        """Preconditioned conjugate gradients, with an intercept projected out."""
+
+        constant = fft.rfft(self.frames.window)[:_LOW]
+        pull, twice = weights[:, :_LOW] * constant, np.minimum(np.arange(1, len(constant) + 1), 2)
+        inertia = float((pull * constant.conj()).real.sum(axis=0) @ twice) + 1e-30
 
         def back(spectra: Array) -> Array:
-            return lagged.transposed_times(self.frames.joined(spectra * weights, self.length))
+            weighted = spectra * weights
+            intercept = float((weighted[:, :_LOW] * constant.conj()).real.sum(axis=0) @ twice) / inertia
+            weighted[:, :_LOW] -= intercept * pull
+            return lagged.transposed_times(self.frames.joined(weighted, self.length))
 
-        precondition = self.gram.inverse(weights, lagged.taps)
-        gradient = back(residual)
+        precondition, ridge = self.gram.inverse(weights, lagged.taps)
+        gradient = back(residual) - ridge * taps
         step, direction, before = np.zeros_like(gradient), np.zeros_like(gradient), np.inf
         for _ in range(_MOST_STEPS):
             guess = precondition(gradient)
@@ -124,7 +139,7 @@ class Regression:
             if not size > _SETTLED * step.size / self.frames.hop:
                 break
             direction = guess + size / before * direction
-            image = back(self.frames.spectra(lagged.times(direction)))
+            image = back(self.frames.spectra(lagged.times(direction))) + ridge * direction
             curvature = float(np.sum(direction * image))
             if not curvature > 0:
                 break
