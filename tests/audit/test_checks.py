@@ -51,9 +51,11 @@ def test_weights_and_a_factor_with_many_levels():
     rng = np.random.default_rng(1)
     frame = table(1_100).assign(w=rng.uniform(0.2, 5, 1_100), g=np.arange(1_100) % 520)
     frame["y"] += frame.c**2
-    figures = examined(frame, "y ~ a + b + c + C(g)", weights="w").checks["curvature"].figures
-    X = np.c_[frame[["a", "b", "c"]], pd.get_dummies(frame.g)].astype(float)
-    plain, curved = (sm.WLS(frame.y, own, frame.w).fit(method="qr") for own in (X, np.c_[X, frame.c**2]))
+    figures = examined(frame, "y ~ a + b + c + C(g)", "a", weights="w").checks["curvature"].figures
+    columns = frame[["y", "a", "b", "c"]].assign(square=frame.c**2)
+    sums, weights = (own.groupby(frame.g).transform("sum") for own in (columns.mul(frame.w, axis=0), frame.w))
+    within = columns - sums.div(weights, axis=0)
+    plain, curved = (sm.WLS(within.y, within.iloc[:, 1:end], frame.w).fit() for end in (4, 5))
     assert figures["term"] == "c"
     assert_allclose(figures["share"], 1 - curved.ssr / plain.ssr, rtol=1e-8)
 
@@ -131,6 +133,14 @@ def test_an_effect_that_a_few_rows_make(rows):
     assert fragile.term == "c"
     assert sorted(fragile.searches["significance"].rows) == rows
     assert "rests on very few rows" in audit.verdict[1]
+
+
+def test_a_long_table_with_a_bad_batch():
+    frame = table(1_100_000)
+    frame.loc[5_000:5_599, ["c", "y"]] += 15
+    (own,) = examined(frame).terms
+    assert (own.term, own.fragile) == ("c", True)
+    assert np.isin(own.searches["significance"].rows, np.arange(5_000, 5_600)).mean() > 0.9
 
 
 def test_a_mistyped_target_is_found():

@@ -81,7 +81,7 @@ class Audit(Summarises):
         rows = [[own.term, p_value(own.p), *(cell(own, goal) for goal in goals)] for own in self.terms]
         firsts = [next(iter(own.searches.values())) for own in self.terms]
         notes = [
-            f"Each count was confirmed by a refit, and is an upper bound: fewer rows may do. The search went up to "
+            "Each count was confirmed by a refit, and is an upper bound: fewer rows may do. The search went up to "
             f"{first.budget:,} rows; where it found none, a set may still exist. A dash was not tried."
             for first in firsts[:1]
         ]

@@ -21,7 +21,8 @@ _FEW = 0.05  # of the observations
 _FEWER = 5  # times fewer than Gaussian rows would need
 _HANDFUL = 3
 _CHANCE = 0.05
-_LEAST_BUDGET = 1_000
+_LEAST_BUDGET = 250
+_HEAVY = 10.0  # a kurtosis, where a Gaussian has 3
 _TRAIL_ROWS = 100
 
 
@@ -76,9 +77,9 @@ def fragilities(subject: Subject, survey: Survey, place: int | None) -> list[Fra
     fit = subject.fit
     if not (fit.sigma > 0 and fit.df_residual > 1):
         return []
-    room = _VALUES_A_TERM // (fit.n * (len(fit.solution.pivots) + 1))
+    room = _VALUES_A_TERM // (fit.n * (fit.rank + 1))
     if place is not None:
-        return [_fragility(subject, place, True)]
+        return [_fragility(subject, place)]
     # A term that one far row props up has a large t, but not with errors that leave each row out in turn.
     strength, (pulls, _, missed, _) = np.abs(fit.t), survey.sums.pulls
     left_out = fit.sigma * fit.solution.unit_errors[survey.watched] * np.sqrt(missed / pulls)
@@ -87,19 +88,24 @@ def fragilities(subject: Subject, survey: Survey, place: int | None) -> list[Fra
     places = places[np.argsort(strength[places], kind="stable")]
     chosen = places[fit.p[places] < 1 - LEVEL][: min(max(room, 1), _MOST_TERMS)]
     chosen = chosen if len(chosen) else places[np.isfinite(fit.t[places])][-1:]
-    return [_fragility(subject, int(own), room > 0) for own in chosen]
+    return [_fragility(subject, own, None if room else _budget(fit, survey, own)) for own in chosen.tolist()]
 
 
-def _fragility(subject: Subject, place: int, thorough: bool) -> Fragility:
+def _budget(fit: Fit, survey: Survey, place: int) -> int:
+    """On a long table the search is the slow part. It goes far only where heavy tails could hide a finding."""
+    light = survey.watched[fit.n * survey.sums.pulls[3] < _HEAVY]
+    far = bool(place not in light or survey.sums.spread[1, 1] > _HEAVY * fit.n)
+    return max(min(_few(fit, place), fit.n // 100) * far, min(_LEAST_BUDGET, fit.n // 10), 10)
+
+
+def _fragility(subject: Subject, place: int, budget: int | None = None) -> Fragility:
     fit = subject.fit
     p, few = float(fit.p[place]), _few(fit, place)
     goals = ["significance"] * (p < 1 - LEVEL) + ["sign"] + ["opposite"] * bool(fit.std_error[place] > 0)
-    # On a long table the search is the slow part, so it ends where no count could be a finding any more.
-    budget = None if thorough else max(min(few, fit.n // 100), min(_LEAST_BUDGET, fit.n // 10), 10)
     searches = {goals[0]: (last := overturn_column(subject, place, goals[0], budget))}
     concentrated = bool(last.goal == "significance" and last.fit and fit.n - last.fit.n <= few)
     for goal in goals[1:]:
-        if last.found and (thorough or concentrated):  # each goal lies beyond the one before
+        if last.found and (budget is None or concentrated):  # each goal lies beyond the one before
             searches[goal] = last = overturn_column(subject, place, goal, budget)
     fragile = concentrated and any(_stand_apart(own) for own in searches.values())
     flip = abs(fit.coef[place]) / fit.solution.unit_errors[place] / fit.rss**0.5

@@ -9,7 +9,7 @@ from typing import Any
 
 from cyclopts import App, Parameter
 
-from leastwise.cli import auditing, classifying, denoising, fitting, models, moments
+from leastwise.cli import auditing, classifying, comparing, curves, denoising, fitting, models, moments
 from leastwise.cli.terminal import complain, progress
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 
@@ -32,6 +32,8 @@ _COMMANDS: list[Any] = [
     fitting.fit,
     auditing.audit,
     classifying.classify,
+    comparing.compare,
+    curves.curve,
     models.predict,
     models.show,
     moments.moments,
