@@ -1,0 +1,61 @@
+"""The command that fits a curve."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+import leastwise as lw
+from leastwise.cli.options import Flag, Reading, Showing, pairs, source
+from leastwise.errors import OptionError
+from leastwise.store.atomic import refuse_overwriting
+
+
+def curve(
+    data: str,
+    equation: str,
+    /,
+    *more: Annotated[str, Parameter(help="Further equations, for other targets, which may share parameters.")],
+    start: tuple[str, ...] = (),
+    lower: tuple[str, ...] = (),
+    upper: tuple[str, ...] = (),
+    cost: Literal["squared", "absolute", "huber"] = "squared",
+    delta: float | None = None,
+    weights: str | None = None,
+    save: Path | None = None,
+    plot: Path | None = None,
+    json: Flag = False,
+    level: float = 0.95,
+    reading: Reading = None,
+) -> None:
+    """Fit the parameters of any equation, and print its summary.
+
+    Args:
+        data: A CSV, TSV, Excel, Parquet or Arrow file; a folder or a quoted glob; or - for CSV on standard input.
+        equation: Such as 'y = a*exp(-b*x)', in quotes.
+        start: A parameter and its first guess, as in a=1. Repeat it for each.
+        lower: A parameter's lowest value, as in b=0. Repeat it for more.
+        upper: A parameter's highest value.
+        cost: Minimise squared error (default), or absolute error or Huber's cost, which resist outliers.
+        delta: Where Huber's cost turns linear, in the target's units. By default, the residuals decide.
+        weights: A column of precision weights.
+        save: Write the model to this file.
+        plot: Draw the curve and its residuals into this PNG, SVG or PDF file.
+        json: Print the result as JSON, at full precision.
+        level: The coverage of confidence intervals (default 0.95).
+    """
+    if not start:
+        raise OptionError("Give each parameter a first guess, as in --start a=1 --start b=0.1.")
+    first, least, most = pairs("start", start), pairs("lower", lower), pairs("upper", upper)
+    rows = source(data, reading)
+    if plot and not rows.repeatable:
+        raise OptionError(f"--plot needs a second pass over the rows, and {rows.why_once}.")
+    for output in filter(None, (save, plot)):
+        refuse_overwriting(output, rows.paths)
+    bounds = {name: (least.get(name), most.get(name)) for name in least | most}
+    fit = lw.curve_fit(rows, [equation, *more], first, cost=cost, delta=delta, bounds=bounds, weights=weights)
+    if plot:
+        fit.plot(rows, plot)
+    if save:
+        fit.save(save)
+    Showing(json=json, level=level).show(fit)

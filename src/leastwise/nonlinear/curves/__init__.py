@@ -1,0 +1,1 @@
+"""Fits any curve under any cost."""
