@@ -161,8 +161,8 @@ def test_a_path_that_jumps_is_followed_to_the_sample():
 
 
 def test_a_path_that_wanders_is_followed():
-    x, voice = rumble(4 * RATE), talk(4 * RATE, 1) / 5
-    noise = lfilter(PATH, 1, x) * (1 + 0.2 * np.sin(np.arange(len(x)) / RATE))
+    x, voice = rumble(2 * RATE), talk(2 * RATE, 1) / 5 + white(2 * RATE)[2]
+    noise = lfilter(PATH, 1, x) * (1 + 0.2 * np.sin(2 * np.arange(len(x)) / RATE))
     assert db(noise, lw.signal.denoise(voice + noise, x, RATE).cleaned - voice) > 35  # a fixed filter gives 20
 
 

@@ -33,8 +33,8 @@ def denoise(
     """Take out of a recording the noise that a second sensor heard.
 
     Args:
-        primary: A sound file or a table with the wanted signal and noise. If it is the only file, its first channel
-            or column is cleaned, and the others are the references.
+        primary: A sound file or a table with the wanted signal and noise. If it is the only file, the first channel
+            is cleaned and the others are references.
         reference: The noise as other sensors heard it, with a channel or column for each.
         output: The cleaned recording: a sound file, or a table if the primary is one.
         voice_only: A clip of the wanted signal without noise, with a channel for the primary and then for each

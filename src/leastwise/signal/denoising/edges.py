@@ -18,14 +18,17 @@ def continue_ends(values: Array, first: int, last: int) -> None:
 
 
 def _predicted(known: Array, count: int) -> Array:
-    """By Burg's predictor, which is stable and keeps a hum going."""
+    """By Burg's predictor, which keeps a hum going. `known` peaks at 1, and a prediction ends if it passes 2."""
     forward = backward = known
     errors, least = np.ones(1), 1e-9 * float(forward @ forward)
     for _ in range(min(_ORDER, len(known) // 16)):
         forward, backward = forward[1:], backward[:-1]
+        if forward @ forward < 10 * least:  # further stages would fit rounding, and could blow up
+            break
         reflection = -2 * (forward @ backward) / (forward @ forward + backward @ backward + least)
         forward, backward = forward + reflection * backward, backward + reflection * forward
         errors = np.append(errors, 0) + reflection * np.append(errors, 0)[::-1]
     order = len(errors) - 1
     pushes = np.append(-np.convolve(known[-order - 1 :], errors)[order + 1 :], np.zeros(count))[:count]
-    return lapack.dtbtrs(np.tile(errors, (count, 1)).T, pushes, uplo="L")[0]
+    values = lapack.dtbtrs(np.tile(errors, (count, 1)).T, pushes, uplo="L")[0]
+    return np.where(np.logical_and.accumulate(np.abs(values) < 2), values, 0)
