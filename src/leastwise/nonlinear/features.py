@@ -42,7 +42,7 @@ class Scaling(NamedTuple):
             mean = np.einsum("i,ij->j", shares, moved)
             moved -= mean
             spread = np.sqrt(np.einsum("i,ij,ij->j", shares, moved, moved))
-            if not (spread <= LARGEST).all() or moved[:, spread < SMALLEST].any():
+            if not (spread <= LARGEST).all() or any(moved[:, j].any() for j in np.flatnonzero(spread < SMALLEST)):
                 raise out_of_range(name)
             return Scaling(columns[0] + mean, np.where(spread > 0, 1 / spread, 0.0))
 
@@ -55,7 +55,7 @@ class Scaling(NamedTuple):
     def features(self, layout: Layout, block: Block) -> Floats:
         values = np.zeros((block.length, len(self.centre)))
         _fill(values, layout, block)
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             values -= self.centre
             values *= self.factor
         if values.size and not -_FARTHEST <= values.min() <= values.max() <= _FARTHEST:
@@ -109,14 +109,14 @@ def bound(data: Any, target: Any, *, classes: bool, **options: Any) -> tuple[Sou
         raise OptionError("This method needs the rows, and moments hold none. Give it the data.")
     data = data if base.in_memory and not base.paths else base  # a stream can be opened only once
     named = isinstance(target, list | tuple) and all(isinstance(name, str) and name in base.schema for name in target)
-    if isinstance(target, list | tuple) and len(target) > 1 and not named and not classes:
-        target = target if len(target) != base.length else np.asarray(target)
     try:
         source, design = bind(data, target, penalised=True, labelled=classes and not named, **options)
     except FormulaError:  # several targets are numbers; any other fault is raised again
         source, design = bind(data, target, penalised=True, **options)
     targets = design.formula.targets
-    design = replace(design, labelled=classes and len(targets) == 1 and targets[0].categorical)
+    given = np.asarray(target) if isinstance(target, list | tuple) else target
+    coded = str(getattr(given, "dtype", "")) in ("bool", "category")  # a bare array's schema says only "numbers"
+    design = replace(design, labelled=classes and len(targets) == 1 and (targets[0].categorical or coded))
     if not design.labelled:
         require_numeric_targets(source, design)
     return source, learn(source, design)

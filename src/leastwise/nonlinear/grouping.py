@@ -26,11 +26,12 @@ class Pool(NamedTuple):
         def total(values: Floats) -> Floats:
             return np.column_stack([np.bincount(codes, column) for column in values.T])
 
-        weights, own, means = np.bincount(codes, self.weights), self.weights[:, None], self.means[firsts]
+        counts, weights = total(np.column_stack([self.counts, self.weights])).T
+        own, means = self.weights[:, None], self.means[firsts]
         for _ in range(2):  # the second round takes up the first one's rounding
             means = means + total(own * (self.means - means[codes])) / weights[:, None]
         squares = total(self.squares + own * (self.means - means[codes]) ** 2)
-        return Pool(np.bincount(codes, self.counts), weights, means, squares)
+        return Pool(counts, weights, means, squares)
 
 
 def distinct(rows: Floats) -> tuple[Indices, Indices]:

@@ -7,7 +7,7 @@ from leastwise.nonlinear.features import MAX_VALUES
 from leastwise.nonlinear.search import Products
 from leastwise.numerics.elementary import exp
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.jit import inner, kernel
 
 MAX_LINEAR_FEATURES = 100
 _NEGLIGIBLE = -300.0  # the log of a weight that is taken as zero, since subnormal products are slow
@@ -68,9 +68,15 @@ class Local:
 @kernel
 def weigh(nearness: Floats, nearest: Floats, bandwidth: float, out: Floats) -> None:
     """Weights relative to that of the nearest row, so that they never all vanish."""
-    rate = 1 / bandwidth**2
+    rate, length = 1 / bandwidth**2, nearness.shape[1]
+    half = length // 2
     for i in range(len(nearness)):
-        row, to, top = nearness[i], out[i], nearest[i]
-        for j in range(len(row)):
-            power = (row[j] - top) * rate
-            to[j] = exp(power if power > _NEGLIGIBLE else -1000.0)
+        left, right, to_left, to_right, top = nearness[i], nearness[i, half:], out[i], out[i, half:], nearest[i]
+        for j in range(half):  # two at a time, since each step of one exp waits for the last
+            to_left[j], to_right[j] = _weight((left[j] - top) * rate), _weight((right[j] - top) * rate)
+        out[i, length - 1] = _weight((left[length - 1] - top) * rate)
+
+
+@inner
+def _weight(power: float) -> float:
+    return exp(power if power > _NEGLIGIBLE else -1000.0)

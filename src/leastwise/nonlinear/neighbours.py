@@ -10,7 +10,7 @@ from leastwise.errors import OptionError
 from leastwise.nonlinear.features import Rows, finite, read_rows, whole_number
 from leastwise.nonlinear.grouping import Pool, distinct
 from leastwise.nonlinear.model import Smoother, read_smoother
-from leastwise.nonlinear.search import Search
+from leastwise.nonlinear.search import Search, nearby_together
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.jit import kernel
 from leastwise.store.archive import Archive, checked, require
@@ -88,11 +88,12 @@ def knn(
     # Equal rows become one point, so that the order of the rows never decides which of them count.
     codes, firsts = distinct(rows.x)
     pool = Pool(rows.counts, rows.counts * rows.weights, rows.y, np.zeros_like(rows.y)).merged(codes, firsts)
-    points = rows.x if len(firsts) == len(codes) else rows.x[firsts]
-    records = np.column_stack([pool.counts, pool.weights / pool.counts, pool.means])
+    order = nearby_together(rows.x.take(firsts, 0))
+    points = rows.x.take(firsts[order], 0)
+    records = np.column_stack([pool.counts, pool.weights / pool.counts, pool.means]).take(order, 0)
     search, error = Search(points), np.nan
     if k is None and rows.n > 1:
-        errors = _leave_one_out(rows, codes, records, search, seed)
+        errors = _leave_one_out(rows, order.argsort()[codes], records, search, seed)
         k, error = int(errors.argmin()) + 1, float(errors.min())
     return Neighbours(**rows.shared(), held_out_error=error, k=k or 1, points=points, records=records, search=search)
 

@@ -1,7 +1,7 @@
 """The nearest rows: from SciPy's k-d tree in few dimensions, and from blocks of products in many."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -37,12 +37,14 @@ class Search:
         self.length, width = points.shape
         # A tree prunes only if there are many more points than corners.
         self.treed = width <= 6 or self.length >= 16 << width
-        self.index = KDTree(points, 24, compact_nodes=False, balanced_tree=False) if self.treed else Products(points)
+        self.index: Any = (
+            KDTree(points, 24, compact_nodes=False, balanced_tree=False) if self.treed else Products(points)
+        )
 
     def each(self, queries: Floats, k: int, use: Callable[[Indices, Indices], T]) -> Iterator[tuple[Indices, T]]:
         """Block by block: some queries' positions, and what `use` makes of those and their nearest points, in order."""
         k = min(k, self.length)
-        order = _nearby_together(queries) if self.treed else np.arange(len(queries))
+        order = nearby_together(queries) if self.treed else np.arange(len(queries))
 
         def one(part: slice) -> tuple[Indices, T]:
             own = order[part]
@@ -58,7 +60,7 @@ class Search:
         return np.take_along_axis(found, np.argsort(-np.take_along_axis(nearness, found, 1)), 1)
 
 
-def _nearby_together(queries: Floats) -> Indices:
+def nearby_together(queries: Floats) -> Indices:
     """An order by cells of a grid, in which one query finds in the cache what the last one read."""
     columns = queries[:, :4]
     cells = int(2 ** (15 / columns.shape[1]))
