@@ -49,7 +49,7 @@ def test_a_saved_model_predicts_and_shows_the_same(method, formula, options, pen
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_version_1_files_still_predict(kind):
-    """Each was fitted to y = x² + 10 [g = b], five times at each of x = -2 ... 2 and g = a, b. The network came near."""
+    """Each was fitted to y = x² + 10 [g = b], five times at each of x = -2 ... 2 and g = a, b. The network is near."""
     found = lw.load(FIXTURES / f"{kind}-v1.lw").predict({"g": ["a", "b", "b"], "x": [-2, 0, 1]})
     assert_allclose(found, [3.776942, 9.864676, 11.359264] if kind == "mlp" else [4, 10, 11], atol=1e-6)
 
