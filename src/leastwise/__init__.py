@@ -8,7 +8,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from leastwise.errors import LeastwiseError, LeastwiseWarning
+from leastwise.errors import (
+    ClusterError,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    FormulaError,
+    LeastwiseError,
+    LeastwiseWarning,
+    LimitError,
+    OptionError,
+    PrecisionWarning,
+    SeparationError,
+)
 
 if TYPE_CHECKING:
     from leastwise import info, signal
@@ -22,6 +34,7 @@ if TYPE_CHECKING:
     from leastwise.classify.logistic.fitting import logistic
     from leastwise.classify.logistic.result import Logistic
     from leastwise.classify.scoring import LinearClassifier
+    from leastwise.comparison.trials import compare
     from leastwise.data.moments.kept import Moments
     from leastwise.data.opening import read
     from leastwise.data.summarising import moments
@@ -76,6 +89,7 @@ _HOMES = {
     "mlp": "nonlinear.network:mlp",
     "Curve": "nonlinear.curves.result:Curve",
     "curve_fit": "nonlinear.curves.fitting:curve_fit",
+    "compare": "comparison.trials:compare",
     "load": "loading:load",
     "side_by_side": "linear.side_by_side:side_by_side",
     "read": "data.opening:read",
@@ -84,20 +98,30 @@ _HOMES = {
 }
 
 __all__ = [
+    "ClusterError",
     "ConditionalMean",
+    "ConvergenceWarning",
     "Curve",
+    "DataError",
+    "DataWarning",
     "Descent",
     "Evaluation",
     "Fit",
+    "FormulaError",
     "KernelRegression",
     "LeastwiseError",
     "LeastwiseWarning",
+    "LimitError",
     "LinearClassifier",
     "Logistic",
     "Moments",
     "Neighbours",
     "Network",
+    "OptionError",
     "PenalisedFit",
+    "PrecisionWarning",
+    "SeparationError",
+    "compare",
     "conditional_mean",
     "curve_fit",
     "descend",

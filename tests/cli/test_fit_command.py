@@ -59,7 +59,12 @@ def test_bad_input(penguins, arguments, message, capsys):
     assert "\x1b" not in err
 
 
-@pytest.mark.parametrize("arguments", [["fit"], ["fit", "a.csv", "y", "--jsn"], ["fit", "a.csv", "y", "~", "x"]])
+def test_an_unquoted_formula_is_explained(capsys):
+    assert main(["fit", "a.csv", "y", "~", "x"]) == 1
+    assert "in quotes" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("arguments", [["fit"], ["fit", "a.csv", "y", "--jsn"]])
 def test_bad_usage(arguments, capsys):
     with pytest.raises(SystemExit) as caught:
         main(["fit", *arguments[1:]])

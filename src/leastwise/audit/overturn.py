@@ -1,6 +1,5 @@
 """`lw.overturn`: a few rows whose removal changes what the fit says of a term."""
 
-import re
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +15,7 @@ from leastwise.display.numbers import number, p_value
 from leastwise.display.report import Report, Summarises
 from leastwise.errors import DataError, LeastwiseError, LeastwiseWarning, OptionError, choose
 from leastwise.linear.fit import fit_design
+from leastwise.linear.newey_west import lags_of
 from leastwise.linear.result import Fit
 from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats, Indices
@@ -165,12 +165,12 @@ def _margin(fit: Fit | None, term: str, aim: Aim) -> float:
 def _refit(subject: Subject, gone: Indices) -> Fit | None:
     """None if the terms would no longer mean the same."""
     fit = subject.fit
-    kind, lags = re.findall(r"^(Newey-West|HC\d|)(?:, (\d+) lag)?", fit.errors)[0]
+    kind = "classical" if fit.layout.design.clusters else fit.errors.partition(",")[0]
     rest = Subset(subject.source, partial(np.isin, test_elements=gone, invert=True))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LeastwiseWarning)  # the first fit has given them
-            refit = fit_design(rest, fit.layout.design, kind or "classical", int(lags) if lags else None)[0]
+            refit = fit_design(rest, fit.layout.design, kind, lags_of(fit.errors))[0]
     except LeastwiseError:
         return None
     same = all(refit.layout.levels[factor][0] == levels[0] for factor, levels in fit.layout.levels.items())

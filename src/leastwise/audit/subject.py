@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypedDict, TypeVar
 import numpy as np
 
 from leastwise.data.binding import require_repeatable
-from leastwise.data.blocks import Block, Encoder
+from leastwise.data.blocks import Block
 from leastwise.data.design import term_name
+from leastwise.data.encoding import Encoder
 from leastwise.data.formula.names import nearest
 from leastwise.data.inputs import as_source
 from leastwise.data.layout import Layout

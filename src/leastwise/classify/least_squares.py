@@ -10,12 +10,13 @@ from leastwise.classify.labels import check_count, classes_of
 from leastwise.classify.model import Signature
 from leastwise.classify.scoring import LinearClassifier
 from leastwise.data.accumulate import accumulate, extended_at_once
-from leastwise.data.binding import bind, learn
+from leastwise.data.binding import bind
 from leastwise.data.blocks import Crowded, Dropped
 from leastwise.data.design import Design
 from leastwise.data.folds import Folds, accumulate_folds
 from leastwise.data.formula import Factor
 from leastwise.data.layout import Layout
+from leastwise.data.learning import learn
 from leastwise.data.levels import levels_in
 from leastwise.data.scatter import Scatter
 from leastwise.data.source import Source

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from leastwise.data.blocks import NOTHING_DROPPED, Block, Crowded, Dropped, Encoder
+from leastwise.data.blocks import NOTHING_DROPPED, Block, Crowded, Dropped
 from leastwise.data.design import MAX_COLUMNS, Design
+from leastwise.data.encoding import Encoder
 from leastwise.data.levels import levels_in, too_many_levels
 from leastwise.data.scatter import Scatter
 from leastwise.data.source import Source

@@ -11,8 +11,9 @@ import numpy as np
 
 from leastwise.data.accumulate import Tally, check_width, require_rows, tally_block
 from leastwise.data.binding import require_repeatable
-from leastwise.data.blocks import Block, Crowded, Dropped, Encoder
+from leastwise.data.blocks import Block, Crowded, Dropped
 from leastwise.data.design import Design
+from leastwise.data.encoding import Encoder
 from leastwise.data.formula import Factor, evaluate_levels
 from leastwise.data.levels import too_many_levels
 from leastwise.data.scatter import Scatter

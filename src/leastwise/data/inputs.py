@@ -62,6 +62,8 @@ def _is_path(value: object) -> bool:
 
 def _frame(data: Any) -> MemorySource | None:
     """The source for a table whose columns have names."""
+    if isinstance(data, MemorySource):
+        return data
     if _is(data, "pandas", "DataFrame", "Series"):
         from leastwise.data.pandas_frames import PandasSource
 

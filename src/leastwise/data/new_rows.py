@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.arrays import as_array
-from leastwise.data.blocks import Block, Encoder, Mask
+from leastwise.data.blocks import Block, Mask
 from leastwise.data.design import Design
+from leastwise.data.encoding import Encoder
 from leastwise.data.formula import Names
 from leastwise.data.inputs import Inputs
 from leastwise.data.layout import Layout

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.blocks import Block, Encoder
+from leastwise.data.blocks import Block
 from leastwise.data.design import Design
+from leastwise.data.encoding import Encoder
 from leastwise.data.formula import Factor
 from leastwise.data.layout import Layout
 from leastwise.data.source import Source

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from leastwise.data.binding import bind, learn, require_numeric_targets
+from leastwise.data.binding import bind, require_numeric_targets
 from leastwise.data.design import Design
+from leastwise.data.learning import learn
 from leastwise.data.scatter import Scatter
 from leastwise.data.source import Source
 from leastwise.errors import PrecisionWarning, choose, warn

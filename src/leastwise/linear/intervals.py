@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.blocks import Block, Encoder, row_weights
+from leastwise.data.blocks import Block
 from leastwise.data.design import Design
+from leastwise.data.encoding import Encoder, row_weights
 from leastwise.data.formula import Factor, column_factor, render
 from leastwise.data.inputs import Inputs
 from leastwise.data.layout import Layout

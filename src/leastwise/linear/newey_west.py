@@ -1,12 +1,14 @@
 """Newey-West covariances: Bartlett weights over the rows used, in their order, with no prewhitening or adjustment."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from leastwise.data.blocks import Block, Encoder
+from leastwise.data.blocks import Block
+from leastwise.data.encoding import Encoder
 from leastwise.data.layout import Layout
 from leastwise.data.source import Source, merge_in_order
 from leastwise.errors import OptionError
@@ -56,7 +58,7 @@ def _bartlett(scores: Rows, lags: int, sign: int = 1) -> Parts:
     return Rows(running[lags + 1 :] - running[: -lags - 1], windows).gram(sign / (lags + 1))
 
 
-def _stretches(scores: Rows, counts: Floats | None, lags: int) -> Iterator[_Stretch]:
+def stretches(scores: Rows, counts: Floats | None, lags: int) -> Iterator[_Stretch]:
     """The rows, each repeated in place, in pieces that fit in memory."""
     widen = scores.leading is not None and lags > _MOST_SPARSE_LAGS
     width = scores.dense.shape[1] + (0 if scores.leading is None else scores.leading.shape[1] if widen else lags)
@@ -71,13 +73,18 @@ def _stretches(scores: Rows, counts: Floats | None, lags: int) -> Iterator[_Stre
         yield _Stretch.of(lags, meat, repeated, repeated)
 
 
+def lags_of(kind: str) -> int | None:
+    found = re.match(r"Newey-West, (\d+)", kind)
+    return int(found[1]) if found else None
+
+
 def newey_west(source: Source, layout: Layout, solution: Solution, lags: int | None, n: int, freedom: int) -> Sandwich:
     count = min(math.floor(4 * (n / 100) ** (2 / 9)), MAX_LAGS) if lags is None else int(lags)
     if count >= n:  # the scores sum to zero, so further lags would only shrink the errors towards nothing
         raise OptionError(f"lags={count} reaches past the {n:,} rows used. Give far fewer, or leave it to the default.")
 
     def summarise(_: Encoder, block: Block, rows: Rows, errors: Floats) -> Parts:
-        return Parts(merge_in_order(_stretches(rows.scaled(by), block.counts, count)) for by in errors)
+        return Parts(merge_in_order(stretches(rows.scaled(by), block.counts, count)) for by in errors)
 
     meats = [assembled(stretch.meat) for stretch in over_rows(source, layout, solution, summarise, 8 * count)]
     return Sandwich.of(meats, f"Newey-West, {count} lag{'s' * (count != 1)}", freedom)

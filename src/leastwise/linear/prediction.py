@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.blocks import Block, Encoder
+from leastwise.data.blocks import Block
+from leastwise.data.encoding import Encoder
 from leastwise.data.formula import Factor
 from leastwise.data.layout import Layout
 from leastwise.data.new_rows import Unseen, report_unseen, unseen_levels

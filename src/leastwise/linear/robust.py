@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from leastwise.data.blocks import Block, Encoder
+from leastwise.data.blocks import Block
+from leastwise.data.encoding import Encoder
 from leastwise.data.layout import Layout
 from leastwise.data.source import Source
 from leastwise.errors import OptionError, listing, warn

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.data.blocks import Block, Encoder
+from leastwise.data.blocks import Block
+from leastwise.data.encoding import Encoder
 from leastwise.data.layout import Layout
 from leastwise.data.source import Source
 from leastwise.data.table import Table

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.data.accumulate import out_of_range
-from leastwise.data.blocks import Block, Dropped, Encoder
+from leastwise.data.blocks import Block, Dropped
 from leastwise.data.design import Design
+from leastwise.data.encoding import Encoder
 from leastwise.data.formula import Factor
 from leastwise.data.table import Table
 from leastwise.errors import LimitError

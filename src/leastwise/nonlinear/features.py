@@ -9,11 +9,13 @@ import numpy as np
 
 from leastwise.classify.labels import check_count, classes_of
 from leastwise.data.accumulate import Tally, out_of_range, require_rows
-from leastwise.data.binding import bind, learn, require_numeric_targets
-from leastwise.data.blocks import NOTHING_DROPPED, Block, Crowded, Dropped, Encoder
+from leastwise.data.binding import bind, require_numeric_targets
+from leastwise.data.blocks import NOTHING_DROPPED, Block, Crowded, Dropped
 from leastwise.data.design import Design
+from leastwise.data.encoding import Encoder
 from leastwise.data.inputs import Inputs
 from leastwise.data.layout import Layout
+from leastwise.data.learning import learn
 from leastwise.data.levels import check_levels, levels_in, too_many_levels
 from leastwise.data.source import Source
 from leastwise.data.table import Levels, Table

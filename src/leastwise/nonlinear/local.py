@@ -7,10 +7,10 @@ from leastwise.nonlinear.features import MAX_VALUES
 from leastwise.nonlinear.search import Products
 from leastwise.numerics.elementary import exp
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import inner, kernel
+from leastwise.numerics.jit import kernel
 
 MAX_LINEAR_FEATURES = 100
-_NEGLIGIBLE = -300.0  # the log of a weight that is taken as zero, since subnormal products are slow
+_FLOOR = -300.0  # the log of the least weight: it counts for nothing, and keeps products from slow subnormals
 _RIDGE = 1e-12  # above the rounding of the local covariances, which levels make singular
 _MOST_VARIANCE = 9.0  # of a local line's correction, in variances of the noise
 
@@ -68,15 +68,12 @@ class Local:
 @kernel
 def weigh(nearness: Floats, nearest: Floats, bandwidth: float, out: Floats) -> None:
     """Weights relative to that of the nearest row, so that they never all vanish."""
-    rate, length = 1 / bandwidth**2, nearness.shape[1]
-    half = length // 2
+    rate, half = 1 / bandwidth**2, nearness.shape[1] // 2
     for i in range(len(nearness)):
-        left, right, to_left, to_right, top = nearness[i], nearness[i, half:], out[i], out[i, half:], nearest[i]
+        left, right, top = nearness[i, :half], nearness[i, half:], nearest[i]
+        to_left, to_right = out[i, :half], out[i, half:]
         for j in range(half):  # two at a time, since each step of one exp waits for the last
-            to_left[j], to_right[j] = _weight((left[j] - top) * rate), _weight((right[j] - top) * rate)
-        out[i, length - 1] = _weight((left[length - 1] - top) * rate)
-
-
-@inner
-def _weight(power: float) -> float:
-    return exp(power if power > _NEGLIGIBLE else -1000.0)
+            a, b = (left[j] - top) * rate, (right[j] - top) * rate
+            to_left[j], to_right[j] = exp(max(a, _FLOOR)), exp(max(b, _FLOOR))
+        # The odd one out.
+        to_right[-1] = np.exp(max((right[-1] - top) * rate, _FLOOR))

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.data.accumulate import Tally, require_rows
-from leastwise.data.blocks import NOTHING_DROPPED, Block, Encoder
+from leastwise.data.blocks import NOTHING_DROPPED, Block
+from leastwise.data.encoding import Encoder
 from leastwise.data.layout import Layout
 from leastwise.data.levels import check_levels, ordered_levels
 from leastwise.data.new_rows import Unseen

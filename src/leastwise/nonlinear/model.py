@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.classify.labels import class_values
-from leastwise.data.blocks import Block, Dropped, Encoder
+from leastwise.data.blocks import Block, Dropped
+from leastwise.data.encoding import Encoder
 from leastwise.data.layout import Layout
 from leastwise.data.new_rows import Unseen, for_rows, matched, report_unseen, unseen_levels
 from leastwise.data.saving import layout_header, read_dropped, read_layout

@@ -25,6 +25,12 @@ def inner(function: F) -> F:
     return cast(F, numba.extending.register_jitable(error_model="numpy")(function))
 
 
+def inlined(function: F, *liberties: str) -> F:
+    """A piece of a kernel that runs for every sample, where a call or a reference count would cost more than it."""
+    options = {"error_model": "numpy", "forceinline": True, "_nrt": False, "fastmath": set(liberties) or False}
+    return cast(F, numba.extending.register_jitable(**options)(function))
+
+
 class _Announcer(event.Listener):  # type: ignore[misc]
     said = False
     kept = True

@@ -15,6 +15,12 @@ CHUNK = 128  # rows in the buffer: enough to hide a tile's set-up, few enough to
 _NATIVE = (np.dtype(np.float64), np.dtype(np.float32))
 
 
+def aligned(rows: int, width: int) -> Floats:
+    """Zeros that start on a cache line."""
+    room = np.zeros(rows * width + 8)
+    return room[-room.ctypes.data % 64 // 8 :][: rows * width].reshape(rows, width)
+
+
 class Columns:
     """Vectors and matrices side by side. Kernels read float32 and float64 in place, in any layout."""
 

@@ -20,10 +20,10 @@ LANES = 8 if "+avx512f" in _features else 4
 GROUP = 4  # columns that are packed together
 
 _F64, _I32, _I64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-_VECTOR = ir.VectorType(_F64, LANES)
+VECTOR = ir.VectorType(_F64, LANES)
 
 
-class _Emitter:
+class Emitter:
     def __init__(self, builder: Any) -> None:
         self.ir = builder
         # LLVM may rewrite base + offset as a step from the pointer `offset`, which is null at the first row.
@@ -34,7 +34,7 @@ class _Emitter:
         index, step = (_I64(v) if isinstance(v, int) else v for v in (index, step))
         return self.ir.add(address, self.ir.mul(index, step))
 
-    def load(self, address: Any, kind: Any = _VECTOR) -> Any:
+    def load(self, address: Any, kind: Any = VECTOR) -> Any:
         return self.ir.load(self.ir.inttoptr(address, kind.as_pointer()), align=1)
 
     def store(self, value: Any, address: Any) -> None:
@@ -50,7 +50,7 @@ class _Emitter:
         return self.ir.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(lanes))
 
     def broadcast(self, address: Any) -> Any:
-        first = self.ir.insert_element(_VECTOR(ir.Undefined), self.load(address, _F64), _I32(0))
+        first = self.ir.insert_element(VECTOR(ir.Undefined), self.load(address, _F64), _I32(0))
         return self.shuffle(first, first, [0] * LANES)
 
     def call(self, name: str, result: Any, *args: Any) -> Any:
@@ -72,38 +72,38 @@ class _Emitter:
         self.call("llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(2), _I32(1))
 
 
-def _instruction(emit: Callable[..., Any], *constants: Any, result: Any = types.void) -> Any:
+def instruction(emit: Callable[..., Any], *constants: Any, result: Any = types.void) -> Any:
     """An intrinsic that takes one tuple of integers."""
 
     def typed(_: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             values = zip(cgutils.unpack_tuple(builder, args[0]), signature.args[0], strict=True)
             integers = [context.cast(builder, value, kind, types.int64) for value, kind in values]
-            return emit(_Emitter(builder), *constants, *integers) or context.get_dummy_value()
+            return emit(Emitter(builder), *constants, *integers) or context.get_dummy_value()
 
         return result(arguments), generate
 
     return intrinsic(typed)
 
 
-def _tile(e: _Emitter, vectors: int, *args: Any) -> None:
+def _tile(e: Emitter, vectors: int, *args: Any) -> None:
     """C[i, :] += sum over r of A[r, i] * B[r, :], for LANES values of i."""
     a, a_step, a_across, b, b_step, count, c, c_step, lines, rate = args
-    sums = [[e.variable(_VECTOR(None)) for _ in range(vectors)] for _ in range(LANES)]
+    sums = [[e.variable(VECTOR(None)) for _ in range(vectors)] for _ in range(LANES)]
     with cgutils.for_range(e.ir, count) as loop:
         e.prefetch(lines, loop.index, rate)
         right = [e.load(e.at(e.at(b, loop.index, b_step), v, 8 * LANES)) for v in range(vectors)]
         for i, row in enumerate(sums):
             left = e.broadcast(e.at(e.at(a, loop.index, a_step), i, a_across))
             for total, vector in zip(row, right, strict=True):
-                e.ir.store(e.call(f"llvm.fmuladd.v{LANES}f64", _VECTOR, left, vector, e.ir.load(total)), total)
+                e.ir.store(e.call(f"llvm.fmuladd.v{LANES}f64", VECTOR, left, vector, e.ir.load(total)), total)
     for i, row in enumerate(sums):
         for v, total in enumerate(row):
             cell = e.at(e.at(c, i, c_step), v, 8 * LANES)
             e.store(e.ir.fadd(e.load(cell), e.ir.load(total)), cell)
 
 
-def _exact_tile(e: _Emitter, *args: Any) -> None:
+def _exact_tile(e: Emitter, *args: Any) -> None:
     """The same for one vector, added to a double-double C, in four operations a product.
 
     Each sum starts from a bound on all its partial sums, so it never moves by a factor of two. The
@@ -112,14 +112,14 @@ def _exact_tile(e: _Emitter, *args: Any) -> None:
     a, b, step, count, a_bound, b_bound, high, low, c_step, lines, rate = args
     name = f"llvm.fma.v{LANES}f64"
     starts = [e.ir.fmul(e.broadcast(e.at(a_bound, i, 8)), e.load(b_bound)) for i in range(LANES)]
-    sums = [(e.variable(start), e.variable(_VECTOR(None))) for start in starts]
+    sums = [(e.variable(start), e.variable(VECTOR(None))) for start in starts]
     with cgutils.for_range(e.ir, count) as loop:
         e.prefetch(lines, loop.index, rate)
         right = e.load(e.at(b, loop.index, step))
         for i, (total, lost) in enumerate(sums):
             left, before = e.broadcast(e.at(e.at(a, loop.index, step), i, 8)), e.ir.load(total)
-            after = e.call(name, _VECTOR, left, right, before)
-            e.ir.store(e.ir.fadd(e.ir.load(lost), e.call(name, _VECTOR, left, right, e.ir.fsub(before, after))), lost)
+            after = e.call(name, VECTOR, left, right, before)
+            e.ir.store(e.ir.fadd(e.ir.load(lost), e.call(name, VECTOR, left, right, e.ir.fsub(before, after))), lost)
             e.ir.store(after, total)
     for i, (total, lost) in enumerate(sums):
         high_cell, low_cell = e.at(high, i, c_step), e.at(low, i, c_step)
@@ -129,7 +129,7 @@ def _exact_tile(e: _Emitter, *args: Any) -> None:
         e.store(tail, low_cell)
 
 
-def _copy_rows(e: _Emitter, size: int, *args: Any) -> None:
+def _copy_rows(e: Emitter, size: int, *args: Any) -> None:
     """Shift and pack GROUP columns that lie side by side in each row."""
     source, step, count, shift, out, out_step = args
     centre = e.widened(shift, 8)
@@ -137,7 +137,7 @@ def _copy_rows(e: _Emitter, size: int, *args: Any) -> None:
         e.store(e.ir.fsub(e.widened(e.at(source, loop.index, step), size), centre), e.at(out, loop.index, out_step))
 
 
-def _copy_columns(e: _Emitter, size: int, *args: Any) -> None:
+def _copy_columns(e: Emitter, size: int, *args: Any) -> None:
     """Shift and pack GROUP contiguous columns, transposing a square at a time."""
     *columns, squares, shift, out, out_step = args
     centre = e.widened(shift, 8)
@@ -149,7 +149,7 @@ def _copy_columns(e: _Emitter, size: int, *args: Any) -> None:
             e.store(e.ir.fsub(row, centre), e.at(out, e.at(_I64(r), loop.index, GROUP), out_step))
 
 
-def _scale_rows(e: _Emitter, *args: Any) -> None:
+def _scale_rows(e: Emitter, *args: Any) -> None:
     """Each row of a buffer times its own number."""
     source, by, out, step, count, vectors = args
     with cgutils.for_range(e.ir, count) as row:
@@ -159,8 +159,8 @@ def _scale_rows(e: _Emitter, *args: Any) -> None:
             e.store(e.ir.fmul(e.load(e.ir.add(source, offset)), factor), e.ir.add(out, offset))
 
 
-def _dot(e: _Emitter, left: Any, right: Any, count: Any) -> Any:
-    total = e.variable(_VECTOR(None))
+def _dot(e: Emitter, left: Any, right: Any, count: Any) -> Any:
+    total = e.variable(VECTOR(None))
     with cgutils.for_range(e.ir, count) as loop:
         a, b = (e.load(e.at(row, loop.index, 8 * LANES)) for row in (left, right))
         e.ir.store(e.ir.fadd(e.ir.load(total), e.ir.fmul(a, b)), total)
@@ -168,7 +168,7 @@ def _dot(e: _Emitter, left: Any, right: Any, count: Any) -> Any:
     return reduce(e.ir.fadd, map(e.ir.fadd, lanes[::2], lanes[1::2]))
 
 
-def _add_product(e: _Emitter, to: Any, by: Any, left: Any, right: Any, count: Any) -> None:
+def _add_product(e: Emitter, to: Any, by: Any, left: Any, right: Any, count: Any) -> None:
     """to += by[0] * left * right."""
     factor = e.broadcast(by)
     with cgutils.for_range(e.ir, count) as loop:
@@ -176,21 +176,21 @@ def _add_product(e: _Emitter, to: Any, by: Any, left: Any, right: Any, count: An
         e.store(e.ir.fadd(e.load(cell), e.ir.fmul(factor, e.ir.fmul(e.load(a), e.load(b)))), cell)
 
 
-def _prefetch(e: _Emitter, lines: Any, count: Any) -> None:
+def _prefetch(e: Emitter, lines: Any, count: Any) -> None:
     with cgutils.for_range(e.ir, count) as loop:
         e.prefetch(lines, loop.index, ir.IntType(64)(256))
 
 
-prefetch = _instruction(_prefetch)
-dot = _instruction(_dot, result=types.float64)
-add_product = _instruction(_add_product)
-scale_rows = _instruction(_scale_rows)
-tile1, tile2, tile3 = (_instruction(_tile, vectors) for vectors in (1, 2, 3))
-exact_tile = _instruction(_exact_tile)
-copy_rows32, copy_rows64 = (_instruction(_copy_rows, size) for size in (4, 8))
-copy_columns32, copy_columns64 = (_instruction(_copy_columns, size) for size in (4, 8))
-load32 = _instruction(lambda e, at: e.ir.fpext(e.load(at, ir.FloatType()), _F64), result=types.float64)
-load64 = _instruction(lambda e, at: e.load(at, _F64), result=types.float64)
+prefetch = instruction(_prefetch)
+dot = instruction(_dot, result=types.float64)
+add_product = instruction(_add_product)
+scale_rows = instruction(_scale_rows)
+tile1, tile2, tile3 = (instruction(_tile, vectors) for vectors in (1, 2, 3))
+exact_tile = instruction(_exact_tile)
+copy_rows32, copy_rows64 = (instruction(_copy_rows, size) for size in (4, 8))
+copy_columns32, copy_columns64 = (instruction(_copy_columns, size) for size in (4, 8))
+load32 = instruction(lambda e, at: e.ir.fpext(e.load(at, ir.FloatType()), _F64), result=types.float64)
+load64 = instruction(lambda e, at: e.load(at, _F64), result=types.float64)
 
 
 def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:

@@ -7,9 +7,10 @@ import numpy as np
 from leastwise.audit.simulation.draws import Scheme
 from leastwise.audit.simulation.refits import Refits, Summing, merged
 from leastwise.audit.simulation.result import Simulation, mean
-from leastwise.audit.simulation.variances import lags_of, standard_errors
+from leastwise.audit.simulation.variances import standard_errors
 from leastwise.audit.subject import Again, Subject
 from leastwise.errors import DataError, LimitError, OptionError, listing
+from leastwise.linear.newey_west import lags_of
 from leastwise.linear.result import Fit
 from leastwise.numerics.distributions import t_reach
 

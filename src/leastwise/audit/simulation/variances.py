@@ -1,6 +1,5 @@
 """Each replicate's own standard errors, of the kind that the fit has. Robust ones take a second pass."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,15 +11,10 @@ from leastwise.audit.simulation.refits import Refits, gram, merged
 from leastwise.audit.subject import FULL_LEVERAGE, Seen, Subject
 from leastwise.data.source import merge_in_order
 from leastwise.linear.clusters import Groups, ways
-from leastwise.linear.newey_west import _stretches
+from leastwise.linear.newey_west import lags_of, stretches
 from leastwise.linear.sandwich import BLIND
 from leastwise.linear.whitened import Parts, Rows, assembled
 from leastwise.numerics.extended import Floats
-
-
-def lags_of(kind: str) -> int | None:
-    found = re.match(r"Newey-West, (\d+)", kind)
-    return int(found[1]) if found else None
 
 
 @dataclass(frozen=True)
@@ -39,7 +33,7 @@ class _Meats:
         if lags is None:
             return self._heteroskedastic(seen, rows)
         scores = (Rows(rows).scaled(sample.sums - fitted) for _, sample, fitted in self._each(seen, rows))
-        return Parts(merge_in_order(_stretches(own, None, lags)) for own in scores)
+        return Parts(merge_in_order(stretches(own, None, lags)) for own in scores)
 
     def _each(self, seen: Seen, rows: Floats) -> Iterator[tuple[int, Sample, Floats]]:
         """A replicate's place in the batch, its sample, and how far its fitted values moved."""

@@ -9,8 +9,9 @@ import numpy as np
 
 from leastwise.classify.judging.ranking import EXACT_SCORES, Ranking
 from leastwise.classify.labels import check_count
-from leastwise.data.blocks import Block, row_weights
+from leastwise.data.blocks import Block
 from leastwise.data.design import Design
+from leastwise.data.encoding import row_weights
 from leastwise.data.formula import column_factor, evaluate_levels
 from leastwise.data.inputs import Inputs, as_source
 from leastwise.data.layout import Layout

@@ -15,9 +15,10 @@ from leastwise.classify.logistic.result import Logistic, Shrinkage
 from leastwise.classify.logistic.rows import factored, replay_of, survey
 from leastwise.classify.logistic.shrinking import shrink
 from leastwise.classify.model import Signature
-from leastwise.data.binding import bind, learn
+from leastwise.data.binding import bind
 from leastwise.data.design import MAX_COLUMNS
 from leastwise.data.folds import Folds
+from leastwise.data.learning import learn
 from leastwise.data.source import Source
 from leastwise.errors import ConvergenceWarning, LimitError, OptionError, choose, listing, warn
 from leastwise.linear import robust
@@ -49,6 +50,7 @@ def logistic(
     groups: Any = None,
     forward: bool = False,
     seed: int = 0,
+    tolerance: float = 1e-9,
     client: Any = None,
 ) -> Logistic:
     """Logistic regression by maximum likelihood, or softmax regression for more than two classes.
@@ -59,6 +61,7 @@ def logistic(
         firth: For two classes: Firth's correction, which reduces bias and gives finite estimates under separation.
         positive: Of two classes, the one whose probability is modelled. By default it is the second in order.
         errors: "classical", or "HC0" to "HC3".
+        tolerance: Under a penalty, the change in the scores at which the iteration stops.
 
     The other arguments are those of `lw.fit` and, under a penalty, of `lw.elastic_net`.
 
@@ -75,6 +78,8 @@ def logistic(
     Folds.check(folds, seed, groups is not None, forward)
     if (penalised or firth) and (kind != "classical" or cluster is not None):
         raise OptionError("Robust and clustered errors are for plain maximum likelihood. Leave out one or the other.")
+    if not (isinstance(tolerance, float) and 1e-13 <= tolerance < 1):
+        raise OptionError(f"tolerance={tolerance!r} must lie between 1e-13 and 1.")
     if penalised and firth:
         raise OptionError("Give a penalty or firth=True, not both.")
     if not penalised and (l1_ratio or penalty_factors is not None or groups is not None or forward):
@@ -102,7 +107,7 @@ def logistic(
             setup, layout = Setup.of(rows, found, classes, None), found.layout
             setup = replace(setup, likelihood=replace(setup.likelihood, forward=forward))
             factors = factors_for(penalty_factors, len(layout.keys) - setup.intercept, lambda: layout)
-            outcome, path = shrink(setup, Penalty(l1_ratio, factors, bool(standardize)), alphas, plan, rule)
+            outcome, path = shrink(setup, Penalty(l1_ratio, factors, bool(standardize)), alphas, plan, rule, tolerance)
             scales = np.sqrt(setup.squares.variances[: len(factors)])
             return _result(
                 source, Maximum(setup, outcome), None, shrinkage=Shrinkage(l1_ratio, bool(standardize), path, scales)

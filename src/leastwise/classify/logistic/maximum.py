@@ -94,21 +94,26 @@ class Setup:
         search = newton(theta, settings._replace(**options), hessian)
         return run([search], partial(self.likelihood.at, self.rows))[0]
 
-    def warm_start(self) -> tuple[Floats, Floats | None]:
-        """The fit of a sample in which every class is well represented, and its Hessian, if that is worth having."""
+    def sample(self) -> "Setup | None":
+        """On a weighted sample in which every class is well represented, if that is worth having."""
         classes, counts = self.likelihood.classes, self.found.census.rows
         wanted = max(16_000, 25 * len(self.live), min(counts.total() // 25, 100_000))
         design = self.found.layout.design
         if counts.total() < 6 * wanted or design.coded_terms or design.sparse_terms or self.rows.source.distributed:
-            return self.start(), None
+            return None
         rates = np.array([min(1.0, wanted / len(classes) / counts[label]) for label in classes])
         parts = self.rows.reduce(partial(_sample, classes, rates))
         rows, weights = (np.concatenate(own) for own in zip(*parts, strict=True))
         halves = ((rows[half::2], weights[half::2]) for half in range(2))
         blocks = [Block(NO_TABLE, Columns([own[:, :-1], own[:, -1]], len(own)), weights=by) for own, by in halves]
-        sample = replace(self, rows=Replay.of([Labelled(block, list(classes)) for block in blocks]))
-        outcome = sample.search(self.start(), tolerance=1e-2, most=25)
-        return (outcome.theta, outcome.value.hessian) if outcome.ending is Ending.CONVERGED else (self.start(), None)
+        return replace(self, rows=Replay.of([Labelled(block, list(classes)) for block in blocks]))
+
+    def warm_start(self) -> tuple[Floats, Floats | None]:
+        """The sample's fit and Hessian, if it has them."""
+        outcome = sample.search(self.start(), tolerance=1e-2, most=25) if (sample := self.sample()) else None
+        if outcome and outcome.ending is Ending.CONVERGED:
+            return outcome.theta, outcome.value.hessian
+        return self.start(), None
 
 
 def _sample(classes: tuple[str, ...], rates: Floats, item: Labelled) -> list[tuple[Floats, Floats]]:

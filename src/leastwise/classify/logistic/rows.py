@@ -9,8 +9,9 @@ import numpy as np
 
 from leastwise.classify.labels import check_count
 from leastwise.data.accumulate import Tally, check_width, extended_at_once, require_rows, tally_block
-from leastwise.data.blocks import Block, Crowded, Encoder
+from leastwise.data.blocks import Block, Crowded
 from leastwise.data.design import Design
+from leastwise.data.encoding import Encoder
 from leastwise.data.folds import Folds
 from leastwise.data.layout import Layout
 from leastwise.data.levels import too_many_levels

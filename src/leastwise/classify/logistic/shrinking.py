@@ -166,7 +166,7 @@ def _path(setup: Setup, alphas: Floats, thetas: list[Floats], at: int, curve: Cu
 
 
 def shrink(
-    setup: Setup, penalty: Penalty, alphas: Floats | None, folds: Folds | None, rule: str
+    setup: Setup, penalty: Penalty, alphas: Floats | None, folds: Folds | None, rule: str, tolerance: float
 ) -> tuple[Outcome, Path]:
     """The fit at the only alpha or at the best, and the path that led to it."""
     rows = Held.of(setup) if is_worth_holding(setup) else None
@@ -180,7 +180,11 @@ def shrink(
         walks = list(_fold_walks(setup, penalty, list(untrained), rows))
         thetas, curve = _cross_validate(setup, whole, walks, alphas, folds)
         at = curve.chosen(rule)[0]
-    whole.theta, whole.settings = thetas[at], whole.settings._replace(tolerance=1e-9, hessian_cost=setup.hessian_cost())
+    elif not rows and (sample := setup.sample()):
+        whole.settings = whole.settings._replace(tolerance=1e-2)
+        thetas[0] = run([whole.to(alphas[0])], partial(_evaluate, sample))[0].theta
+    whole.theta = thetas[at]
+    whole.settings = whole.settings._replace(tolerance=tolerance, hessian_cost=setup.hessian_cost())
     outcome = run([whole.to(alphas[at])], partial(_evaluate, setup))[0]
     thetas[at] = outcome.theta
     relative = _relative(outcome.theta, len(setup.likelihood.classes))

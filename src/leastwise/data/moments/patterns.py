@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.accumulate import Tally, tally_block
-from leastwise.data.blocks import NOTHING_DROPPED, Dropped, Encoder
+from leastwise.data.blocks import NOTHING_DROPPED, Dropped
 from leastwise.data.design import Design
+from leastwise.data.encoding import Encoder
 from leastwise.data.formula import Factor
 from leastwise.data.scatter import Scatter
 from leastwise.data.source import merge_in_order

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.binding import bind, learn, require_numeric_targets
+from leastwise.data.binding import bind, require_numeric_targets
+from leastwise.data.learning import learn
 from leastwise.linear.descent.bowl import Bowl
 from leastwise.linear.descent.result import Descent, modelled
 from leastwise.linear.descent.run import CLOSE, Plan, run, within

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from leastwise.data.blocks import Block, Encoder
+from leastwise.data.blocks import Block
+from leastwise.data.encoding import Encoder
 from leastwise.data.layout import Layout
 from leastwise.data.source import Source
 from leastwise.data.table import Table
 from leastwise.linear.descent.bowl import Bowl
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel
-from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch
+from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, aligned, pack, plan_prefetch
 from leastwise.numerics.product import product
 from leastwise.numerics.simd import LANES, add_product, address, dot, prefetch
 
@@ -33,13 +34,13 @@ class Sweeper:
         self.slots = np.full(terms + 1, -1)  # the last serves a baseline
         self.slots[order[order >= 0]] = np.flatnonzero(order >= 0)
         self.targets = np.arange(len(dense) - len(bowl.level), len(dense))
-        self.shift, self.gains, self.rates = _aligned(3, -(-len(order) // LANES) * LANES)
+        self.shift, self.gains, self.rates = aligned(3, -(-len(order) // LANES) * LANES)
         self.gains[self.slots[:-1]] = bowl.gains
         if not rotated:
             self.shift[self.slots[:-1]], self.shift[self.targets] = bowl.centre, bowl.level
-        self.coef = _aligned(len(self.targets), len(self.gains))
+        self.coef = aligned(len(self.targets), len(self.gains))
         self.coef[:, self.targets] = -np.eye(len(self.targets))
-        self.buffers = _aligned(CHUNK, len(self.gains)), np.zeros((2, CHUNK * len(self.gains) // 4), np.int64)
+        self.buffers = aligned(CHUNK, len(self.gains)), np.zeros((2, CHUNK * len(self.gains) // 4), np.int64)
         self.kept: list[tuple[Any, ...]] | None = None
 
     def _encode(self, table: Table) -> tuple[Any, ...]:
@@ -91,13 +92,6 @@ class Sweeper:
         return self._run(coef, np.multiply(self.gains, step / self.batch, out=self.rates), False)[0][
             :, self.slots[:-1]
         ].T
-
-
-def _aligned(rows: int, width: int) -> Floats:
-    """Zeros that start on a cache line."""
-    memory = np.zeros(rows * width + 8)
-    skip = -memory.ctypes.data % 64 // 8
-    return memory[skip : skip - 8].reshape(rows, width)
 
 
 @kernel

@@ -4,18 +4,17 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from leastwise.data.binding import bind, learn, require_numeric_targets
 from leastwise.data.design import Design
 from leastwise.data.folds import Folds
 from leastwise.data.layout import Layout
 from leastwise.data.source import Source
-from leastwise.errors import ConvergenceWarning, LimitError, OptionError, choose, warn
+from leastwise.errors import ConvergenceWarning, OptionError, choose, warn
 from leastwise.linear.losses import warn_of_loss
 from leastwise.linear.penalised.penalty import Penalty, checked_alphas, checked_ratio, factors_for
+from leastwise.linear.penalised.reading import read_study
 from leastwise.linear.penalised.result import Path, PenalisedFit
 from leastwise.linear.penalised.study import MomentStudy, Study
 from leastwise.linear.penalised.tuning import RULES
-from leastwise.linear.penalised.wide import RowStudy, is_plain_and_wide, looks_wide
 from leastwise.linear.prediction import Rule
 from leastwise.numerics.extended import Floats
 
@@ -120,47 +119,19 @@ def elastic_net(
     Folds.check(2 if one_out else folds, seed, groups is not None, forward)
     again = 'folds="loo"' if one_out else "groups" if groups is not None else "Forward chaining" * forward
 
-    def opened(table: Any) -> tuple[Source, Design, Folds | None]:
-        source, design = bind(
-            table,
-            target,
-            intercept=intercept,
-            weights=weights,
-            counts=counts,
-            cluster=groups,
-            missing=missing,
-            client=client,
-            second_pass=again * tuned,
-            penalised=True,
-        )
-        require_numeric_targets(source, design)
+    def plan(source: Source, design: Design) -> Folds | None:
         if tuned and hasattr(source, "supply"):
             raise OptionError("Cross-validation needs the rows, and moments hold none. Give alpha as a number.")
-        design = learn(source, design)
-        return source, design, Folds.plan(source, design, int(folds), seed, forward) if tuned and not one_out else None
+        return Folds.plan(source, design, int(folds), seed, forward) if tuned and not one_out else None
 
-    study: Study | None = None
-    if missing == "drop" and is_plain_and_wide(data, one_out, target, weights, counts, groups):
-        source, design, plan = opened(np.zeros(data.shape[0]))  # naming its columns would take longer than the fit
-        study = RowStudy.of_matrix(data, source, design, plan)
-    if study is None:
-        source, design, plan = opened(data)
-        study = _read(source, design, plan, one_out)
+    scales = {"weights": weights, "counts": counts, "cluster": groups}
+    options = {"intercept": intercept, "missing": missing, "client": client, "second_pass": again * tuned}
+    study, source = read_study(data, target, scales, options, plan, one_out)
     if study.dropped.rows:
-        warn_of_loss(design, study.dropped, study.n, study.target_mean)
+        warn_of_loss(study.design, study.dropped, study.n, study.target_mean)
 
     penalty = Penalty(l1_ratio, _factors(study, penalty_factors), bool(standardize), bool(nonnegative))
-    return _solved(study, penalty, alphas, rule, notes=tuple(source.notes), inputs=tuple(source.paths))
-
-
-def _read(source: Source, design: Design, folds: Folds | None, one_out: bool) -> Study:
-    if not looks_wide(source, design, one_out):
-        try:
-            return MomentStudy.read(source, design, folds)
-        except LimitError:  # later rows may have more levels than the first ones showed
-            if not (design.coded_terms and source.repeatable) or hasattr(source, "supply"):
-                raise
-    return RowStudy.read(source, design, folds)
+    return solved(study, penalty, alphas, rule, notes=tuple(source.notes), inputs=tuple(source.paths))
 
 
 def _factors(study: Study, given: Any) -> Floats:
@@ -170,13 +141,13 @@ def _factors(study: Study, given: Any) -> Floats:
     return factors_for(given, shape.width, shape.layout)
 
 
-def _solved(study: Study, penalty: Penalty, given: Floats | None, rule: str, **fields: Any) -> PenalisedFit:
+def solved(study: Study, penalty: Penalty, given: Floats | None, rule: str, **fields: Any) -> PenalisedFit:
     whole, width, shape = study.whole, len(penalty.factors), study.shape
     targets = range(len(whole.means) - width)
     if given is None:
         alphas = np.array([penalty.alphas(whole.variances[:width], whole.pull(t, penalty), study.n) for t in targets])
     else:
-        alphas = np.array([given for _ in targets])
+        alphas = np.array(np.broadcast_to(given, (len(targets), given.shape[-1])))
     curve, converged = study.curve(alphas, penalty) if alphas.shape[1] > 1 else (None, True)
     chosen = curve.chosen(rule) if curve else [0 for _ in targets]
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.data.accumulate import Tally, require_rows
-from leastwise.data.blocks import NOTHING_DROPPED, Dropped, Encoder
+from leastwise.data.blocks import NOTHING_DROPPED, Dropped
 from leastwise.data.design import Design, Key
+from leastwise.data.encoding import Encoder
 from leastwise.data.folds import Folds
 from leastwise.data.layout import Layout, numeric_layout
 from leastwise.data.levels import check_levels, levels_in

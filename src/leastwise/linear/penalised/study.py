@@ -32,6 +32,9 @@ class Study(Protocol):
     def shape(self) -> Layout | Matrix: ...
 
     @property
+    def design(self) -> Design: ...
+
+    @property
     def whole(self) -> Problem: ...
 
     @property
@@ -70,6 +73,10 @@ class MomentStudy:
         return MomentStudy(source, layout, scatter, Squares.of(scatter, layout), dropped, folds, parts)
 
     @property
+    def design(self) -> Design:
+        return self.shape.design
+
+    @property
     def n(self) -> int:
         return self.scatter.n
 
@@ -79,7 +86,9 @@ class MomentStudy:
 
     def curve(self, alphas: Floats, penalty: Penalty) -> tuple[Curve, bool]:
         if self.folds is None:
-            return leave_one_out(self.source, self.shape, self.whole, alphas, penalty, self.n), True
+            return leave_one_out(
+                self.source, self.shape, self.whole, alphas, penalty, self.n, not self.dropped.rows
+            ), True
         return cross_validate(
             self._splits(self.folds), alphas, penalty, partial(self.folds.describe, self.shape.design)
         )

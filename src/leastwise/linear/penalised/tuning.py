@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.data.blocks import Encoder
+from leastwise.data.encoding import Encoder
 from leastwise.data.layout import Layout
 from leastwise.data.source import Source
 from leastwise.data.table import Table
@@ -65,7 +65,9 @@ def cross_validate(
     return Curve.of_folds(np.array(errors), np.array(weights), name(len(weights))), all(met)
 
 
-def leave_one_out(source: Source, layout: Layout, whole: Squares, alphas: Floats, penalty: Penalty, n: int) -> Curve:
+def leave_one_out(
+    source: Source, layout: Layout, whole: Squares, alphas: Floats, penalty: Penalty, n: int, complete: bool
+) -> Curve:
     """A residual over one less its leverage is what a refit without the row would miss by. It takes one pass."""
     design, width = layout.design, whole.width
     intercept, targets = design.formula.intercept, len(alphas)
@@ -82,11 +84,11 @@ def leave_one_out(source: Source, layout: Layout, whole: Squares, alphas: Floats
 
     def total(table: Table) -> Floats:
         encoder = Encoder(design, table)
-        block = encoder.block()
+        block = (complete and encoder.unchecked()) or encoder.block()
         matrix = layout.for_block(basis, block)
         matrix[0] = offset
         rows = product(block.dense, block.sparse, shift, matrix)
-        left = np.square(rows) @ gains
+        left = (rows * rows) @ gains
         left += constant
         left = 1 - (left if block.weights is None else left * block.weights[:, None])
         left[left < 1e-12] = np.nan

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from leastwise.data.accumulate import out_of_range
-from leastwise.data.blocks import Dropped, Encoder
+from leastwise.data.blocks import Dropped
 from leastwise.data.design import MAX_COLUMNS, MAX_WIDE_COLUMNS, Design
+from leastwise.data.encoding import Encoder
 from leastwise.data.folds import Folds
 from leastwise.data.layout import Layout
 from leastwise.data.source import MemorySource, Source

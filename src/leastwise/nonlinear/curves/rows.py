@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.data.binding import bind, require_numeric_targets
-from leastwise.data.blocks import NOTHING_DROPPED, Block, Dropped, Encoder
+from leastwise.data.blocks import NOTHING_DROPPED, Block, Dropped
 from leastwise.data.design import Design
+from leastwise.data.encoding import Encoder
 from leastwise.data.formula import Formula, column_factor, parse_factor
 from leastwise.data.inputs import Inputs
 from leastwise.data.levels import refuse_text

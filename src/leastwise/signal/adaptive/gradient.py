@@ -6,7 +6,7 @@ import numpy as np
 
 from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import F, kernel
+from leastwise.numerics.jit import F, inlined, kernel
 from leastwise.numerics.simd import address
 from leastwise.signal.adaptive.interface import AdaptiveFilter
 from leastwise.signal.adaptive.levels import (
@@ -17,7 +17,6 @@ from leastwise.signal.adaptive.levels import (
     TINY,
     WINDOW,
     follow,
-    inlined,
     square,
     unexplained,
 )

@@ -6,15 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from leastwise.errors import DataError, LimitError
+from leastwise.numerics.packing import aligned
 from leastwise.signal.adaptive.levels import FIRST_REFERENCE
 from leastwise.signal.filtered import Filtered
 from leastwise.signal.inputs import Samples, pair, whole
-
-
-def aligned(rows: int, width: int) -> Samples:
-    """Zeros that start on a cache line."""
-    room = np.zeros(rows * width + 8)
-    return room[-room.ctypes.data % 64 // 8 :][: rows * width].reshape(rows, width)
 
 
 class AdaptiveFilter(ABC):

@@ -1,12 +1,11 @@
 """Follows the signals' levels, so that the filters' defaults need no units."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import F
+from leastwise.numerics.jit import inlined
 from leastwise.signal.inputs import Samples
 
 PEAK = 0  # the primary's largest square so far
@@ -22,12 +21,6 @@ TINY = 1e-280  # keeps divisors above zero, and fading sums clear of the slow su
 # An estimate of over twice the primary's peak is no part of it. It comes from weights that were
 # fitted to noise while the reference was faint.
 IMPLAUSIBLE = 4.0
-
-
-def inlined(function: F, *liberties: str) -> F:
-    """A piece of a kernel that runs for every sample, where a call or a reference count would cost more than it."""
-    options = {"error_model": "numpy", "forceinline": True, "_nrt": False, "fastmath": set(liberties) or False}
-    return cast(F, register_jitable(**options)(function))
 
 
 @inlined

@@ -9,9 +9,10 @@ import numpy as np
 
 from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import inner, kernel
+from leastwise.numerics.jit import inlined, inner, kernel
+from leastwise.numerics.packing import aligned
 from leastwise.numerics.simd import GROUP, LANES, address
-from leastwise.signal.adaptive.interface import AdaptiveFilter, aligned
+from leastwise.signal.adaptive.interface import AdaptiveFilter
 from leastwise.signal.adaptive.levels import (
     COUNT,
     FIRST_REFERENCE,
@@ -19,7 +20,6 @@ from leastwise.signal.adaptive.levels import (
     PEAK,
     TINY,
     follow,
-    inlined,
     square,
     unexplained,
 )

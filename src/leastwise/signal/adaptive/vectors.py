@@ -7,28 +7,28 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from leastwise.numerics.simd import _VECTOR, GROUP, LANES, _Emitter, _instruction
+from leastwise.numerics.simd import GROUP, LANES, VECTOR, Emitter, instruction
 
 _SUMS = 4  # independent ones, so that an addition need not wait for the one before
 STRIDE = _SUMS * LANES
 
 
-def _multiply_add(e: _Emitter, a: Any, b: Any, c: Any) -> Any:
-    return e.call(f"llvm.fmuladd.v{LANES}f64", _VECTOR, a, b, c)
+def _multiply_add(e: Emitter, a: Any, b: Any, c: Any) -> Any:
+    return e.call(f"llvm.fmuladd.v{LANES}f64", VECTOR, a, b, c)
 
 
-def _total(e: _Emitter, vector: Any) -> Any:
+def _total(e: Emitter, vector: Any) -> Any:
     lanes = [e.ir.extract_element(vector, ir.IntType(32)(i)) for i in range(LANES)]
     return reduce(e.ir.fadd, map(e.ir.fadd, lanes[::2], lanes[1::2]))
 
 
-def _columns(e: _Emitter, first: Any, vectors: Any) -> list[Any]:
+def _columns(e: Emitter, first: Any, vectors: Any) -> list[Any]:
     return [e.at(first, vectors, 8 * LANES * g) for g in range(GROUP)]
 
 
-def _dots(e: _Emitter, first: Any, row: Any, pairs: Any, vectors: Any) -> None:
+def _dots(e: Emitter, first: Any, row: Any, pairs: Any, vectors: Any) -> None:
     """pairs[g, 0] = column g . row, for GROUP columns that follow one another."""
-    sums = [e.variable(_VECTOR(None)) for _ in range(GROUP)]
+    sums = [e.variable(VECTOR(None)) for _ in range(GROUP)]
     with cgutils.for_range(e.ir, vectors) as loop:
         shared, *own = (e.load(e.at(start, loop.index, 8 * LANES)) for start in (row, *_columns(e, first, vectors)))
         for total, vector in zip(sums, own, strict=True):
@@ -37,7 +37,7 @@ def _dots(e: _Emitter, first: Any, row: Any, pairs: Any, vectors: Any) -> None:
         e.store(_total(e, e.ir.load(total)), e.at(pairs, g, 16))
 
 
-def _shears(e: _Emitter, first: Any, gain: Any, pairs: Any, vectors: Any) -> None:
+def _shears(e: Emitter, first: Any, gain: Any, pairs: Any, vectors: Any) -> None:
     """For each of those columns in turn: column, gain = column + pairs[g, 0] * gain, gain + pairs[g, 1] * column."""
     factors = [e.broadcast(e.at(pairs, i, 8)) for i in range(2 * GROUP)]
     with cgutils.for_range(e.ir, vectors) as loop:
@@ -49,9 +49,9 @@ def _shears(e: _Emitter, first: Any, gain: Any, pairs: Any, vectors: Any) -> Non
         e.store(shared, home)
 
 
-def _step_and_dot(e: _Emitter, weights: Any, by: Any, old: Any, new: Any, strides: Any) -> Any:
+def _step_and_dot(e: Emitter, weights: Any, by: Any, old: Any, new: Any, strides: Any) -> Any:
     """weights += by[0] * old, then weights . new."""
-    factor, sums = e.broadcast(by), [e.variable(_VECTOR(None)) for _ in range(_SUMS)]
+    factor, sums = e.broadcast(by), [e.variable(VECTOR(None)) for _ in range(_SUMS)]
     with cgutils.for_range(e.ir, strides) as loop:
         for v, total in enumerate(sums):
             cell, before, now = (e.at(e.at(row, loop.index, 8 * STRIDE), v, 8 * LANES) for row in (weights, old, new))
@@ -62,5 +62,5 @@ def _step_and_dot(e: _Emitter, weights: Any, by: Any, old: Any, new: Any, stride
     return _total(e, e.ir.fadd(e.ir.fadd(a, b), e.ir.fadd(c, d)))
 
 
-dots, shears = _instruction(_dots), _instruction(_shears)
-step_and_dot = _instruction(_step_and_dot, result=types.float64)
+dots, shears = instruction(_dots), instruction(_shears)
+step_and_dot = instruction(_step_and_dot, result=types.float64)

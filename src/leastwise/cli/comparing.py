@@ -1,0 +1,59 @@
+"""The command that asks whether a linear model is enough."""
+
+from pathlib import Path
+from typing import Literal
+
+import leastwise as lw
+from leastwise.cli.options import Flag, Reading, source
+from leastwise.cli.terminal import say, say_json
+from leastwise.store.atomic import refuse_overwriting
+
+
+def compare(
+    data: str,
+    target: str,
+    /,
+    *,
+    folds: int = 5,
+    groups: str | None = None,
+    forward: Flag = False,
+    learning_curve: Flag = False,
+    method: tuple[str, ...] = (),
+    missing: Literal["drop", "indicator"] = "drop",
+    seed: int = 0,
+    plot: Path | None = None,
+    json: Flag = False,
+    reading: Reading = None,
+) -> None:
+    """Set a linear model's held-out error beside that of more flexible methods.
+
+    Args:
+        data: A file, a folder, a quoted glob, or - for CSV on standard input.
+        target: A formula, or a column of numbers or classes to explain by all the others.
+        folds: How many folds (default 5).
+        groups: A column whose rows stay together in a fold.
+        forward: For time series: score each stretch of rows by a fit to the rows before it.
+        learning_curve: Also measure the error against the number of training rows, for --plot or --json.
+        method: Try only this one beside the line, such as splines. Repeat it for more.
+        missing: Drop incomplete rows (default), or keep them with an indicator.
+        seed: The seed of the folds and samples (default 0).
+        plot: Draw the comparison into this PNG, SVG or PDF file.
+        json: Print the result as JSON, at full precision.
+    """
+    rows = source(data, reading)
+    if plot:
+        refuse_overwriting(plot, rows.paths)
+    result = lw.compare(
+        rows,
+        target,
+        folds=folds,
+        groups=groups,
+        forward=forward,
+        learning_curve=learning_curve,
+        methods=method or None,
+        missing=missing,
+        seed=seed,
+    )
+    if plot:
+        result.plot(plot)
+    say_json(result.to_dict()) if json else say(result)

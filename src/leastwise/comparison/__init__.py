@@ -1,0 +1,1 @@
+"""Whether anything beats the line."""

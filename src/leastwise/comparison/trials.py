@@ -1,0 +1,220 @@
+"""`lw.compare`: every method trained and scored on the same folds."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from operator import or_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leastwise.classify.labels import classes_of
+from leastwise.comparison.methods import SLOW_ROWS, Method, methods_for
+from leastwise.comparison.result import Comparison, Score
+from leastwise.comparison.sample import Sample, gather
+from leastwise.data.binding import bind
+from leastwise.data.design import MISSING_LEVEL, Design
+from leastwise.data.folds import Folds
+from leastwise.data.formula import evaluate, evaluate_levels
+from leastwise.data.inputs import as_source
+from leastwise.data.learning import learn
+from leastwise.data.levels import check_levels
+from leastwise.data.progress import watcher
+from leastwise.data.table import label_of
+from leastwise.errors import DataError, FormulaError, LeastwiseError, LeastwiseWarning, OptionError, listing
+from leastwise.linear.losses import warn_of_loss
+from leastwise.numerics.extended import Floats
+
+MOST_SCORED = 30_000
+_FEWEST_ROWS = 10
+_CURVE_POINTS, _CURVE_FOLDS, _CURVE_SCORED = 6, 3, 2_000
+
+
+class Trial(NamedTuple):
+    losses: Floats  # for each held-out row: its squared error, and for classes also whether it was missed
+    seconds: float
+    trained_on: int
+    penalised: bool
+
+
+def compare(
+    data: Any,
+    target: Any,
+    *,
+    folds: int = 5,
+    groups: Any = None,
+    forward: bool = False,
+    learning_curve: bool = False,
+    methods: Sequence[str] | None = None,
+    missing: str = "drop",
+    seed: int = 0,
+    client: Any = None,
+) -> Comparison:
+    """Whether a linear model is enough: its held-out error beside that of more flexible methods.
+
+    A target of text, categories or booleans, or written C(y), or with only two values, compares classifiers.
+
+    Args:
+        folds: How many. `groups`, `forward` and `seed` choose them as in `lw.elastic_net`.
+        learning_curve: Also measure the error against the number of training rows.
+        methods: The names of those to try beside the constant and the line; by default, all.
+
+    Example:
+        >>> import leastwise as lw, numpy as np
+        >>> x = np.linspace(-1, 1, 200)
+        >>> lw.compare(x, x**2, methods=["splines"]).best
+        'splines'
+    """
+    Folds.check(folds, seed, groups is not None, forward)
+    source = as_source(data, client)
+    options: dict[str, Any] = {"cluster": groups, "missing": missing}
+    source, design = bind(source, target, labelled=True, **options)
+    if not design.formula.terms:
+        raise FormulaError("There is nothing to predict from. Name at least one term.")
+    if not design.formula.targets[0].categorical:
+        design = replace(design, labelled=False)
+    plan = Folds.plan(source, design, folds, seed, forward)
+    rows, n, dropped = gather(source, learn(source, design), plan)
+    warn_of_loss(design, dropped, n)
+    design = _checked(design, rows)
+
+    contenders = _chosen(methods_for(design, rows, seed), methods)
+    present = [frozenset([fold]) for fold in np.unique(rows.folds).tolist()]
+    splits = [
+        (np.isin(rows.folds, list(train)), np.isin(rows.folds, list(test))) for train, test in plan.splits(present, or_)
+    ]
+    report, trials, notes = watcher.get(), dict[str, list[Trial]](), []
+    token = watcher.set(None)  # one bar for the whole, and not one for each fit
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", LeastwiseWarning)
+            for done, method in enumerate(contenders):
+                try:
+                    trials[method.name] = [
+                        _trial(method, design, rows, *split, MOST_SCORED // len(splits)) for split in splits
+                    ]
+                except LeastwiseError as error:
+                    if done < 2:
+                        raise
+                    notes.append(f"Not tried: {method.name}. {error}")
+                if report:
+                    report((done + 1) / (len(contenders) + learning_curve))
+            working = [method for method in contenders if method.name in trials]
+            curve = _learning_curve(working, design, rows, splits[-_CURVE_FOLDS:]) if learning_curve else ()
+    finally:
+        watcher.reset(token)
+
+    line = trials[contenders[1].name]
+    scored = sum(len(trial.losses) for trial in line)
+    if rows.length < n:
+        notes.append(f"All methods use a seeded sample of {rows.length:,} of the {n:,} rows.")
+    if slow := [name for name, own in trials.items() if own[-1].trained_on < line[-1].trained_on]:
+        notes.append(f"Trained on a seeded sample of {SLOW_ROWS:,} rows, to save time: {listing(slow)}.")
+    if scored < sum(int(test.sum()) for _, test in splits):
+        notes.append(f"All are scored on the same seeded sample of {scored:,} held-out rows.")
+    if any(trial.penalised for trial in line):
+        notes.append("The classes are separated, so the logistic fit has a ridge penalty, tuned in its training rows.")
+    scores = tuple(_score(name, own, line) for name, own in trials.items())
+    folding = plan.describe(design, len(splits))
+    return Comparison(
+        design.text, design.labelled, n, dropped.rows, folding, scores, tuple(curve), (*notes, *source.notes)
+    )
+
+
+def _checked(design: Design, rows: Sample) -> Design:
+    """The design, as one of classes if the target has two values. Text that is not levels is refused as in a fit."""
+    if rows.length < _FEWEST_ROWS:
+        raise DataError(f"A comparison needs at least {_FEWEST_ROWS} complete rows, and there are {rows.length}.")
+    table, target = rows.slice(0, rows.length), design.formula.targets[0]
+
+    def present(factor: Any) -> list[str]:
+        codes, labels = evaluate_levels(factor, table, design.schema)
+        return [labels[code] for code in np.unique(codes[codes >= 0]) if labels[code] != MISSING_LEVEL]
+
+    checked = [*design.categorical, *[target] * target.categorical]
+    check_levels(rows, design, {factor: present(factor) for factor in checked}, rows.length)
+    if design.labelled:
+        classes_of(design, present(target))
+        return design
+    distinct = len(np.unique(evaluate(target, table, design.schema)))
+    if distinct == 1:
+        raise DataError(f"The target {target.name!r} is constant, so there is nothing to predict.")
+    return replace(design, labelled=distinct == 2)
+
+
+def _chosen(known: list[Method], wanted: Sequence[str] | None) -> list[Method]:
+    names = [method.name for method in known]
+    wanted = names if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+    if unknown := [name for name in wanted if name not in names]:
+        raise OptionError(f"methods names {listing(unknown)}. For these data, choose from {listing(names)}.")
+    return known[:2] + [method for method in known[2:] if method.name in wanted]
+
+
+def _trial(
+    method: Method, design: Design, rows: Sample, train: Any, test: Any, scored: int, most: int | None = None
+) -> Trial:
+    target = design.formula.targets[0]
+    training = rows.take(np.flatnonzero(train)[: min(most or rows.length, SLOW_ROWS if method.slow else rows.length)])
+    held = rows.take(np.flatnonzero(test)[:scored])
+    table, new = held.slice(0, held.length), held.known_to(training, set(target.columns))
+    if method.clamped:
+        new, training = (own.within(training, set(target.columns)) for own in (new, training))
+    started = time.perf_counter()
+    model = method.fit(training)
+    if design.labelled:
+        codes, labels = evaluate_levels(target, table, design.schema)
+        classes = np.array([label_of(value) for value in model.classes.tolist()])
+        truth = np.array(labels)[codes, None] == classes
+        if hasattr(model, "predict_proba"):
+            chances = np.nan_to_num(model.predict_proba(new), nan=1 / len(classes))
+            squared = np.square(chances - truth).sum(axis=1) + ~truth.any(axis=1)
+            right = truth[np.arange(len(truth)), chances.argmax(axis=1)]
+        else:
+            squared, right = (
+                np.full(len(truth), np.nan),
+                (truth & (model.predict(new)[:, None] == model.classes)).any(axis=1),
+            )
+        losses = np.c_[squared / 2, ~right]
+    else:
+        fallback = evaluate(target, training.slice(0, training.length), design.schema).mean()
+        losses = np.square(np.nan_to_num(model.predict(new), nan=fallback) - evaluate(target, table, design.schema))[
+            :, None
+        ]
+    return Trial(
+        losses, time.perf_counter() - started, training.length, bool(design.labelled and getattr(model, "alpha", 0))
+    )
+
+
+def _spread(parts: list[Floats]) -> float:
+    """The standard error of their mean: the larger of that among rows and that among folds."""
+    whole, means = np.concatenate(parts), np.array([part.mean() for part in parts])
+    return max((float(own.std(ddof=1)) / len(own) ** 0.5 for own in (whole, means) if len(own) > 1), default=np.nan)
+
+
+def _score(name: str, trials: list[Trial], line: list[Trial]) -> Score:
+    means = np.concatenate([trial.losses for trial in trials]).mean(axis=0)
+    differences = [trial.losses[:, 0] - other.losses[:, 0] for trial, other in zip(trials, line, strict=True)]
+    return Score(
+        name,
+        float(means[0]),
+        _spread([trial.losses[:, 0] for trial in trials]),
+        float(np.concatenate(differences).mean()),
+        _spread(differences),
+        float(means[1]) if len(means) > 1 else np.nan,
+        sum(trial.seconds for trial in trials),
+        trials[-1].trained_on,
+    )
+
+
+def _learning_curve(methods: list[Method], design: Design, rows: Sample, splits: Any) -> list[tuple[str, int, float]]:
+    largest = min(SLOW_ROWS, *(int(train.sum()) for train, _ in splits))
+    points = []
+    for method in methods:
+        for size in np.unique(np.geomspace(min(20, largest), largest, _CURVE_POINTS).astype(int)).tolist():
+            try:
+                trials = [_trial(method, design, rows, train, test, _CURVE_SCORED, size) for train, test in splits]
+            except LeastwiseError:  # too few rows for this method
+                continue
+            points.append((method.name, size, float(np.concatenate([trial.losses[:, 0] for trial in trials]).mean())))
+    return points

@@ -1,0 +1,165 @@
+"""What the scikit-learn classes share: checking the input, and handing back a result under their names."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from leastwise.data.accumulate import accumulate
+from leastwise.data.arrays import MatrixSource
+from leastwise.data.binding import bind
+from leastwise.data.blocks import NOTHING_DROPPED, Dropped
+from leastwise.data.design import Design
+from leastwise.data.layout import numeric_layout
+from leastwise.data.scatter import Scatter
+from leastwise.data.source import Request, Source
+from leastwise.data.table import Table
+from leastwise.display.report import Report
+from leastwise.errors import OptionError
+from leastwise.linear.penalised.reading import read_study
+from leastwise.linear.penalised.study import Study
+from leastwise.linear.penalised.wide import is_wide
+from leastwise.linear.solve import triangular_root
+from leastwise.numerics.extended import Floats
+
+
+class Given(NamedTuple):
+    """Checked arguments of `fit`."""
+
+    X: Any
+    y: Any
+    weights: Floats | None
+    intercept: bool
+    names: Any = None
+
+    @property
+    def wide(self) -> bool:
+        return is_wide(self.X.shape[0], self.X.shape[1], not isinstance(self.X, np.ndarray), False)
+
+    @property
+    def weight(self) -> float:
+        return float(len(self.y) if self.weights is None else self.weights.sum())
+
+    @property
+    def data(self) -> Any:
+        """X, under its columns' names if it had any."""
+        if self.names is None or self.wide or not isinstance(self.X, np.ndarray):
+            return self.X
+        source = MatrixSource(self.X, "x")
+        source.schema = dict(zip(self.names, source.schema.values(), strict=True))
+        source.index, source.positional = {name: j for j, name in enumerate(self.names)}, False
+        return source
+
+    def take(self, rows: Any) -> "Given":
+        if len(rows) and (np.diff(rows) == 1).all():
+            rows = slice(rows[0], rows[-1] + 1)  # a view
+        return self._replace(
+            X=self.X[rows], y=self.y[rows], weights=None if self.weights is None else self.weights[rows]
+        )
+
+    def bound(self, penalised: bool = False) -> tuple[Source, Design]:
+        return bind(self.data, self.y, intercept=self.intercept, weights=self.weights, penalised=penalised)
+
+    def study(self, one_out: bool = False) -> Study:
+        return read_study(self.data, self.y, {"weights": self.weights}, {"intercept": self.intercept}, one_out=one_out)[
+            0
+        ]
+
+
+class Summed(Source):
+    """Rows that were seen before, of which only the scatter is left."""
+
+    repeatable = False
+    in_memory = True
+
+    def __init__(self, design: Design, scatter: Scatter) -> None:
+        self.design, self.scatter, self.schema = design, scatter, design.schema
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        return iter(())
+
+    def supply(self, design: Design) -> tuple[Scatter, Dropped]:
+        return self.scatter, NOTHING_DROPPED
+
+    def shortest(self, coef: Floats) -> Floats:
+        """Of all coefficients that fit as well as these, whose aliased ones are NaN: those with the least slopes."""
+        if not np.isnan(coef).any():
+            return coef
+        first, coef, basis = int(self.design.formula.intercept), np.nan_to_num(coef), np.linalg.qr(self.root().T)[0]
+        slopes = basis @ (basis.T @ coef[first:])
+        means = self.scatter.means()[self.scatter.positions(numeric_layout(self.design).keys)]
+        return np.concatenate([coef[:first] + means[first:] @ (coef[first:] - slopes), slopes])
+
+    def root(self) -> Floats:
+        first = int(self.design.formula.intercept)
+        return triangular_root(self.scatter, numeric_layout(self.design))[first:, first:]
+
+
+class Front:
+    """It goes before the namesake among a class's bases."""
+
+    fit_intercept: bool
+    _validate_params: Any
+    result_: Any
+    _summed: Summed | None
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()  # type: ignore[misc]  # each fit would inspect the signature again
+
+    def _given(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Given:
+        self._validate_params()
+        X, y = validate_data(
+            self, X, y, skip_check_array=_are_plain(X, y), accept_sparse="csr", dtype=[np.float64, np.float32], **checks
+        )
+        weights = (
+            None
+            if sample_weight is None
+            else _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+        )
+        y = y.toarray() if hasattr(y, "toarray") else y
+        y = y.astype(np.float64, copy=False) if checks.get("y_numeric") else y
+        return Given(X, y, weights, bool(self.fit_intercept), getattr(self, "feature_names_in_", None))
+
+    def _continued(self, X: Any, y: Any, sample_weight: Any, penalised: bool) -> Given:
+        """Add rows to those seen so far."""
+        first = not hasattr(self, "_summed")
+        given = self._given(X, y, sample_weight, reset=first, multi_output=True, y_numeric=True)
+        source, design = given.bound(penalised)
+        scatter = accumulate(source, design, True)[0]
+        if not first:
+            if self._summed is None:
+                raise OptionError("partial_fit cannot follow fit on wide data. Use partial_fit from the first rows on.")
+            before = self._summed
+            if len(design.formula.targets) != len(before.design.formula.targets):
+                raise OptionError("y has another number of targets than before. Give every batch the same.")
+            scatter = before.scatter + scatter.select(before.design.dense_keys, before.design.sparse_keys)
+            design = before.design
+        self._summed = Summed(design, scatter)
+        return given
+
+    def _adopt(self, given: Given, coef: Floats, flat: bool) -> None:
+        """`coef` has a row for each term, and a column for each target."""
+        coef, first = coef.astype(given.X.dtype), int(given.intercept)
+        self.coef_ = coef[first:, 0] if flat else coef[first:].T.copy()
+        self.intercept_ = 0.0 if not first else coef[0, 0] if given.y.ndim == 1 and flat else coef[0]
+
+    def summary(self) -> Report:
+        """leastwise's own summary of the fit, which is `result_`. Its alpha is per unit of weight."""
+        check_is_fitted(self)
+        return self.result_.summary()
+
+
+def _are_plain(X: Any, y: Any) -> bool:
+    """Whether scikit-learn's checks, which take longer than a small fit, would pass these arrays as they are."""
+    if not (type(X) is type(y) is np.ndarray and X.dtype == np.float64 and y.dtype.kind in "fi"):
+        return False
+    with np.errstate(all="ignore"):
+        return X.ndim == 2 and y.shape == X.shape[:1] and X.size > 0 and bool(np.isfinite(X.sum() + y.sum()))
+
+
+def refuse(option: str, remedy: str) -> OptionError:
+    return OptionError(f"leastwise cannot honour {option}. {remedy}")
