@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint wheel bench clean
 # Two installs at once would corrupt the environment, and anything beside a benchmark spoils its times.
 .NOTPARALLEL:
 
@@ -19,6 +19,16 @@ lint: $(VENV)/extra-test.stamp
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the wheel, installs it in a clean environment outside the checkout, and runs the main job there.
+wheel: $(VENV)/created.stamp
+	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
+	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$$away" .; \
+	cp examples/penguins.csv "$$away"; $(PYTHON) -m venv "$$away/env"; cd "$$away"; \
+	env/bin/python -m pip install --quiet --disable-pip-version-check leastwise-*.whl; \
+	env/bin/leastwise fit penguins.csv body_mass_g --save mass.lw; \
+	env/bin/leastwise predict mass.lw penguins.csv -o mass.parquet; \
+	env/bin/leastwise audit penguins.csv body_mass_g --html audit.html
 
 # make bench ONLY="csv parquet" runs the workloads whose names contain one of the words.
 bench: $(VENV)/extra-bench.stamp

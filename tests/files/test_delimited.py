@@ -9,6 +9,7 @@ import warnings
 
 import pytest
 
+import leastwise as lw
 from leastwise.data.files import open_file, records
 from leastwise.data.source import Request
 from leastwise.errors import DataError, LeastwiseError, OptionError
@@ -266,3 +267,19 @@ def test_damage_gives_values_or_a_clear_error(read, small_pieces):
         except LeastwiseError as error:
             outcomes.add(type(error))
     assert outcomes == {dict, DataError}
+
+
+def test_spaces_that_align_columns_are_not_empty_fields(tmp_path):
+    rows = [(i * 37 % 1000 / 4, -i) for i in range(90_000)]
+    (tmp_path / "t.dat").write_text(
+        "   level  count \n" + "".join(f"{a:8.2f} {b:8d} \r\n" for a, b in rows), newline=""
+    )
+    m = lw.moments(tmp_path / "t.dat")
+    assert (m.terms, m.count) == (["level", "count"], 90_000)
+    assert m.means.tolist() == pytest.approx([sum(own) / 90_000 for own in zip(*rows, strict=True)])
+
+
+def test_a_level_with_a_full_stop_is_not_another(tmp_path):
+    (tmp_path / "t.csv").write_text("g,y\nNorth,1\nNorth.,2\nSouth,4\n")
+    with pytest.raises(DataError, match="full stop"):
+        lw.fit(tmp_path / "t.csv", "y")

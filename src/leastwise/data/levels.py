@@ -129,10 +129,11 @@ def _check_spelling(source: Source, name: str, labels: list[str]) -> None:
     spellings: dict[str, str] = {}
     for label in labels:
         plain = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+        plain = re.sub(r"(?<=[^\W\d]{3})\.$", "", plain)  # a full stop after a word
         if (other := spellings.setdefault(plain, label)) != label:
             message = (
                 f"Column {name!r} has the levels {other!r} and {label!r}, which differ only in case or spaces, "
-                f"or in their Unicode form. Spell them alike or, if they do differ, write C({quote(name)})."
+                f"a full stop or their Unicode form. Spell them alike or, if they do differ, write C({quote(name)})."
             )
             if not source.in_memory:  # files are typed by hand; a frame's strings come from a program
                 raise DataError(message)

@@ -30,6 +30,11 @@ class Fit(Statistics, Summarises):
     """A least-squares fit. It is immutable and holds no rows.
 
     Its numbers, such as `coef`, `std_error` and `r2`, are those of `Statistics`.
+
+    Example:
+        >>> import leastwise as lw
+        >>> round(lw.fit([1, 2, 3, 4], [3, 5, 6, 10]).r2, 3)
+        0.931
     """
 
     def test(self, *hypothesis: Any, value: Any = 0.0, target: str | int | None = None) -> hypotheses.WaldTest:

@@ -41,6 +41,11 @@ class Logistic(Classifier):
     """Coefficients are log odds against the first class, with a column for each other class if there are several.
 
     What is undefined, such as a standard error under a penalty, is NaN.
+
+    Example:
+        >>> import leastwise as lw
+        >>> lw.logistic([0, 0, 1, 1, 1, 1], [0, 1, 0, 1, 1, 1]).odds_ratio.round(6).tolist()
+        [1.0, 3.0]
     """
 
     limits: tuple[Limit, ...]

@@ -1,6 +1,7 @@
 """CSV and other delimited text as a source, streamed piece by piece."""
 
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import chain
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from leastwise.data.files import layout, records
-from leastwise.data.files.dialect import find_separator
+from leastwise.data.files.dialect import find_separator, is_aligned, squeezed
 from leastwise.data.files.formats import Format, reading
 from leastwise.data.files.layout import Header, Place
 from leastwise.data.files.options import ReadOptions
@@ -24,6 +25,7 @@ from leastwise.errors import DataError
 from leastwise.numerics.threads import ordered_map
 
 SAMPLE_CELLS = 200_000
+_PARSERS = 4  # pieces at a time; polars shares each out among all the cores
 Blocks = Iterator[tuple[bytes, bool]]
 
 
@@ -68,6 +70,10 @@ class DelimitedSource(Source):
             except UnicodeError as error:
                 raise DataError(f"{self.name!r} {undecodable(self.options.encoding)}") from error
 
+    def _whole_lines(self, blocks: Blocks, top: bytes) -> Iterator[Piece]:
+        for piece in records.pieces(blocks, self.separator, top):
+            yield Piece(top + squeezed(piece.data[len(top) :]), piece.last) if self.aligned else piece
+
     def _located(self, error: RecordError, line: int) -> DataError:
         """The message for a fault in a piece that follows `line`."""
         return DataError(f"Line {line + error.line} of {self.name!r} {error.fault}")
@@ -79,7 +85,8 @@ class DelimitedSource(Source):
             raise DataError(f"{self.name!r} {undecodable(self.options.encoding)}")
         head = first[: records.FIRST_BYTES].decode(errors="replace")
         self.separator = self.options.separator or find_separator(head, complete)
-        pieces = records.pieces(chain([(first, complete)], blocks), self.separator, b"\n")
+        self.aligned = self.separator == " " and is_aligned(head)
+        pieces = self._whole_lines(chain([(first, complete)], blocks), b"\n")
         data, last = next(pieces)
         # Very long lines leave too few in the first piece.
         while not last and len(records.survey(data, self.separator).ends) < 8:
@@ -92,13 +99,13 @@ class DelimitedSource(Source):
         width = int(found.fields[:count].max())
         loose = Parser(self.separator, width, 0, width, dict.fromkeys(range(width), pl.String))
         grid, lines, *_ = loose.parse(Piece(heading(width, self.separator) + data[1:], last), self.options.footer)
-        numbers = [int(line) for line in lines]
+        numbers = lines.tolist()
         if head.lstrip('"')[:4].lower() == "sep=" and not self.options.header_row:
             grid, numbers = grid[1:], numbers[1:]
         header = layout.find_header(grid, numbers, self.options, self.place)
         self.first_line = max(self.options.data_row or 0, header.row + 1, numbers[0])
-        skipped = int(np.searchsorted(numbers, self.first_line))
-        self.sample, fields = grid[skipped:], found.fields[np.searchsorted(found.lines, numbers)]
+        skipped = bisect_left(numbers, self.first_line)
+        self.sample, fields = grid[skipped:], found.fields[np.searchsorted(found.lines, lines[len(lines) - len(numbers) :])]
         if header.row:
             header = self._fit_header(header, int(fields[numbers.index(header.row)]), fields[skipped:])
         self.schema = Columns(header, self.sample, self.options, self.place, trust_points=self.separator != ";")
@@ -162,7 +169,7 @@ class DelimitedSource(Source):
             raise DataError(f"{self.name!r} is a stream, and this needs its rows twice. Save it as a file first.")
         self.unread = None
         top, skip = heading(self.usual_width, self.separator), self.first_line - 1
-        for data, last in records.pieces(blocks, self.separator, top):
+        for data, last in self._whole_lines(blocks, top):
             if skip:
                 _, *skipped, rest = data.split(b"\n", skip + 1)
                 data, skip = top + rest, skip - len(skipped)
@@ -170,7 +177,8 @@ class DelimitedSource(Source):
 
     def _read(self, names: list[str], types: dict[int, type[pl.DataType]], rows: int) -> Iterator[WrittenTable]:
         parser, shares = self._parser(names, types), list[float]()
-        parts = ordered_map(lambda piece: (piece.last, parser.read(piece, self.options.footer)), self._pieces(shares))
+        pieces, footer = self._pieces(shares), self.options.footer
+        parts = ordered_map(lambda piece: (piece.last, parser.read(piece, footer)), pieces, _PARSERS)
         start, line = 0, self.first_line - 1
         for index, (last, part) in enumerate(parts):
             if isinstance(part, RecordError):

@@ -36,6 +36,11 @@ class Moments:
     """Immutable sums of products, from `lw.moments`. Add two with `+`, and pass them to `lw.fit` as the data.
 
     The statistics are those of the complete rows, with a column for each of `terms`.
+
+    Example:
+        >>> import leastwise as lw
+        >>> lw.moments({"x": [1, 2, 6]}).covariance.round(6).tolist()
+        [[7.0]]
     """
 
     design: Design

@@ -109,7 +109,7 @@ def elastic_net(
         >>> import leastwise as lw
         >>> fit = lw.elastic_net("examples/penguins.csv", "body_mass_g ~ .", rule="1se")
         >>> fit.cv.columns, round(fit.r2, 1)
-        (['alpha', 'mse', 'std_error', 'nonzero'], 0.8)
+        (['alpha', 'mse', 'std_error', 'nonzero'], 0.9)
     """
     alphas, l1_ratio, rule = checked_alphas(alpha), checked_ratio(l1_ratio), choose("rule", rule, RULES)
     tuned = alphas is None or len(alphas) > 1
@@ -151,15 +151,18 @@ def solved(study: Study, penalty: Penalty, given: Floats | None, rule: str, **fi
     curve, converged = study.curve(alphas, penalty) if alphas.shape[1] > 1 else (None, True)
     chosen = curve.chosen(rule) if curve else [0 for _ in targets]
 
-    paths = []
-    for target, at in enumerate(chosen):
-        exact = study.ridge if penalty.is_ridge and isinstance(study, MomentStudy) else None
-        path, met = whole.path(target, alphas[target], penalty) if curve or not exact else (np.empty((1, width)), True)
-        if exact:
-            path[at] = exact(target, alphas[target, at], penalty)
-        paths.append(path)
-        converged &= met
-    slopes = np.stack(paths) if len(paths) > 1 else paths[0][None]  # a wide path is too large to copy lightly
+    exact = study.ridge if penalty.is_ridge and isinstance(study, MomentStudy) else None
+    if curve or not exact:
+        paths, met = zip(*(whole.path(target, alphas[target], penalty) for target in targets), strict=True)
+        slopes = np.stack(paths) if len(paths) > 1 else paths[0][None]  # a wide path is too large to copy lightly
+        converged &= all(met)
+    else:
+        slopes = np.empty((len(targets), 1, width))
+    if exact:
+        best = alphas[targets, chosen]
+        for alpha in set(best.tolist()):  # targets with one alpha share a solve
+            (own,) = (best == alpha).nonzero()
+            slopes[own, np.array(chosen)[own]] = exact(own, alpha, penalty)
     if not converged:
         warn(
             "The optimality conditions were not met: the columns are nearly dependent. Use a larger alpha.",

@@ -95,6 +95,11 @@ class PenalisedFit(LinearModel):
     """A ridge, lasso or elastic-net fit, with coefficients in the data's own units.
 
     With several targets, each has its own alpha, and `alpha`, `mse` and `r2` have an entry for each.
+
+    Example:
+        >>> import leastwise as lw
+        >>> lw.lasso([1, 2, 3, 4], [3, 5, 6, 10]).cv.height
+        100
     """
 
     l1_ratio: float
