@@ -95,3 +95,10 @@ def test_bad_input():
         lw.compare({"id": [f"n{i}" for i in range(600)], "y": NOISE}, "y")
     with pytest.raises(OptionError, match="choose from"):
         lw.compare(X, NOISE, methods=["forest"])
+
+
+def test_a_line_that_loses_to_the_mean_is_said_to():
+    x, y = np.random.default_rng(0).normal([[0], [5]], size=(2, 200))
+    assert "does worse than the mean" in lw.compare({"x": x, "y": y}, "y ~ 0 + x", methods="ridge").verdict
+    with pytest.raises(OptionError, match="choose from"):
+        lw.compare(x, y, methods=3)

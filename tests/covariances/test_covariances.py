@@ -111,3 +111,22 @@ def test_reduced_rank_against_the_singular_value_decomposition(levels, intercept
 def test_the_version_one_file_opens(penguins):
     old = lw.load(ROOT / "tests" / "fixtures" / "reduced-rank-v1.lw")
     np.testing.assert_allclose(old.predict(penguins), lw.fit(penguins, old.formula, rank=1).predict(penguins))
+
+
+def test_labelled_covariances_are_matched_by_name():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 4)).cumsum(axis=1) + 3, columns=list("abuv"))
+    cov, mean, x, y = frame.cov(), frame.mean(), ["a", "b"], ["u", "v"]
+    estimator = lw.lmmse(cov.loc[x, x], cov.loc[x[::-1], y[::-1]], cov.loc[y, y], mean[x[::-1]], mean[y[::-1]])
+    design = np.c_[np.ones(50), frame[x]]
+    fitted = design @ np.linalg.lstsq(design, frame[y])[0]
+    assert estimator.terms == x
+    assert np.allclose(estimator.predict(frame[["v", "b", "a"]]), fitted)
+    assert np.allclose(estimator.predict(frame.iloc[0, ::-1]), fitted[0])
+    assert np.allclose(estimator.predict(frame[x].to_numpy().tolist()), fitted)
+
+
+def test_inputs_from_a_glob(tmp_path):
+    x = np.random.default_rng(0).normal(size=(40, 2))
+    for i in range(2):
+        pd.DataFrame(x[20 * i : 20 * i + 20], columns=["u", "v"]).to_csv(tmp_path / f"{i}.csv", index=False)
+    assert np.allclose(lw.singular_values(x * [2, -3], str(tmp_path / "*.csv")), [3, 2])

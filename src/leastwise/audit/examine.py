@@ -13,6 +13,7 @@ from leastwise.audit.survey import Survey, slopes, survey
 from leastwise.display.numbers import number, p_value
 from leastwise.display.report import Grid, Report, Summarises
 from leastwise.linear.result import Fit
+from leastwise.linear.summary import brief
 from leastwise.store.atomic import file_name, refuse_overwriting, replacing
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Audit(Summarises):
         dropped = f" ({fit.n_dropped:,} more dropped)" * (fit.n_dropped > 0)
         return f"{fit.n:,} rows{dropped}, R² {number(fit.r2, 3)}, standard errors: {fit.errors}"
 
-    def removals(self) -> tuple[Grid, list[str]]:
+    def removals(self, full: bool = False) -> tuple[Grid, list[str]]:
         """A table of the rows it takes to overturn each term, and its notes."""
 
         def cell(own: Fragility, goal: str) -> str:
@@ -86,21 +87,21 @@ class Audit(Summarises):
             for first in firsts[:1]
         ]
         for own, first in zip(self.terms, firsts, strict=True):
-            if first.count and (own.concentrated or len(self.terms) == 1):
-                shown = ", ".join(map(str, first.rows[:_MOST_ROWS_NAMED])) + ", ..." * (first.count > _MOST_ROWS_NAMED)
+            if first.count and (full or own.concentrated or len(self.terms) == 1):
+                shown = first.listed(None if full else _MOST_ROWS_NAMED)
                 notes.append(f"The rows for {named([own.term])}, counting from 0: {shown}")
         significant = int((self.fit.p[slopes(self.fit)] < 1 - LEVEL).sum())
         if rest := significant - sum(own.significant for own in self.terms):
             notes.append(f"Significant terms not examined: {rest:,}. Name one to examine it.")
         return Grid(["term", "p", *goals.values()], rows, narrow=True), notes
 
-    def summary(self) -> Report:
+    def summary(self, *, full: bool = False) -> Report:
         headline, *rest = self.verdict
         checks = [f"{own.name}: {own.text}" for own in self.checks.values() if own.status != "problem"]
-        grid, notes = self.removals()
+        grid, notes = self.removals(full)
         removals: list[Any] = [["How many rows must go to change a conclusion:"], grid, notes] if self.terms else []
         verdict = [headline, *(f"- {line}" for line in rest)]
-        return Report([verdict, [self.fit.formula, self.scope()], checks, *removals])
+        return Report([verdict, brief([self.fit.formula, self.scope()], full), checks, *removals])
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -23,7 +23,6 @@ _HANDFUL = 3
 _CHANCE = 0.05
 _LEAST_BUDGET = 250
 _HEAVY = 10.0  # a kurtosis, where a Gaussian has 3
-_TRAIL_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +52,7 @@ class Fragility:
         if not self.significant:
             return f"The data do not settle the sign of {name} {p}{f': {removing}' if found else ''}."
         if self.fragile:
-            rows = ", ".join(map(str, first.rows[:_HANDFUL])) + ", ..." * (first.count > _HANDFUL)
+            rows = first.listed(_HANDFUL)
             check = f"Check row{'s' * (first.count > 1)} {rows} (counting from 0) before relying on it."
             return f"The effect of {name} rests on very few rows: {removing}. {check}"
         if not first.found:
@@ -110,8 +109,6 @@ def _fragility(subject: Subject, place: int, budget: int | None = None) -> Fragi
     fragile = concentrated and any(_stand_apart(own) for own in searches.values())
     flip = abs(fit.coef[place]) / fit.solution.unit_errors[place] / fit.rss**0.5
     trail = (searches["sign"] if "sign" in searches and searches["sign"].found else searches[goals[0]]).trail
-    if len(trail) == 1:  # a long search that is hopeless takes no step, but a short one always does
-        trail = overturn_column(subject, place, "sign", _TRAIL_ROWS).trail
     return Fragility(fit.terms[place], p, searches, concentrated, fragile, float(flip), trail)
 
 

@@ -28,6 +28,7 @@ _DEEDS = {
     "opposite": "makes {} significant with the opposite sign",
 }
 _ROUNDS = 12
+_MOST_LISTED = 20
 _TRAIL_POINTS = 16
 
 
@@ -50,12 +51,18 @@ class Overturn(Summarises):
     def sentence(self) -> str:
         deed = _DEEDS[self.goal].format(repr(self.term))
         if not self.found:
-            return f"No set of up to {self.budget:,} rows was found whose removal {deed}. One may still exist."
+            rows = f"{self.budget:,} row{'s' * (self.budget != 1)}"
+            return f"No set of up to {rows} was found whose removal {deed}. One may still exist."
         if not self.count:
             return f"{self.term!r} is not significant as it is."
         share = f"{100 * self.count / self.original.n:.2g}%"
         bound = " That count is an upper bound: fewer may do." * (self.count > 1)
         return f"Removing {self.count:,} row{'s' * (self.count > 1)} of {self.original.n:,} ({share}) {deed}.{bound}"
+
+    def listed(self, most: int | None) -> str:
+        """The first rows, as text."""
+        shown = self.rows[:most]
+        return ", ".join(map(str, shown)) + ", ..." * (len(shown) < self.count)
 
     def _figures(self, fit: Fit) -> dict[str, float]:
         place = fit.terms.index(self.term)
@@ -65,14 +72,14 @@ class Overturn(Summarises):
         own = {name: getattr(self, name) for name in ("term", "goal", "found", "rows", "count", "budget")}
         return own | {"before": self._figures(self.original), "after": self.fit and self._figures(self.fit)}
 
-    def summary(self) -> Report:
+    def summary(self, *, full: bool = False) -> Report:
         lines = [self.sentence()]
         for name, fit in (("With all rows", self.original), ("Without those", self.fit if self.count else None)):
             if fit:
                 estimate, error, p = self._figures(fit).values()
                 lines.append(f"{name}: {number(estimate, 4)} (standard error {number(error, 4)}), p {p_value(p, True)}")
         if self.count:
-            lines.append(f"Rows, counting from 0: {', '.join(map(str, self.rows[:20]))}{', ...' * (self.count > 20)}")
+            lines.append(f"Rows, counting from 0: {self.listed(None if full else _MOST_LISTED)}")
         return Report([lines])
 
 
@@ -112,7 +119,7 @@ def overturn_column(
     fit, gone = subject.fit, np.empty(0, np.int64)
     if budget is None:
         budget = max(10, min(fit.n // 10, 1000), fit.n // 100)
-    elif not (isinstance(budget, int | np.integer) and budget > 0):
+    elif isinstance(budget, bool) or not (isinstance(budget, int | np.integer) and budget > 0):
         raise OptionError(f"budget={budget!r} must be a whole number of rows, from 1.")
     t_reach(level, 1)
     term, budget = fit.terms[place], max(min(int(budget), fit.df_residual - 1), 0)

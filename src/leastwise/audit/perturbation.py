@@ -34,17 +34,19 @@ class Perturbation(Summarises):
         return self.change / (np.linalg.norm(np.nan_to_num(self.change)) or 1.0)
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return vars(self) | {"direction": self.direction}
 
-    def summary(self) -> Report:
+    def summary(self, *, full: bool = False) -> Report:
         moved = "the coefficients" if self.term is None else repr(self.term)
         lines = [f"A change to the target of norm {number(self.gamma, 4)} can move {moved} by {number(self.shift, 4)}."]
         lines.append(f"The residuals have a norm of {number(self.residual_norm, 4)}.")
         if self.flip is not None:
             share = f", {100 * self.flip / self.residual_norm:.3g}% of theirs," if self.residual_norm else ""
             lines.append(f"A change of norm {number(self.flip, 4)}{share} flips the sign.")
-        shown = np.sort(np.argsort(-np.abs(self.change))[:_MOST_SHOWN])
-        return Report([lines, Grid(["term", "change"], [[self.terms[i], number(self.change[i], 4)] for i in shown])])
+        shown = np.sort(np.argsort(-np.abs(self.change))[: None if full else _MOST_SHOWN])
+        grid = Grid(["term", "change"], [[self.terms[i], number(self.change[i], 4)] for i in shown])
+        rest = [f"These are the {len(shown)} of {len(self.terms):,} terms that move most."]
+        return Report([lines, grid, rest * (len(shown) < len(self.terms))])
 
 
 def worst_perturbation(
@@ -62,7 +64,7 @@ def worst_perturbation(
         >>> import leastwise as lw
         >>> data = {"x": [1, 2, 3, 4], "y": [3, 5, 6, 10]}
         >>> round(lw.worst_perturbation(lw.fit(data, "y ~ x"), data, 1.0).shift, 4)
-        1.2915
+        1.2923
     """
     subject = Subject.of(fit, data, again)
     if not (gamma is None and term) and not (isinstance(gamma, Real) and 0 <= float(gamma) < np.inf):
@@ -97,7 +99,7 @@ def worst_perturbation(
     return Perturbation(
         np.concatenate(parts),
         norm,
-        norm * np.nan_to_num(gain, posinf=0.0),
+        norm * gain if gain < np.inf else 0.0,
         change,
         fit.terms,
         sum(squares) ** 0.5,

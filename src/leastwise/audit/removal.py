@@ -1,6 +1,7 @@
 """The search for rows to remove, among candidates held in memory. Each step refits them, so none can hide another."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ _NONE = np.empty(0, np.int64)
 _PACE = 16  # a step removes one row in this many of those already gone
 _ESSENTIAL = 1e-7  # one less the leverage of a row without which a term would be aliased
 _MOST_SEED = 256
+_SHORTLIST = 16
+_FAR = 0.02  # a leverage past which a step's effect on the other rows is not linear enough
 
 
 class Aim(NamedTuple):
@@ -37,6 +40,18 @@ class State(NamedTuple):
     leverage: Floats
 
 
+class _Refit(NamedTuple):
+    """The candidates, whitened anew for the fit without some of them."""
+
+    rows: Floats
+    loading: Floats
+    errors: Floats
+    pulls: Floats
+    leverage: Floats
+    way: Floats  # of a candidate's step: 1 removes it, and -1 puts it back
+    left: Floats  # one less the leverage times that; NaN if the row is essential
+
+
 @dataclass(frozen=True, eq=False)
 class Candidates:
     """Rows and errors are whitened and weighted, with their counts."""
@@ -54,10 +69,40 @@ class Candidates:
     meat: Floats | None = None  # for robust errors: HC0's, of the rows that are not candidates
     power: int = 0  # of one less the leverage, by which a robust variance divides
 
-    def _robust(self, loading: Floats, scores: Floats, leverage: Floats) -> tuple[float, Floats]:
+    def _shares(self, leverage: Floats) -> Floats:
+        """What each candidate's squared score is multiplied by in a robust variance."""
+        return 1 / self.counts / np.maximum(1 - leverage / self.counts, _ESSENTIAL) ** self.power
+
+    @cached_property
+    def _scale(self) -> float:
+        """The fit's variance over that of HC0 or its kin. So the search is exact for those, and a guide for others."""
         assert self.meat is not None
-        own = scores**2 / self.counts / np.maximum(1 - leverage / self.counts, _ESSENTIAL) ** self.power
-        return float(loading @ self.meat @ loading), own
+        own = np.square(self.rows @ self.loading * self.errors) @ self._shares(np.square(self.rows).sum(axis=1))
+        return float(self.std_error**2 / (self.loading @ self.meat @ self.loading + own or np.nan))
+
+    def _robust(self, now: _Refit, meat: Floats, reach: float, moved: Floats) -> tuple[float, Floats]:
+        """The robust variance, and what it would be after each candidate's step, which brings the estimate to `moved`.
+
+        A step changes the other rows' errors and pulls too. That is followed exactly for the most promising and the
+        outermost of the far candidates, and to first order for the rest.
+        """
+        rows, loading, errors, pulls, leverage, way, left = now
+        shares, scores, lean = self._shares(leverage * (way > 0)), pulls * errors, meat @ loading
+        kept, by_error, by_pull = shares * scores * (way > 0), way * errors / left, way * pulls / left
+        variance = float(loading @ lean + kept @ scores)
+        drift = by_error * (rows @ (kept * pulls @ rows)) + by_pull * (rows @ (kept * errors @ rows + lean))
+        drift -= 2 * kept * scores * leverage / left  # a row that goes has no score left to change
+        variances = variance + 2 * drift - way * shares * scores**2
+        if reach and len(far := np.flatnonzero(leverage > _FAR)):
+            hoped = moved + reach * np.sqrt(np.maximum(self._scale * variances, 0.0))
+            keys = (np.where(way > 0, hoped, np.inf), np.where(way < 0, hoped, np.inf), -way * leverage)
+            at = far[np.unique(np.concatenate([_least(key[far], _SHORTLIST) for key in keys]))]
+            hat, loadings = rows[at] @ rows.T, loading + by_pull[at, None] * rows[at]
+            own = np.square((errors + by_error[at, None] * hat) * (pulls + by_pull[at, None] * hat))
+            own *= self._shares(leverage + (way / left)[at, None] * hat**2 if self.power else leverage)
+            present = (way > 0) != (np.arange(len(way)) == at[:, None])
+            variances[at] = own.sum(axis=1, where=present) + (loadings @ meat * loadings).sum(axis=1)
+        return self._scale * variance, self._scale * variances
 
     def state(self, gone: Indices) -> State | None:
         """None if the rest would not determine the fit."""
@@ -72,21 +117,17 @@ class Candidates:
         estimate, way = self.estimate - float(loading @ lost), np.ones(len(rows))
         way[gone] = -1.0
         left = np.where(way * leverage < 1 - _ESSENTIAL, 1 - way * leverage, np.nan)
+        reach = self.aim.reach(self.test_freedom or freedom)
+        after = self.aim.sign * (estimate - way * pulls * errors / left)
         if self.meat is None:
             rss = self.rss - self.errors[gone] @ self.errors[gone] - lost @ lost
             variance = rss / freedom * (loading @ loading)
             fewer = np.where(freedom > way * self.counts, freedom - way * self.counts, np.nan)
             variances = (rss - way * errors**2 / left) / fewer * (loading @ loading + way * pulls**2 / left)
-        else:  # in proportion to HC0 or its kin, which is exact for those and a guide for the others
-            first = self._robust(
-                self.loading, self.rows @ self.loading * self.errors, np.einsum("ij,ij->i", self.rows, self.rows)
-            )
-            rest, own = self._robust(root @ loading, pulls * errors, leverage * (way > 0))
-            scale = self.std_error**2 / (first[0] + first[1].sum() or np.nan)
-            variance = scale * (rest + own[way > 0].sum())
-            variances = variance - scale * way * own
-        reach, error = self.aim.reach(self.test_freedom or freedom), max(float(variance), 0.0) ** 0.5
-        after = self.aim.sign * (estimate - way * pulls * errors / left)
+        else:
+            now = _Refit(rows, loading, errors, pulls, leverage, way, left)
+            variance, variances = self._robust(now, root.T @ self.meat @ root, reach, after)
+        error = max(float(variance), 0.0) ** 0.5
         after = after + reach * np.sqrt(np.maximum(variances, 0.0)) if reach else after
         margin = self.aim.sign * estimate + (reach * error if reach else 0.0)
         return State(margin, estimate, error, np.nan_to_num(after, nan=np.inf), pulls, leverage)
@@ -154,12 +195,15 @@ class Candidates:
         if start is None:
             return _NONE, np.inf
         most, tried = min(most, len(self.rows)), []
-        hope = np.maximum(start.margin - start.after[_least(start.after, most)], 0).sum()
-        for seed in [_NONE] * bool(most <= _MOST_SEED or 5 * hope > start.margin) + self._seeds(start, most):
-            gone, margin = self._greedy(seed, most)
+        best = _least(start.after, most)
+        best = best[start.after[best] < start.margin]
+        # A long search that is hopeless does not refit as it goes, but takes the best rows of its first step at once.
+        hopeless = most > _MOST_SEED and 5 * (start.margin - start.after[best]).sum() <= start.margin
+        for index, seed in enumerate([best if hopeless else _NONE, *self._seeds(start, most)]):
+            gone, margin = self._greedy(seed, len(seed) if hopeless and not index else most)
             tried.append((self._pruned(gone), margin) if margin < 0 else (gone, margin))
             most = min(most, 2 * len(gone)) if margin < 0 else most
-        return min(tried, key=lambda own: (max(own[1], 0), len(own[0])), default=(_NONE, start.margin))
+        return min(tried, key=lambda own: (max(own[1], 0), len(own[0])))
 
 
 def _least(values: Floats, count: int) -> Indices:

@@ -148,6 +148,8 @@ class Subject:
 
     def column(self, term: Any) -> int:
         """The place of a term that has an estimate."""
+        if not isinstance(term, str):
+            raise OptionError(f"term={term!r} must be one coefficient's name. Choose from {listing(self.fit.terms)}.")
         layout = self.fit.layout
         spans = {term_name(own): span for own, span in layout.spans.items()}
         if term in layout.names:
@@ -155,7 +157,7 @@ class Subject:
         elif len(span := spans.get(term, range(0))) == 1:
             place = span[0]
         else:
-            close = [layout.names[i] for i in span] or nearest(str(term), layout.names) or layout.names
+            close = [layout.names[i] for i in span] or nearest(term, layout.names) or layout.names
             raise OptionError(f"The fit has no single coefficient {term!r}. Choose from {listing(close)}.")
         if self.fit.solution.aliased[place]:
             raise OptionError(f"{term!r} is aliased with other terms, and has no estimate. Choose another.")

@@ -1,25 +1,22 @@
 """The command that says whether to believe a fit."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from cyclopts import Parameter
+from typing import Any, Literal
 
 import leastwise as lw
-from leastwise.cli.options import Flag, Reading, source
+from leastwise.cli.options import Flag, Reading, Surplus, check_outputs, files_of, refuse_surplus, source
 from leastwise.cli.terminal import say, say_json
-from leastwise.errors import OptionError
-from leastwise.store.atomic import refuse_overwriting
 
 
 def audit(
     data: str,
     target: str,
     /,
-    *surplus: Annotated[str, Parameter(show=False)],
+    *surplus: Surplus,
     html: Path | None = None,
     term: str | None = None,
     json: Flag = False,
+    full: Flag = False,
     intercept: bool = True,
     weights: str | None = None,
     counts: str | None = None,
@@ -37,6 +34,7 @@ def audit(
         html: Write a self-contained page, with plots, to this file.
         term: The coefficient to try to overturn. By default, the weakest few of those that are significant.
         json: Print the result as JSON, at full precision.
+        full: Print the whole formula, and every row that was found, however many screens it takes.
         intercept: Whether the model has an intercept (default: it has).
         weights: A column of precision weights.
         counts: A column that says how often each row is repeated.
@@ -47,17 +45,12 @@ def audit(
     """
     from leastwise.data.binding import require_repeatable
 
-    if surplus:
-        raise OptionError(
-            f"audit takes the data and a formula, but got {2 + len(surplus)} arguments. Put a glob or a formula in "
-            "quotes, as in: leastwise audit 'parts/*.csv' 'y ~ a + b'"
-        )
+    refuse_surplus(surplus, "audit 'parts/*.csv' 'y ~ a + b'")
     rows = source(data, reading)
     require_repeatable(rows, "An audit")
-    if html:
-        refuse_overwriting(html, rows.paths)
+    check_outputs(files_of(data, rows), html=html)
     shared: dict[str, Any] = {"intercept": intercept, "weights": weights, "counts": counts, "missing": missing}
     result = lw.examine(lw.fit(rows, target, **shared, errors=errors, cluster=cluster or None, lags=lags), rows, term)
     if html:
         result.html(html)
-    say_json(result.to_dict()) if json else say(result)
+    say_json(result.to_dict()) if json else say(result.summary(full=full))

@@ -4,17 +4,26 @@ from pathlib import Path
 from typing import Any, Literal
 
 import leastwise as lw
-from leastwise.cli.options import Flag, Penalising, Reading, refuse, source
+from leastwise.cli.options import (
+    Flag,
+    Penalising,
+    Reading,
+    Surplus,
+    check_outputs,
+    files_of,
+    refuse,
+    refuse_surplus,
+    source,
+)
 from leastwise.cli.terminal import say, say_json
 from leastwise.errors import OptionError
-from leastwise.store.atomic import refuse_overwriting
 
 
 def classify(
     data: str,
     target: str,
     /,
-    *,
+    *surplus: Surplus,
     method: Literal["logistic", "least-squares"] = "logistic",
     positive: str | None = None,
     firth: Flag = False,
@@ -54,12 +63,12 @@ def classify(
         json: Print the result as JSON, at full precision.
         full: List every term, however many screens it takes.
     """
+    refuse_surplus(surplus, "classify 'parts/*.csv' 'y ~ a + b'")
     penalty = (penalising or Penalising()).arguments()
     refuse("leastwise fit", nonnegative=penalty.pop("nonnegative", None))
     rows = source(data, reading)
     judged = source(test, reading) if test else rows
-    for output in filter(None, (save, plot)):
-        refuse_overwriting(output, [*rows.paths, *judged.paths])
+    check_outputs([*files_of(data, rows), *files_of(test, judged)], save=save, plot=plot)
     if plot and not judged.repeatable:
         raise OptionError("--plot reads the rows again, which needs a file. Give one as the data or as --test.")
     shared: dict[str, Any] = {"positive": positive, "intercept": intercept, "weights": weights, "counts": counts}

@@ -4,16 +4,15 @@ from pathlib import Path
 from typing import Literal
 
 import leastwise as lw
-from leastwise.cli.options import Flag, Reading, source
+from leastwise.cli.options import Flag, Reading, Surplus, check_outputs, files_of, refuse_surplus, source
 from leastwise.cli.terminal import say, say_json
-from leastwise.store.atomic import refuse_overwriting
 
 
 def compare(
     data: str,
     target: str,
     /,
-    *,
+    *surplus: Surplus,
     folds: int = 5,
     groups: str | None = None,
     forward: Flag = False,
@@ -23,6 +22,7 @@ def compare(
     seed: int = 0,
     plot: Path | None = None,
     json: Flag = False,
+    full: Flag = False,
     reading: Reading = None,
 ) -> None:
     """Set a linear model's held-out error beside that of more flexible methods.
@@ -39,10 +39,11 @@ def compare(
         seed: The seed of the folds and samples (default 0).
         plot: Draw the comparison into this PNG, SVG or PDF file.
         json: Print the result as JSON, at full precision.
+        full: Print the whole formula, however long it is.
     """
+    refuse_surplus(surplus, "compare 'parts/*.csv' 'y ~ a + b'")
     rows = source(data, reading)
-    if plot:
-        refuse_overwriting(plot, rows.paths)
+    check_outputs(files_of(data, rows), plot=plot)
     result = lw.compare(
         rows,
         target,
@@ -56,4 +57,4 @@ def compare(
     )
     if plot:
         result.plot(plot)
-    say_json(result.to_dict()) if json else say(result)
+    say_json(result.to_dict()) if json else say(result.summary(full=full))

@@ -6,9 +6,16 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import leastwise as lw
-from leastwise.cli.options import Flag, Reading, Showing, pairs, source
+from leastwise.cli.options import (
+    Flag,
+    Reading,
+    Showing,
+    check_outputs,
+    files_of,
+    pairs,
+    source,
+)
 from leastwise.errors import OptionError
-from leastwise.store.atomic import refuse_overwriting
 
 
 def curve(
@@ -25,6 +32,7 @@ def curve(
     save: Path | None = None,
     plot: Path | None = None,
     json: Flag = False,
+    full: Flag = False,
     level: float = 0.95,
     reading: Reading = None,
 ) -> None:
@@ -42,20 +50,25 @@ def curve(
         save: Write the model to this file.
         plot: Draw the curve and its residuals into this PNG, SVG or PDF file.
         json: Print the result as JSON, at full precision.
+        full: List every parameter, however many screens it takes.
         level: The coverage of confidence intervals (default 0.95).
     """
+    if more and not all("=" in text[1:-1] or "~" in text[1:-1] for text in (equation, *more)):
+        raise OptionError(
+            f"curve takes the data and equations, but got {2 + len(more)} arguments that are not all such. Put a glob "
+            "or an equation in quotes, as in: leastwise curve 'parts/*.csv' 'y = a*exp(-b*x)'"
+        )
     if not start:
         raise OptionError("Give each parameter a first guess, as in --start a=1 --start b=0.1.")
     first, least, most = pairs("start", start), pairs("lower", lower), pairs("upper", upper)
     rows = source(data, reading)
     if plot and not rows.repeatable:
         raise OptionError(f"--plot needs a second pass over the rows, and {rows.why_once}.")
-    for output in filter(None, (save, plot)):
-        refuse_overwriting(output, rows.paths)
+    check_outputs(files_of(data, rows), save=save, plot=plot)
     bounds = {name: (least.get(name), most.get(name)) for name in least | most}
     fit = lw.curve_fit(rows, [equation, *more], first, cost=cost, delta=delta, bounds=bounds, weights=weights)
     if plot:
         fit.plot(rows, plot)
     if save:
         fit.save(save)
-    Showing(json=json, level=level).show(fit)
+    Showing(json=json, full=full, level=level).show(fit)

@@ -1,21 +1,28 @@
 """Commands that read data and estimate something."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from cyclopts import Parameter
+from typing import Any, Literal
 
 import leastwise as lw
-from leastwise.cli.options import Penalising, Reading, Showing, refuse, source
+from leastwise.cli.options import (
+    Penalising,
+    Reading,
+    Showing,
+    Surplus,
+    check_outputs,
+    files_of,
+    refuse,
+    refuse_surplus,
+    source,
+)
 from leastwise.errors import OptionError
-from leastwise.store.atomic import refuse_overwriting
 
 
 def fit(
     data: str,
     target: str,
     /,
-    *surplus: Annotated[str, Parameter(show=False)],
+    *surplus: Surplus,
     intercept: bool = True,
     weights: str | None = None,
     counts: str | None = None,
@@ -47,16 +54,13 @@ def fit(
         save: Write the model to this file.
         plot: Draw the fit's plots into this PNG, SVG or PDF file.
     """
-    if surplus:
-        raise OptionError(
-            f"fit takes the data and a formula, but got {2 + len(surplus)} arguments. Put a glob or a formula in "
-            "quotes, as in: leastwise fit 'parts/*.csv' 'y ~ a + b'"
-        )
+    refuse_surplus(surplus, "fit 'parts/*.csv' 'y ~ a + b'")
     refuse("a fit without --rank", plot=plot if rank is not None else None)
     penalty = (penalising or Penalising()).arguments()
     rows = source(data, reading)
-    for output in filter(None, (save, plot)):
-        refuse_overwriting(output, rows.paths)
+    check_outputs(files_of(data, rows), save=save, plot=plot)
+    if plot and not (penalty or rows.repeatable):
+        raise OptionError(f"--plot needs a second pass over the rows, and {rows.why_once}.")
     shared: dict[str, Any] = {"intercept": intercept, "weights": weights, "counts": counts, "missing": missing}
     result: Any
     if penalty:

@@ -9,7 +9,16 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import leastwise as lw
-from leastwise.cli.options import Flag, Reading, Showing, refuse, source
+from leastwise.cli.options import (
+    Flag,
+    Reading,
+    Showing,
+    Surplus,
+    files_of,
+    refuse,
+    refuse_surplus,
+    source,
+)
 from leastwise.cli.terminal import progress, say, say_json
 from leastwise.errors import OptionError
 
@@ -18,7 +27,7 @@ def predict(
     model: Path,
     data: str,
     /,
-    *,
+    *surplus: Surplus,
     output: Annotated[str | None, Parameter(alias="-o")] = None,
     interval: Literal["confidence", "prediction"] | None = None,
     level: float | None = None,
@@ -44,6 +53,7 @@ def predict(
         threshold: For two classes, the probability from which the positive one is predicted (default 0.5).
         keep: A column of the input, such as an id, to copy as text. Repeat it for more.
     """
+    refuse_surplus(surplus, "predict model.lw 'parts/*.csv' -o predictions.csv")
     fit, rows = lw.load(model), source(data, reading)
     if not hasattr(fit, "predictions"):
         raise OptionError(f"{str(model)!r} holds moments, not a model. Make one with: leastwise fit ... --save MODEL")
@@ -53,7 +63,7 @@ def predict(
     refuse("other kinds of model than this", **{name: True for name in given if name not in known})
     frames = fit.predictions(rows, keep=keep, **given)
     with progress(output is not None or not sys.stdout.isatty()):
-        replace(frames, inputs=[model]).write(output)
+        replace(frames, inputs=[model, *map(Path, files_of(data, rows))]).write(output)
 
 
 def show(

@@ -6,10 +6,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import leastwise as lw
-from leastwise.cli.options import Flag, Reading, Showing, source
+from leastwise.cli.options import Flag, Reading, Showing, check_outputs, files_of, source
 from leastwise.cli.terminal import complain
 from leastwise.errors import OptionError
-from leastwise.store.atomic import refuse_overwriting
 
 
 def moments(
@@ -40,7 +39,8 @@ def moments(
     found = {pattern: [file.path for file in find(pattern)] for pattern in data}
     saved = [pattern for pattern in data if any(map(is_archive, found[pattern]))]
     tables = [pattern for pattern in data if pattern not in saved and pattern != "-"]
-    refuse_overwriting(output, [path for pattern in tables for path in found[pattern]])
+    inputs = [path for pattern in tables for path in found[pattern]]
+    check_outputs([*inputs, *files_of("-", None)] if "-" in data else inputs, output=output)
     merging = len(saved) == len(data)
     parts = [lw.moments(lw.read(saved), *((formula, weights, counts) if merging else ()))] if saved else []
     if parts and not merging:  # new rows are read as the old ones were

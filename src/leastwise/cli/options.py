@@ -1,8 +1,11 @@
 """Groups of options that several commands share."""
 
+import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -13,8 +16,10 @@ from leastwise.data.files import ReadOptions
 from leastwise.display.report import Report, frame_grid
 from leastwise.display.text import printable
 from leastwise.errors import OptionError
+from leastwise.store.atomic import StrPath, refuse_overwriting
 
 Flag = Annotated[bool, Parameter(negative=())]
+Surplus = Annotated[str, Parameter(show=False)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +35,34 @@ def source(path: str | list[str], reading: Where | None) -> Any:
     """Rows from files or, for "-", from standard input."""
     options = dict(vars(reading or Where()))
     return lw.read(sys.stdin.buffer if path in ("-", ["-"]) else path, client=options.pop("scheduler"), **options)
+
+
+def refuse_surplus(surplus: tuple[str, ...], example: str) -> None:
+    """What the shell makes of a glob or a formula without quotes. `example` starts with the command's name."""
+    if surplus:
+        raise OptionError(
+            f"{example.split()[0]} takes 2 arguments, but got {2 + len(surplus)}. Put a glob or a formula in quotes, "
+            f"as in: leastwise {example}"
+        )
+
+
+def files_of(data: str | None, rows: Any) -> list[StrPath]:
+    """Those that the rows come from. Standard input may be a file too."""
+    return ["/dev/stdin"] if data == "-" else list(rows.paths)
+
+
+def check_outputs(inputs: Iterable[StrPath], **outputs: Path | None) -> None:
+    """Before the long work: each option's file can be written, and is neither an input nor another's."""
+    given, inputs = {name: path for name, path in outputs.items() if path}, list(inputs)
+    for name, path in given.items():
+        refuse_overwriting(path, inputs)
+        if name == "plot" and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise OptionError(f"Cannot draw into {str(path)!r}. End its name in .png, .svg or .pdf.")
+        if os.path.isdir(path) or not os.path.isdir(path.parent):
+            raise OptionError(f"Cannot write {str(path)!r}. Name a file in a folder that exists and can be written.")
+    for (first, one), (second, other) in combinations(given.items(), 2):
+        if os.path.realpath(one) == os.path.realpath(other):
+            raise OptionError(f"--{first} and --{second} would both write {str(one)!r}. Give each its own file.")
 
 
 def refuse(owner: str, **options: object) -> None:

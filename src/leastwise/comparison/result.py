@@ -68,6 +68,8 @@ class Comparison(Summarises):
             beats = "beat" if winner.method.endswith("s") else "beats"
             margin = f"a held-out {self.loss} {gain:.3g}% lower (standard error {doubt:.2g}%)"
             return f"{winner.method.capitalize()} {beats} {name}, with {margin}."
+        if -constant.difference > max(_CLEAR * constant.difference_std_error, _WORTHWHILE * line.mse):
+            return f"On held-out rows {name} does worse than the {constant.method}, and nothing does clearly better."
         if constant.difference < 2 * constant.difference_std_error:
             return f"Nothing clearly beats {name}, which itself does not clearly beat the {constant.method}."
         return f"Nothing clearly beats {name}: on these data, a linear model is enough."

@@ -143,11 +143,11 @@ def _checked(design: Design, rows: Sample) -> Design:
     return replace(design, labelled=distinct == 2)
 
 
-def _chosen(known: list[Method], wanted: Sequence[str] | None) -> list[Method]:
+def _chosen(known: list[Method], wanted: Any) -> list[Method]:
     names = [method.name for method in known]
-    wanted = names if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+    wanted = names if wanted is None else [wanted] if np.isscalar(wanted) else list(wanted)
     if unknown := [name for name in wanted if name not in names]:
-        raise OptionError(f"methods names {listing(unknown)}. For these data, choose from {listing(names)}.")
+        raise OptionError(f"methods names {listing(map(str, unknown))}. For these data, choose from {listing(names)}.")
     return known[:2] + [method for method in known[2:] if method.name in wanted]
 
 

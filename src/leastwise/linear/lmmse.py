@@ -24,9 +24,12 @@ class LinearEstimator(Summarises):
     error_covariance: Any
     mse: float  # the trace of that
     rank: int  # of x's covariance
+    terms: list[str]  # x's entries: cov_x's columns if it is a table, or else x0, x1, ...
 
     def predict(self, x: Any) -> Any:
-        """The estimate for one x, or for each row of a matrix."""
+        """The estimate for one x, or for each row of a matrix. A table that has the terms is matched by name."""
+        if set(self.terms) <= set(_labels(x, "columns" if hasattr(x, "columns") else "index")):
+            x = x[self.terms]
         rows, size = _numbers(x, "x", finite=False), len(self.weights)
         rows = rows[..., None] if size == 1 and rows.ndim < 2 else rows
         if rows.shape[-1:] != (size,):
@@ -36,10 +39,10 @@ class LinearEstimator(Summarises):
     def to_dict(self) -> dict[str, Any]:
         return dict(vars(self))
 
-    def summary(self) -> Report:
-        most, widest = _MOST_SHOWN
+    def summary(self, *, full: bool = False) -> Report:
+        most, widest = (self.weights.size,) * 2 if full else _MOST_SHOWN
         weights = self.weights.reshape(len(self.weights), -1)
-        rows = [("bias", np.atleast_1d(self.bias)), *((f"x{i}", own) for i, own in enumerate(weights[:most]))]
+        rows = [("bias", np.atleast_1d(self.bias)), *zip(self.terms[:most], weights[:most], strict=True)]
         heads = ["weight"] if self.weights.ndim == 1 else [f"y{j}" for j in range(weights.shape[1])][:widest]
         lines = [f"mean squared error {number(self.mse)}"]
         if len(weights) > most or weights.shape[1] > widest:
@@ -66,6 +69,9 @@ def lmmse(cov_x: Any, cov_xy: Any, cov_y: Any, mean_x: Any = None, mean_y: Any =
         >>> estimator.weights.tolist(), estimator.mse
         ([0.2], 0.8)
     """
+    x_names, y_names = _labels(cov_x, "columns"), _labels(cov_y, "columns")
+    cov_xy = _ordered(_ordered(_ordered(cov_xy, "index", x_names), "columns", y_names), "columns", x_names)
+    mean_x, mean_y = _ordered(mean_x, "index", x_names), _ordered(mean_y, "index", y_names)
     xx, yy = _square(cov_x, "cov_x"), _square(cov_y, "cov_y")
     xy, p, t = _numbers(cov_xy, "cov_xy"), len(xx), len(yy)
     if p + t > MAX_COLUMNS:
@@ -90,9 +96,24 @@ def lmmse(cov_x: Any, cov_xy: Any, cov_y: Any, mean_x: Any = None, mean_y: Any =
     real = left.diagonal() > factors.results[ERROR, p:]  # the rest is the covariances' own rounding
     errors = (left + np.triu(left, 1).T) * np.outer(real, real) + 0.0
     bias, rank = means[1] - means[0] @ weights, int(np.count_nonzero(factors.state[:p] == NEEDED))
+    terms = x_names or [f"x{i}" for i in range(p)]
     if scalar:
-        return LinearEstimator(weights[:, 0], float(bias[0]), float(errors[0, 0]), float(errors[0, 0]), rank)
-    return LinearEstimator(weights, bias, errors, float(errors.trace()), rank)
+        return LinearEstimator(weights[:, 0], float(bias[0]), float(errors[0, 0]), float(errors[0, 0]), rank, terms)
+    return LinearEstimator(weights, bias, errors, float(errors.trace()), rank, terms)
+
+
+def _labels(given: Any, axis: str) -> list[str]:
+    """A table's names for its "columns" or its "index", if they are distinct text."""
+    labels = getattr(given, axis, ())
+    names = [] if callable(labels) else list(labels)  # a list's `index` is a method
+    return names if all(isinstance(name, str) for name in names) and len(set(names)) == len(names) else []
+
+
+def _ordered(given: Any, axis: str, names: list[str]) -> Any:
+    """In the order of `names`, if those are its labels along that axis."""
+    if not names or set(_labels(given, axis)) != set(names):
+        return given
+    return given[names] if axis == "columns" else given.loc[names]
 
 
 def _numbers(given: Any, name: str, finite: bool = True) -> Floats:

@@ -1,5 +1,6 @@
 """`lw.singular_values`: those of an unknown linear map, from what comes out of it."""
 
+import glob
 import os
 from typing import Any
 
@@ -35,7 +36,7 @@ def singular_values(outputs: Any, inputs: Any = None, *, client: Any = None) -> 
     """
     if inputs is None:
         return _from_covariance(outputs, client)
-    if isinstance(inputs, os.PathLike) or (isinstance(inputs, str) and os.path.exists(inputs)):
+    if isinstance(inputs, os.PathLike) or (isinstance(inputs, str) and (os.path.exists(inputs) or glob.glob(inputs))):
         if isinstance(outputs, str | os.PathLike):
             raise DataError("Two files cannot be read side by side. Put both in one table, and name the input columns.")
         found = fit(inputs, outputs, client=client)

@@ -117,13 +117,13 @@ class Simulation(Summarises):
         names = ("method", "replicates", "seed", "level", "terms", "sizes", "rmse")
         return {name: getattr(self, name) for name in names} | {"errors": self.fit.errors} | self._columns()
 
-    def summary(self) -> Report:
+    def summary(self, *, full: bool = False) -> Report:
         """What printing the result shows: the terms with the lowest coverage, if there are many."""
         fit, own, clusters = self.fit, self._columns(), self.fit.layout.design.clusters
         way = _WAYS[self.method] + (f" over {clusters[0].name}" if clusters and self.method != "gaussian" else "")
         head = [f"{self.replicates:,} replicates {way}, seed {self.seed}", f"Standard errors: {fit.errors}"]
         coverage, rows = own["coverage"], []
-        for i in np.sort(np.argsort(coverage, kind="stable")[:_MOST_SHOWN]):
+        for i in np.sort(np.argsort(coverage, kind="stable")[: None if full else _MOST_SHOWN]):
             share = UNDEFINED if np.isnan(coverage[i]) else f"{coverage[i]:.1%}"
             rows.append([self.terms[i], *(number(own[name][i], 4) for name in _COLUMNS[:4]), share])
         chance = 2 / self.replicates**0.5
