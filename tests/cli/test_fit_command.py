@@ -88,7 +88,7 @@ def test_progress_on_a_terminal(penguins):
             drawn += chunk
     os.close(ours)
     assert process.communicate()[0].startswith("Least squares")
-    assert b"Reading" in drawn
+    assert b"Working" in drawn
     assert b"\x1b[?25h" in drawn  # the cursor is back
 
 
@@ -98,7 +98,7 @@ def test_no_progress_elsewhere_and_no_traceback_from_a_full_disk(penguins):
         process = start(penguins, stdout=full)
     err = process.communicate()[1]
     assert (process.returncode, err.splitlines()[-1][:6]) == (1, "error:")
-    assert "Reading" not in err
+    assert "Working" not in err
     assert "Traceback" not in err
 
 

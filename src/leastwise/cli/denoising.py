@@ -7,11 +7,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import leastwise as lw
-from leastwise.cli.options import Flag, refuse
+from leastwise.cli.options import Flag, check_outputs, refuse
 from leastwise.cli.terminal import say, say_json
 from leastwise.data.files import ReadOptions
-from leastwise.errors import OptionError
-from leastwise.store.atomic import refuse_overwriting
 
 _SOUND = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
 
@@ -49,10 +47,7 @@ def denoise(
     from leastwise.signal.inputs import positive
 
     inputs = [path for path in (primary, reference, voice_only) if path]
-    for path in filter(None, (output, plot)):
-        refuse_overwriting(path, inputs)
-    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):  # before the long work, not after it
-        raise OptionError(f"Cannot draw into {str(plot)!r}. End its name in .png, .svg or .pdf.")
+    check_outputs(inputs, output=output, plot=plot)
     options = vars(reading or ReadOptions())
     if rate is None:
         refuse("tables, which need --rate", **{k: True for k, v in options.items() if v != getattr(ReadOptions(), k)})

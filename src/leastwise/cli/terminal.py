@@ -29,7 +29,7 @@ class _Bar:
             from rich.progress import Progress
 
             self.display = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            self.task = self.display.add_task("Reading", total=None if share is None else 1)
+            self.task = self.display.add_task("Working", total=None if share is None else 1)
             self.display.start()
         self.display.update(self.task, completed=share)
 

@@ -135,7 +135,7 @@ class ConditionalMean(Estimator):
 
 
 def conditional_mean(
-    data: Any, target: Any = None, *, weights: Any = None, counts: Any = None, missing: str = "drop"
+    data: Any, target: Any = None, *, weights: Any = None, counts: Any = None, missing: str = "drop", client: Any = None
 ) -> ConditionalMean:
     """E[y | x] for discrete x: the mean of the target at each combination of the predictors' values, in one pass.
 
@@ -148,7 +148,7 @@ def conditional_mean(
         >>> fit.predict([0, 1]).tolist(), float(fit.mse)
         ([2.0, 12.0], 2.5)
     """
-    source, design = bound(data, target, classes=False, weights=weights, counts=counts, missing=missing)
+    source, design = bound(data, target, classes=False, weights=weights, counts=counts, missing=missing, client=client)
     cells = source.reduce(partial(Cells.of, design), design.request)
     if cells is None or not len(cells.keys):
         require_rows(Tally(None, cells.dropped if cells else NOTHING_DROPPED))

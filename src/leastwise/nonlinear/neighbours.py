@@ -94,7 +94,7 @@ def knn(
     search, error = Search(points), np.nan
     if k is None and rows.n > 1:
         errors = _leave_one_out(rows, order.argsort()[codes], records, search, seed)
-        k, error = int(errors.argmin()) + 1, float(errors.min())
+        k, error = int(errors.argmin()) + 1, float(errors.min()) / (2 if rows.labels else 1)  # for classes, as Brier's
     return Neighbours(**rows.shared(), held_out_error=error, k=k or 1, points=points, records=records, search=search)
 
 
