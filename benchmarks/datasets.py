@@ -1,5 +1,6 @@
 """The data that the families share."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-PENGUINS = Path(__file__).resolve().parents[1] / "examples" / "penguins.csv"
+ROOT = Path(__file__).resolve().parents[1]
+REFERENCE = ROOT / (os.environ.get("LEASTWISE_REFERENCE") or "../shared/reference")
+PENGUINS = ROOT / "examples" / "penguins.csv"
 PENGUINS_FORMULA = "body_mass_g ~ flipper_length_mm + species + sex"
 
 

@@ -1,7 +1,6 @@
 """Curve fitting: NIST's certified sets, and the time of a decay with an offset."""
 
 import json
-import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,10 +12,9 @@ import numpy as np
 from scipy import optimize
 
 import leastwise as lw
+from benchmarks.datasets import REFERENCE
 from benchmarks.harness import Contender, Row, Setting, Workload, estimates, met, race
 from leastwise.data.formula import compute, parse_expression
-
-ROOT = Path(__file__).resolve().parents[2]
 
 
 def with_scipy(rows: dict[str, Any], truth: dict[str, Any], start: dict[str, float]) -> tuple[Any, Any]:
@@ -50,7 +48,7 @@ def passes(folder: Path, solve: Callable[..., tuple[Any, Any]]) -> tuple[int, in
 
 
 def certified(_: Setting) -> Iterator[Row]:
-    folder = ROOT / (os.environ.get("LEASTWISE_REFERENCE") or "../shared/reference") / "nist" / "nonlinear"
+    folder = REFERENCE / "nist" / "nonlinear"
     if not folder.is_dir():
         yield Row("NIST nonlinear", result="skipped: set LEASTWISE_REFERENCE to the reference folder")
         return

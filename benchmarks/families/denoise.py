@@ -1,17 +1,16 @@
 """Noise cancelling with default settings, on recorded voices and engines. The scenes are outside data."""
 
 import itertools
-import os
 import runpy
 import statistics
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
 import leastwise as lw
+from benchmarks.datasets import REFERENCE
 from benchmarks.harness import Row, Setting, Workload, met
 
 NOISES = "helicopter_5-177957", "helicopter_1-172649", "chainsaw_1-47250"
@@ -21,8 +20,7 @@ ANGLES = "-80", "-40", "+00", "+40", "+80"
 def denoise(setting: Setting) -> Iterator[Row]:
     from scipy.signal import resample
 
-    root = Path(__file__).resolve().parents[2]
-    script = root / (os.environ.get("LEASTWISE_REFERENCE") or "../shared/reference") / "audio" / "scene.py"
+    script = REFERENCE / "audio" / "scene.py"
     if not script.is_file():
         yield Row("Denoise", result="skipped: set LEASTWISE_REFERENCE to the folder of reference data")
         return
