@@ -1,7 +1,7 @@
 """`lw.linear_classifier`: least squares on the classes' indicators, from one pass."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from leastwise.data.blocks import Crowded, Dropped
 from leastwise.data.design import Design
 from leastwise.data.folds import Folds, accumulate_folds
 from leastwise.data.formula import Factor
-from leastwise.data.layout import Layout
+from leastwise.data.layout import Layout, numeric_layout
 from leastwise.data.learning import learn
 from leastwise.data.levels import levels_in
 from leastwise.data.scatter import Scatter
@@ -79,7 +79,7 @@ def linear_classifier(
         raise OptionError("Cross-validation needs the rows, and moments hold none. Give alpha as a number.")
     design = learn(source, design)
     plan = Folds.plan(source, design, folds, seed, False) if tuned else None
-    reader = _Indicators(design)
+    reader = _indicators(design)
     counted, parts, dropped = reader.read(source, plan)
     labels = classes_of(design, levels_in(reader.counting, counted.keys, baselines=False)[reader.factor], positive)
     fitted = reader.fitted(labels)
@@ -119,7 +119,7 @@ def linear_classifier(
     shares = means[len(scatter.shift) - len(labels) : len(scatter.shift)]
     mean_scores = (means[scatter.positions(shape.keys)] - rule.shift) @ rule.matrix
     return LinearClassifier(
-        shape=Layout(design, shape.levels),
+        shape=Layout(design, shape.levels) if shape.levels else numeric_layout(design),
         rule=rule,
         n=scatter.n,
         dropped=dropped,
@@ -140,6 +140,7 @@ class _Indicators:
     """The class is read as one more categorical term, since its levels are not known beforehand."""
 
     design: Design
+    designs: dict[tuple[str, ...], Design] = field(default_factory=dict)  # the last that `fitted` gave
 
     @cached_property
     def factor(self) -> Factor:
@@ -172,14 +173,20 @@ class _Indicators:
 
     def fitted(self, labels: tuple[str, ...]) -> Design:
         """The design with a target for each class."""
-        targets = tuple(replace(self.factor, text=f"{self.factor.text}[{label}]") for label in labels)
-        return replace(self.design, formula=replace(self.design.formula, targets=targets), labelled=False)
+        if (design := self.designs.get(labels)) is None:
+            targets = tuple(replace(self.factor, text=f"{self.factor.text}[{label}]") for label in labels)
+            design = replace(self.design, formula=replace(self.design.formula, targets=targets), labelled=False)
+            self.designs = {labels: design}
+        return design
 
     def as_targets(self, scatter: Scatter, labels: tuple[str, ...], fitted: Design) -> Scatter:
         classes = dict.fromkeys(self.counting.key((self.factor,), (label,)) for label in labels)
         others = [key for key in scatter.sparse_keys if key not in classes]
         moved = scatter.select([*self.counting.dense_keys, *classes], others)
         return replace(moved, keys=(*fitted.dense_keys, *others))
+
+
+_indicators = lru_cache(maxsize=32)(_Indicators)  # a loop of small fits shares the designs
 
 
 def _rule(solution: Solution, penalised: bool) -> Rule:

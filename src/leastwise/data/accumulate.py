@@ -41,27 +41,33 @@ def out_of_range(name: str) -> LimitError:
     return LimitError(f"The values of {name} lie outside {SMALLEST:g} to {LARGEST:g} in size. Change their units.")
 
 
-def tally_block(block: Block, design: Design, extended: bool) -> Tally:
-    scatter = Scatter.of(block, design.dense_keys, extended) if block.length else None
+def tally_block(block: Block, design: Design, extended: bool, apart: int = 0) -> Tally:
+    scatter = Scatter.of(block, design.dense_keys, extended, apart) if block.length else None
     if block.length and scatter is None:
         raise out_of_range("a column or of the weights")
     return Tally(scatter, block.dropped)
 
 
 def accumulate(
-    source: Source, design: Design, extended: bool, change: Callable[[Block], Block] | None = None
+    source: Source,
+    design: Design,
+    extended: bool,
+    change: Callable[[Block], Block] | None = None,
+    *,
+    apart: bool = False,
 ) -> tuple[Scatter, Dropped]:
-    """Read the rows once, optionally through `change`."""
+    """Read the rows once, optionally through `change`. With `apart`, one target times another means nothing."""
     if hasattr(source, "supply"):  # moments have read them already
         return source.supply(design)
+    targets = len(design.formula.targets) * apart
 
     def tally(table: Table) -> Tally:
         encoder = Encoder(design, table, limited=True)
         hopeful = None if change or not table.length else encoder.unchecked()
-        if hopeful and (scatter := Scatter.of(hopeful, design.dense_keys, extended)):
+        if hopeful and (scatter := Scatter.of(hopeful, design.dense_keys, extended, targets)):
             return Tally(scatter)
         block = encoder.block()
-        return tally_block(change(block) if change else block, design, extended)
+        return tally_block(change(block) if change else block, design, extended, targets)
 
     def merge(a: Tally, b: Tally) -> Tally:
         both = a + b

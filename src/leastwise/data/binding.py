@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from leastwise.data.arrays import MatrixSource
 from leastwise.data.design import MAX_COLUMNS, MAX_WIDE_COLUMNS, Design, powers
 from leastwise.data.formula import (
     Factor,
@@ -27,6 +28,7 @@ from leastwise.data.source import Source
 from leastwise.data.sparse_matrices import refuse_wide
 from leastwise.data.splines import Spline
 from leastwise.data.table import Column, Kind, Schema
+from leastwise.data.views import View
 from leastwise.errors import DataError, FormulaError, LimitError, OptionError, choose, warn
 
 Names = tuple[str, ...]
@@ -49,9 +51,15 @@ def bind(
     """`second_pass` names what will read the rows again, so that a stream is refused before it is touched."""
     if not isinstance(intercept, int | np.bool_):
         raise OptionError(f"intercept takes True or False, not a {type(intercept).__name__}. Pass weights by keyword.")
+    if weights is counts is cluster is None and missing == "drop" and _are_plain(data, target):
+        return _paired(data, target), _plain_design(data.shape[1], bool(intercept), penalised, labelled)
     if isinstance(target, int | np.integer):  # pandas numbers the columns that have no names
         target = str(target)
     refuse_wide(data, penalised)
+    if type(data).__name__ == "LazyFrame" and isinstance(target, str):
+        from leastwise.data.frames import narrowed
+
+        data = narrowed(data, target, [weights, counts, *(cluster if isinstance(cluster, list | tuple) else [cluster])])
     inputs = Inputs(data, client)
     if not inputs.base.repeatable:
         require_repeatable(inputs.base, second_pass, 'missing="indicator"' * (missing == "indicator"), _whole(target))
@@ -83,6 +91,22 @@ def bind(
     for note in design.formula.notes:
         warn(note)
     return source, design
+
+
+def _are_plain(X: Any, y: Any) -> bool:
+    """Whether these are a float64 matrix and vector. The general route would take a sixth of a small fit's time."""
+    arrays = type(X) is type(y) is np.ndarray and X.dtype == y.dtype == np.float64
+    return bool(arrays and X.ndim == 2 and y.shape == X.shape[:1] and 0 < X.shape[1] < 1_000)
+
+
+def _paired(X: Any, y: Any) -> Source:
+    return View(MatrixSource(X, "x"), {"y": (MatrixSource(y[:, None], "y"), "y0")}, {"y": "the target"})
+
+
+@lru_cache(maxsize=32)
+def _plain_design(width: int, intercept: bool, penalised: bool, labelled: bool) -> Design:
+    columns = tuple(_paired(np.empty((0, width)), np.empty(0)).schema.items())
+    return _design(columns, ("y",), intercept, (), (), (), False, width, penalised, labelled)
 
 
 def _whole(target: Any) -> str:
@@ -139,7 +163,7 @@ def _design(
     formula = _formula(target, schema, dot)
     formula = replace(formula, intercept=formula.intercept and intercept)
     if labelled and len(formula.targets) != 1:
-        raise FormulaError("A classifier needs one target, a column of classes, as in 'y ~ x'.")
+        raise FormulaError("This needs exactly one target, as in 'y ~ x'.")
     for factor in formula.targets:
         if (factor.declared and not labelled) or factor.degree:
             raise FormulaError(f"The target {factor.name!r} must be one column of numbers.")

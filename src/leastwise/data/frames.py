@@ -1,12 +1,15 @@
 """polars and Arrow tables as sources."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from leastwise.data.formula import Names, Node, parse_expression
+from leastwise.data.formula.syntax import layers
 from leastwise.data.source import MemorySource
 from leastwise.data.table import (
     INDEX_NAMES,
@@ -20,7 +23,7 @@ from leastwise.data.table import (
     levels_of_numbers,
     require_distinct,
 )
-from leastwise.errors import DataError
+from leastwise.errors import DataError, FormulaError
 
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 _SIMPLE: dict[object, Column] = {
@@ -115,6 +118,20 @@ def polars_source(data: Any) -> PolarsSource:
         return PolarsSource(data)
     require_distinct(data.column_names)
     return arrow_source(dict(zip(data.column_names, data.columns, strict=True)))
+
+
+def narrowed(frame: pl.LazyFrame, formula: str, others: Sequence[Any]) -> pl.LazyFrame:
+    """Only the columns that a formula reads, and those among `others`, so that polars need not compute the rest."""
+    texts = [text for text in others if isinstance(text, str)]
+    with suppress(FormulaError, pl.exceptions.PolarsError, OSError):  # reported when the whole frame is bound
+        schema, node = dict.fromkeys(frame.collect_schema(), Column(Kind.NUMBER)), parse_expression(formula)
+        nodes = [node, *(Node("name", text) if text in schema else parse_expression(text) for text in texts)]
+        leaves = [leaf for node in nodes for layer in layers(node) for leaf in layer]
+        if node.ops == ("~",) and formula not in schema and all(leaf.kind != "dot" for leaf in leaves):
+            names = Names(schema)
+            wanted = {names.match(leaf.value) if leaf.kind == "name" else leaf.value for leaf in leaves}
+            return frame.select(pl.nth([at for at, name in enumerate(schema) if name in wanted]))
+    return frame
 
 
 def arrow_source(arrays: Mapping[str, Any]) -> PolarsSource:

@@ -128,7 +128,8 @@ class Inputs:
         if names is None and named and shadow and self.extras.keys().isdisjoint(own) and not self._clash(source):
             names = own
         elif names is None:
-            while any(name in self.base.schema or name in self.extras for name in (default, f"{default}0")):
+            schema, extras = self.base.schema, self.extras
+            while default in schema or default in extras or f"{default}0" in schema or f"{default}0" in extras:
                 default += "_"
             names = [default] if len(own) == 1 else [f"{default}{j}" for j in range(len(own))]
         if len(names) != len(own) or not own:

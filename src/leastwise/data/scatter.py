@@ -34,10 +34,10 @@ class Scatter:
     log_weight: float  # the sum of the logarithms of the precision weights
 
     @staticmethod
-    def of(block: Block, dense_keys: tuple[Key, ...], extended: bool) -> "Scatter | None":
-        """None if a value is not finite."""
+    def of(block: Block, dense_keys: tuple[Key, ...], extended: bool, apart: int = 0) -> "Scatter | None":
+        """None if a value is not finite. `apart` is as in `gram`."""
         scale = block.scale
-        found = gram(block.dense, scale, extended)
+        found = gram(block.dense, scale, extended, apart)
         if found is None:
             return None
         shift, sums, noise = found

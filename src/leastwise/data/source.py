@@ -12,6 +12,8 @@ from leastwise.numerics.threads import ordered_map
 
 T = TypeVar("T")
 
+_HELD = 12  # blocks of a file or stream that are worked on at once, whatever the cores
+
 
 class Request(NamedTuple):
     """What one pass reads."""
@@ -60,17 +62,18 @@ class Source(ABC):
 
     def map(self, function: Callable[[Table], T], request: Request) -> Iterator[T]:
         """Apply a pure function to every block, on all cores, and yield the results in row order."""
-        return ordered_map(function, tracked(self.tables(request), self.share_read))
+        return ordered_map(function, tracked(self.tables(request), self.share_read), 0 if self.in_memory else _HELD)
 
     def reduce(
         self, function: Callable[[Table], T], request: Request, merge: Callable[[T, T], T] = operator.add
     ) -> T | None:
         """Merge the results of `map` with an associative function; None if there is no block."""
-        if self.in_memory and 0 < (self.length or 0) <= request.rows:  # a lone block: spare small fits the machinery
-            tables = list(self.tables(request))
-            if len(tables) == 1:
-                return function(tables[0])
-        return merge_in_order(self.map(function, request), merge)
+        table = self.lone_table(request)  # spares small fits the machinery
+        return merge_in_order(self.map(function, request), merge) if table is None else function(table)
+
+    def lone_table(self, request: Request) -> Table | None:
+        """All the rows, if they are at hand and `tables` would give them as one block."""
+        return None
 
 
 class MemorySource(Source):
@@ -81,6 +84,9 @@ class MemorySource(Source):
 
     @abstractmethod
     def slice(self, start: int, length: int) -> Table: ...
+
+    def lone_table(self, request: Request) -> Table | None:
+        return self.slice(0, self.length) if 0 < self.length <= request.rows else None
 
     def tables(self, request: Request) -> Iterator[Table]:
         blocks = -(-self.length // request.rows)

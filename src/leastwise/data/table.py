@@ -108,9 +108,10 @@ def levels_of_numbers(values: NDArray[Any]) -> Levels:
         whole = values.astype(np.int64)
         low = int(whole.min())
         if whole.max() - low <= 8 * len(whole) and (whole == values).all():  # counting beats sorting
-            present = np.bincount(whole - low) > 0
-            labels = (np.flatnonzero(present) + low).tolist()
-            return Levels((present.cumsum(dtype=np.int32) - np.int32(1))[whole - low], list(map(str, labels)))
+            whole -= low
+            present = np.bincount(whole) > 0
+            codes = whole.astype(np.int32) if present.all() else (present.cumsum(dtype=np.int32) - np.int32(1))[whole]
+            return Levels(codes, list(map(str, (np.flatnonzero(present) + low).tolist())))
     distinct, codes = np.unique(values, return_inverse=True)
     return as_levels(codes, [None if value != value else value for value in distinct])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from numpy.typing import NDArray
@@ -32,10 +33,16 @@ class ViewTable(Table):
         return table.levels(name)
 
     def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
+        if len(self.origins) == 1 and names[-1] in self.origins and names[-1] not in names[:-1]:  # the usual X and y
+            return [*(self.table.panels(names[:-1]) if len(names) > 1 else ()), self.numbers(names[-1])]
         panels: list[NDArray[Any]] = []
         for moved, run in groupby(names, self.origins.__contains__):
-            own = list(run)
-            panels += map(self.numbers, own) if moved else self.table.panels(own)
+            if not moved:
+                panels += self.table.panels(list(run))
+                continue
+            for source, own in groupby(map(self.origins.__getitem__, run), itemgetter(0)):
+                table = source.slice(self.start, self.length) if source else self.table
+                panels += table.panels([inner for _, inner in own])
         return panels
 
     def compressed(self, names: Sequence[str]) -> Any:
@@ -73,6 +80,12 @@ class View(Source):
         # A file is read for at least one column, or its rows could not be counted.
         columns = tuple(dict.fromkeys(own.values())) or tuple(self.base.schema)[:1]
         return request._replace(columns=columns, labels=frozenset(own[name] for name in request.labels if name in own))
+
+    def lone_table(self, request: Request) -> Table | None:
+        if (table := self.base.lone_table(request)) is None:
+            return None
+        self._check(table.length, True)
+        return ViewTable(table, self.origins)
 
     def tables(self, request: Request) -> Iterator[Table]:
         rows = 0

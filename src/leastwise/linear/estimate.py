@@ -35,7 +35,7 @@ def lay_out(design: Design, scatter: Scatter, source: Source | None = None, drop
 
 
 def estimate(source: Source, design: Design) -> Estimate:
-    scatter, dropped = accumulate(source, design, extended_at_once(source, design))
+    scatter, dropped = accumulate(source, design, extended_at_once(source, design), apart=True)
     layout = lay_out(design, scatter, source, dropped.rows)
     solution = solve(scatter, layout)
     if solution.digits < ENOUGH_DIGITS and not scatter.extended:

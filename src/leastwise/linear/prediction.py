@@ -47,7 +47,7 @@ class Logarithm(NamedTuple):
 
 def smearing(source: Source, layout: Layout, solution: Solution) -> Floats:
     """Duan's factor for each logarithmic target, the mean of its exponentiated residuals; NaN for the others."""
-    logarithms = [Logarithm.of(target) for target in layout.design.formula.targets]
+    logarithms = list(map(Logarithm.of, layout.design.formula.targets))
     if not (any(logarithms) and source.repeatable):
         return np.array([np.nan] * len(logarithms))
     factors = np.array([logarithm.factor if logarithm else np.nan for logarithm in logarithms])

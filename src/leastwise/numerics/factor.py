@@ -99,7 +99,7 @@ def factorise_quickly(system: System) -> Factorisation | None:
     lower, roots = lower.T, lower.diagonal().copy()
     inverse = lapack.dtrtri(lower.T, lower=False)[0].T
     effects = inverse @ gram[:p, p:]
-    rows = np.zeros_like(system.rows)
+    rows = np.zeros(system.rows.shape)
     square = rows[0, :, leading:]
     np.multiply(inverse, roots[:, None], out=square[:p, :p])
     square[p:, :p] = -effects.T @ inverse

@@ -32,14 +32,17 @@ class Gram(NamedTuple):
     noise: Floats
 
 
-def gram(columns: Columns, weights: Floats | None, extended: bool) -> Gram | None:
-    """The sums for one block, or None as soon as a value proves not to be finite. Weights are positive."""
+def gram(columns: Columns, weights: Floats | None, extended: bool, apart: int = 0) -> Gram | None:
+    """The sums for one block, or None as soon as a value proves not to be finite. Weights are positive.
+
+    The products of the last `apart` columns with one another are not wanted, and may be left as zero.
+    """
     width, padded = columns.width, columns.padded
-    shift, spread, sums = np.zeros(padded), np.zeros(padded + _SAMPLE), np.empty((2, width, width))
+    shift, spread, sums = np.zeros(padded), np.zeros(padded + _SAMPLE), np.zeros((2, width, width))
     _sample(columns.table, columns.length, extended, shift, spread)
     if width >= _BLAS_WIDTH and not extended:
         work = np.zeros((2, width, width))
-        finite = _by_blas(columns, weights, shift, work[0])
+        finite = _by_blas(columns, weights, shift, work[0], apart if 2 * apart > width else 0)
     else:
         buffers, lines = columns.buffers(1 if weights is None else 3)
         scale = _NO_WEIGHTS if weights is None else np.require(weights, np.float64, ["C", "W"])
@@ -56,19 +59,22 @@ def gram(columns: Columns, weights: Floats | None, extended: bool) -> Gram | Non
     return Gram(shift[:width], sums, spread[:width])
 
 
-def _by_blas(columns: Columns, weights: Floats | None, shift: Floats, sums: Floats) -> bool:
-    def part(start: int) -> Floats:
+def _by_blas(columns: Columns, weights: Floats | None, shift: Floats, sums: Floats, apart: int) -> bool:
+    full, step = columns.width - apart, 2 * CHUNK if apart else _BLAS_ROWS
+
+    def part(start: int) -> tuple[Floats, Floats]:
         with np.errstate(all="ignore"):
-            rows = columns.shifted(shift, start, start + _BLAS_ROWS)
+            rows = columns.shifted(shift, start, start + step)
             if weights is not None:
-                rows *= np.sqrt(weights[start : start + _BLAS_ROWS, None])
-            return rows.T @ rows
+                rows *= np.sqrt(weights[start : start + step, None])
+            return rows.T @ rows[:, :full], np.einsum("ij,ij->j", rows[:, full:], rows[:, full:])
 
     # Our threads rather than BLAS's share out a lone block, so that the bits do not depend on their number.
     with serial_blas(), np.errstate(all="ignore"):
-        for products in ordered_map(part, iter(range(0, columns.length, _BLAS_ROWS))):
-            sums += products
-            if not np.isfinite(sums[0]).all():
+        for products, squares in ordered_map(part, iter(range(0, columns.length, step))):
+            sums[:, :full] += products
+            np.einsum("ii->i", sums)[full:] += squares
+            if not np.isfinite(sums[:, 0]).all():
                 return False
     return True
 
@@ -230,6 +236,7 @@ def _finish(lower: Floats, smooth: float, rough: float, sums: Floats, spread: Fl
     """Mirror the triangle, and turn each column's sampled spread into its noise."""
     for i in range(sums.shape[1]):
         for j in range(i + 1):
-            sums[0, i, j] = sums[0, j, i] = lower[0, i, j]
-            sums[1, i, j] = sums[1, j, i] = lower[1, i, j]
+            if lower[0, i, j] or lower[1, i, j]:
+                sums[0, i, j] = sums[0, j, i] = lower[0, i, j]
+                sums[1, i, j] = sums[1, j, i] = lower[1, i, j]
         spread[i] = sums[0, i, i] * (smooth if sums[0, i, i] <= 8 * sums[0, 0, 0] * spread[i] else rough)

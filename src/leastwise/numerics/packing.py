@@ -31,9 +31,11 @@ class Columns:
         for panel in self.panels:
             if len(panel) != length:  # the kernels would read past its end
                 raise ValueError(f"a column has {len(panel)} rows instead of {length}")
-            start, steps, size = panel.__array_interface__["data"][0], panel.strides, panel.itemsize
-            for j in range(panel.shape[1] if panel.ndim == 2 else 1):
-                entries += start + j * steps[-1], steps[0], size
+            start, steps, count = panel.ctypes.data, panel.strides, panel.shape[1] if panel.ndim == 2 else 1
+            own = [start, steps[0], panel.itemsize] * count
+            if count > 1 and steps[1]:
+                own[::3] = range(start, start + count * steps[1], steps[1])
+            entries += own
         # For each column: its address, the bytes from row to row, and the bytes in a value.
         self.table = np.array(entries, np.int64).reshape(-1, 3)
         self.width = len(self.table) + 1

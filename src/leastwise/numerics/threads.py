@@ -84,14 +84,17 @@ def is_alone() -> bool:
     return getattr(_local, "alone", False)
 
 
-def _thread_count(blas_threads: int) -> int:
+def _thread_count(*limits: int) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     settings = (os.environ.get(name, "").partition(",")[0].strip() for name in LIMIT_VARIABLES)
-    return min(limit for limit in (cores, blas_threads, *(int(s) for s in settings if s.isdecimal())) if limit)
+    return min(limit for limit in (cores, *limits, *(int(s) for s in settings if s.isdecimal())) if limit)
 
 
-def ordered_map(function: Callable[[S], T], items: Iterator[S]) -> Iterator[T]:
-    """Like `map`, on threads, with few items in flight. The pool ends with the call, so a fork inherits none."""
+def ordered_map(function: Callable[[S], T], items: Iterator[S], most: int = 0) -> Iterator[T]:
+    """Like `map`, on threads, with few items in flight. The pool ends with the call, so a fork inherits none.
+
+    `most` limits the threads, where the items are large enough for memory to grow with the cores.
+    """
     head = list(islice(items, 2))
     if len(head) < 2:
         yield from map(function, head)
@@ -99,7 +102,7 @@ def ordered_map(function: Callable[[S], T], items: Iterator[S]) -> Iterator[T]:
     items = chain(iter(head), items)
     del head
     with _blas.single() as blas_threads:
-        workers = _thread_count(blas_threads)
+        workers = _thread_count(blas_threads, most)
         if workers == 1 or is_alone():
             yield from map(function, items)
             return

@@ -61,7 +61,7 @@ class RidgeCV(Shrinking, linear_model.RidgeCV):  # type: ignore[misc]
             raise OptionError("cv!=None and alpha_per_target=True are incompatible.")
         study, scores = self._by_one(given, alphas) if self.cv is None else self._by_folds(given, alphas, params)
         scores = scores if self.alpha_per_target else scores.mean(axis=0, keepdims=True)
-        best = np.nan_to_num(scores, nan=-np.inf).argmax(axis=1)
+        best = np.fmax(scores, -np.inf).argmax(axis=1)
         self.alpha_ = alphas[best] if len(best) > 1 else float(alphas[best[0]])
         best_scores = scores[np.arange(len(best)), best]
         self.best_score_ = best_scores if self.alpha_per_target and given.y.ndim == 2 else float(best_scores[0])

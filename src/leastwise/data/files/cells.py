@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import Any
 
 import polars as pl
 
@@ -43,6 +44,10 @@ class Spelling:
 
     def numbers(self, cells: pl.Series) -> pl.Series:
         """Cells as float64, in the units that `Kind` gives."""
+        if self.kind is Kind.NUMBER and self.decimal == "." and self.missing == MISSING_VALUE:
+            bare = cells.cast(pl.Float64, strict=False)
+            if bare.null_count() == cells.null_count() and bare.is_finite().all():
+                return bare
         cells = self.present(cells)
         values = self._values(cells)
         if values.null_count() > cells.null_count():
@@ -108,17 +113,18 @@ def plain_numbers(columns: Sequence[pl.Series], options: ReadOptions, trust_poin
     """The positions that need no `infer`, as they hold bare numerals. One sweep serves thousands of columns."""
     if options.decimal or not trust_points or not (columns and len(columns[0])):
         return {}
-    cell, value = pl.col("cell"), pl.col("cell").cast(pl.Float64, strict=False)
-    flags = (
-        pl.concat(columns)
-        .to_frame("cell")
-        .select(
-            odd=cell.is_not_null() & value.is_null(),
-            finite=value.is_finite().fill_null(False),
-            clear=cell.str.contains(r"\.(?:\d{1,2}|\d{4,})$|^-?0\.").fill_null(False),
-        )
-    )
-    odd, finite, clear = (flag.to_numpy().reshape(len(columns), -1).max(axis=1) for flag in flags)
+
+    def anywhere(flags: pl.Series, count: int = len(columns)) -> Any:
+        return flags.fill_null(False).to_numpy().reshape(count, -1).max(axis=1)
+
+    cells = pl.concat(columns)
+    values = cells.cast(pl.Float64, strict=False)
+    odd, finite = anywhere(cells.is_not_null() & values.is_null()), anywhere(values.is_finite())
+    clear = odd.copy()
+    for rows in (16, len(columns[0])):  # the first rows nearly always show the decimal mark
+        if len(unclear := (~clear).nonzero()[0].tolist()):
+            cells = pl.concat([columns[at].head(rows) for at in unclear])
+            clear[unclear] = anywhere(cells.str.contains(r"\.(?:\d{1,2}|\d{4,})$|^-?0\."), len(unclear))
     missing = MISSING_VALUE + options.na_values
     return {
         at: Spelling(Kind.NUMBER, missing, "." if clear[at] else None) for at in (finite & ~odd).nonzero()[0].tolist()

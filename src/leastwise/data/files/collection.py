@@ -1,8 +1,9 @@
 """Many files as one source."""
 
 import os
+import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ def open_files(found: Sequence[Found], options: ReadOptions, *, shared: bool = F
     parts: list[Part] = []
     marks: dict[str, Mark] = {}
     notes: dict[str, None] = {}
+    real_folder = cache(os.path.realpath)
 
     def schemas() -> Iterator[tuple[Part, Schema]]:
         kept = done = 0
@@ -44,7 +46,9 @@ def open_files(found: Sequence[Found], options: ReadOptions, *, shared: bool = F
                 variant = source.marks()[0].variant if len(files) == 1 else ""
                 variant += label if source.length == 0 else ""  # files without rows are not copies of each other
                 for path, partition in files:
-                    if (real := os.path.realpath(path)) in marks:
+                    folder, name = os.path.split(path)
+                    real = os.path.realpath(path) if os.path.islink(path) else os.path.join(real_folder(folder), name)
+                    if real in marks:
                         raise DataError(f"{marks[real].name!r} and {str(path)!r} are the same file. Name it once.")
                     folders = repr(sorted(partition.items())) if partition else ""
                     marks[real] = Mark(path.absolute(), str(path), variant + folders)
@@ -63,7 +67,11 @@ def open_files(found: Sequence[Found], options: ReadOptions, *, shared: bool = F
 
 
 def _size(path: Path) -> int:
-    return path.stat().st_size if os.path.isfile(path) else 0
+    try:
+        status = path.stat()
+    except (OSError, ValueError):  # opening it will say why
+        return 0
+    return status.st_size if stat.S_ISREG(status.st_mode) else 0
 
 
 def _runs(found: Sequence[Found]) -> Iterator[list[Found]]:
@@ -99,9 +107,10 @@ def _opened(
             return
     sources: Iterable[Any] = (open_file(path, **vars(options)) for path, _ in run)
     if many and kind in _COLUMNAR:
-        from leastwise.data.files.columnar import JoinedColumnar
+        from leastwise.data.files.columnar import ColumnarSource, JoinedColumnar
 
-        if JoinedColumnar.suits(sources := list(sources)):
+        first = next(iter(sources))  # which checks the options
+        if JoinedColumnar.suits(sources := [first, *(ColumnarSource(path, kind, first) for path, _ in run[1:])]):
             yield run, partial(JoinedColumnar, sources), JoinedColumnar(sources)
             return
     for file, source in zip(run, sources, strict=True):

@@ -19,12 +19,13 @@ from leastwise.data.files.formats import Format, reading
 from leastwise.data.frames import PolarsTable, describe
 from leastwise.data.source import Request, Source
 from leastwise.data.table import INDEX_NAMES, Column, Kind, Table, counts_rows, label_of
-from leastwise.numerics.threads import is_alone
+from leastwise.numerics.threads import is_alone, ordered_map
 
 BLOCK_CELLS = 1 << 21
 PIECE_CELLS = 1 << 24  # what one task of a cluster reads
 READ_AHEAD_BYTES = 1 << 24  # shared between the columns of a Parquet file
 _FEWEST_THREADED_CELLS = 1 << 15
+_TASK_FILES = 16
 
 
 class FileTable(PolarsTable):
@@ -37,7 +38,11 @@ class FileTable(PolarsTable):
 
 
 class ColumnarSource(Source):
-    def __init__(self, path: Path, kind: Format) -> None:
+    by_types: bool
+    declared: Any
+
+    def __init__(self, path: Path, kind: Format, like: "ColumnarSource | None" = None) -> None:
+        """`like` is a file that probably has the same columns."""
         self.name, self.kind, self.paths = str(path), kind, (path.absolute(),)
         self.sizes: list[int] = []  # of the row groups
         self.groups: range | None = None  # those to read, if not all
@@ -50,7 +55,13 @@ class ColumnarSource(Source):
                 reader = _arrow(file, [])
                 declared, self.length = reader.schema, reader.count_rows() if hasattr(reader, "count_rows") else None
             self.declared, self.names = declared, list[str](declared.names)
+        if like and like.by_types and declared.equals(like.declared, True):
+            self.schema, self.by_types = like.schema, True
+            return
         self.schema = {field.name: self._describe(field, declared) for field in declared}
+        self.by_types = not any(  # whether the schema owes nothing to this file's values or name
+            name in INDEX_NAMES or column.kind in (Kind.CATEGORY, Kind.UNUSABLE) for name, column in self.schema.items()
+        )
 
     def _describe(self, field: Any, declared: Any) -> Column:
         name = field.name
@@ -144,7 +155,12 @@ class JoinedColumnar(Source):
     def tables(self, request: Request) -> Iterator[Table]:
         first = self.members[0]
         names = list(dict.fromkeys(request.columns)) or first.names[:1]
-        whole = pa.Table.from_batches([batch for one in self.members for batch in one._batches(names, BLOCK_CELLS)])
+
+        def read(at: int) -> list[Any]:
+            return [batch for one in self.members[at : at + _TASK_FILES] for batch in one._batches(names, BLOCK_CELLS)]
+
+        parts = ordered_map(read, iter(range(0, len(self.members), _TASK_FILES)))
+        whole = pa.Table.from_batches([batch for part in parts for batch in part])
         with reading(first.name, first.kind, pl.exceptions.PolarsError, pl.exceptions.PanicException):
             frame = pl.DataFrame({name: pl.from_arrow(whole.column(name).combine_chunks()) for name in names})
         files = [(one.name, one.length or 0) for one in self.members]

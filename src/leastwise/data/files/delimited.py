@@ -105,7 +105,10 @@ class DelimitedSource(Source):
         header = layout.find_header(grid, numbers, self.options, self.place)
         self.first_line = max(self.options.data_row or 0, header.row + 1, numbers[0])
         skipped = bisect_left(numbers, self.first_line)
-        self.sample, fields = grid[skipped:], found.fields[np.searchsorted(found.lines, lines[len(lines) - len(numbers) :])]
+        self.sample, fields = (
+            grid[skipped:],
+            found.fields[np.searchsorted(found.lines, lines[len(lines) - len(numbers) :])],
+        )
         if header.row:
             header = self._fit_header(header, int(fields[numbers.index(header.row)]), fields[skipped:])
         self.schema = Columns(header, self.sample, self.options, self.place, trust_points=self.separator != ";")

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -30,18 +31,19 @@ def find(pattern: str) -> list[Found]:
     else:
         root = next(parent for parent in Path(pattern).parents if not _WILD.search(str(parent)) or parent.is_dir())
         matches = glob.glob(glob.escape(f"{root}{os.sep}") + str(Path(pattern).relative_to(root)), recursive=True)
-        matches = [match for match in matches if not _is_marker(Path(match).relative_to(root), pattern)]
+        matches = [match for match in matches if not _is_marker(Path(match).parts[len(root.parts) :], pattern)]
     folders = [match for match in matches if os.path.isdir(match)]
     files = {Path(match) for match in matches}.difference(map(Path, folders))
     files.update(path for folder in folders for path in _tables_in(Path(folder)))
     if not files:
         raise DataError(f"No file of data {'is in' if folders else 'matches'} {pattern!r}. Check the name.")
-    return [Found(path, _partition(path.relative_to(root))) for path in sorted(files, key=_natural)]
+    depth = len(root.parts)
+    return [Found(path, _partition(path.parts[depth:-1])) for path in sorted(files, key=_natural)]
 
 
-def _is_marker(path: Path, pattern: str = "") -> bool:
+def _is_marker(parts: Sequence[str], pattern: str = "") -> bool:
     """Writers put _SUCCESS, _temporary/ and .crc files beside the data, and Excel its lock files."""
-    hidden = (part for part in path.parts if part.startswith(("_", ".", "~$")) and "=" not in part)
+    hidden = (part for part in parts if part.startswith(("_", ".", "~$")) and "=" not in part)
     return any(f"/{part[0]}" not in f"/{pattern}" for part in hidden)
 
 
@@ -49,10 +51,11 @@ def _tables_in(folder: Path) -> list[Path]:
     def refuse(error: OSError) -> None:
         raise DataError(f"Cannot read the folder {error.filename!r}: {error.strerror}.")
 
-    paths = [Path(base, name) for base, _, names in os.walk(folder, onerror=refuse, followlinks=True) for name in names]
+    walked = os.walk(folder, onerror=refuse, followlinks=True)
+    paths = [path for base, _, names in walked for path in map(Path(base).joinpath, names)]
     kinds: dict[tuple[str, str], list[Path]] = {}
     for path in paths:
-        if not _is_marker(path.relative_to(folder)):
+        if not _is_marker(path.parts[len(folder.parts) :]):
             kinds.setdefault((_kind(path), path.suffix), []).append(path)
     # A damaged file is known by the extension that it shares with the others, and so is not passed over.
     suffixes = {suffix for kind, suffix in kinds if kind == _SAVED}
@@ -71,12 +74,16 @@ def _kind(path: Path) -> str:
 
 def _natural(path: Path) -> list[list[Any]]:
     """Puts part.2 before part.10."""
-    pieces = (re.split(r"([0-9]+)", part) for part in path.parts)
-    return [[(int(piece), piece) if i % 2 else piece for i, piece in enumerate(own)] for own in pieces]
+    return list(map(_numbered, path.parts))
 
 
-def _partition(path: Path) -> dict[str, str]:
-    pairs = (part.partition("=") for part in path.parent.parts)
+@lru_cache(maxsize=64)  # the folders' names recur
+def _numbered(name: str) -> list[Any]:
+    return [(int(piece), piece) if i % 2 else piece for i, piece in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def _partition(folders: Sequence[str]) -> dict[str, str]:
+    pairs = (part.partition("=") for part in folders)
     return {unquote(key): unquote(value) for key, equals, value in pairs if key and equals}
 
 

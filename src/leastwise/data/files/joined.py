@@ -81,7 +81,7 @@ class JoinedText(DelimitedSource):
             if spelling.kind is not Kind.NUMBER:
                 continue
             values = cells.cast(pl.Float64, strict=False)
-            if not cells.filter(values.is_null()).is_in(spelling.missing).all():
+            if values.has_nulls() and not cells.filter(values.is_null()).is_in(spelling.missing).all():
                 return True
             if not spelling.trust_points and cells.str.contains(".", literal=True).any():
                 return True

@@ -1,6 +1,6 @@
 """The formula language: its grammar, its algebra of terms, and its evaluator."""
 
-from leastwise.data.formula.arithmetic import compute
+from leastwise.data.formula.arithmetic import compiled, compute
 from leastwise.data.formula.factors import Factor, column_factor, parse_factor
 from leastwise.data.formula.formulas import Formula, all_columns, parse_formula
 from leastwise.data.formula.names import Names, match_column
@@ -15,6 +15,7 @@ __all__ = [
     "Node",
     "all_columns",
     "column_factor",
+    "compiled",
     "compute",
     "evaluate",
     "evaluate_levels",

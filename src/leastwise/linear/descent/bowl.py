@@ -90,14 +90,6 @@ class Bowl(NamedTuple):
         expected = (left * values) @ gaps**2 + noise
         return float(steps[(expected / (expected.max(axis=0) + 1e-300)).sum(axis=1).argmin()])
 
-    def promise(self, point: Floats, reach: float) -> Floats:
-        """The most that one step of at most this size, down the exact gradient, would take off each error."""
-        gradient = self.curvature @ (point - self.bottom)
-        direction = self.gains[:, None] * gradient
-        slope, bend = (direction * gradient).sum(axis=0), (direction * (self.curvature @ direction)).sum(axis=0)
-        size = np.minimum(reach, slope / np.maximum(bend, 1e-300))
-        return size * (2 * slope - size * bend)
-
     def point(self, rule: Rule) -> Floats:
         return _moved(rule, self.centre, self.level) * (self.gains > 0)[:, None]
 

@@ -10,6 +10,7 @@ from leastwise.data.layout import Layout
 from leastwise.data.source import Source
 from leastwise.errors import ConvergenceWarning, OptionError, warn
 from leastwise.linear.descent.bowl import Bowl
+from leastwise.linear.descent.review import Reviewer
 from leastwise.linear.descent.sweep import Sweeper
 from leastwise.numerics.extended import Floats
 
@@ -46,6 +47,7 @@ def within(bowl: Bowl, share: float) -> Floats:
     return share * np.maximum(bowl.optimum, floor) + (1e-15 * bowl.level) ** 2
 
 
+@np.errstate(all="ignore")
 def run(
     source: Source, layout: Layout, bowl: Bowl, point: Floats, plan: Plan, rows: int, complete: bool, earlier: int = 0
 ) -> tuple[Floats, Floats]:
@@ -69,27 +71,20 @@ def run(
     excess, goal = bowl.excess(point), within(bowl, CLOSE if sweeper else _EXACT)
     ceiling = 10 * (bowl.optimum + np.maximum(excess, bowl.excess(np.zeros_like(point)))) + goal
     steps, curve = [math.nan], [excess]
+    reviewer, adaptive = Reviewer(bowl, point, goal), sweeper and not plan.step
     for _ in range(plan.epochs or int(min(max(_WORK / cost, 100), MOST_EPOCHS))):
-        before = point
-        with np.errstate(all="ignore"):
-            if sweeper:
-                point = sweeper.epoch(point, step)
-            else:
-                point = point - step * bowl.gains[:, None] * (bowl.curvature @ (point - bowl.bottom))
-            excess = bowl.excess(point)
+        if sweeper:
+            point = sweeper.epoch(point, step)
+        else:
+            point = point - step * bowl.gains[:, None] * (bowl.curvature @ (point - bowl.bottom))
+        excess, behind, noisy = reviewer.review(point, step * updates if adaptive else 0.0)
         if step > 2 * safe and not (excess <= ceiling).all():
             raise _diverged(step, safe)
-        gain, behind = curve[-1] - excess, excess > goal
         steps.append(step)
         curve.append(excess)
-        if not plan.epochs and not behind.any():
+        if not plan.epochs and not behind:
             break
-        # An epoch that gains far less than the exact gradient would is held back by noise, not by a flat valley.
-        if (
-            sweeper
-            and not plan.step
-            and (gain <= bowl.promise(before, step * updates) / 4)[behind | ~behind.any()].all()
-        ):
+        if adaptive and noisy:
             step = max(step / 2, safe * 1e-15)
     if not plan.epochs and (excess > within(bowl, CLOSE)).any():
         remedy = "Leave out step" if plan.step else "Nearly dependent columns slow descent down: drop some"

@@ -87,11 +87,9 @@ class Sweeper:
 
     def epoch(self, point: Floats, step: float) -> Floats:
         """A short last batch takes a step in proportion, so that every row counts alike."""
-        coef = self.coef
-        coef[:, self.slots[:-1]] = point.T
-        return self._run(coef, np.multiply(self.gains, step / self.batch, out=self.rates), False)[0][
-            :, self.slots[:-1]
-        ].T
+        slots, rates = self.slots[:-1], np.multiply(self.gains, step / self.batch, out=self.rates)
+        self.coef.T[slots] = point
+        return self._run(self.coef, rates, False)[0].T.take(slots, 0)
 
 
 @kernel

@@ -11,6 +11,7 @@ from leastwise.data.source import Source
 from leastwise.errors import ConvergenceWarning, OptionError, choose, warn
 from leastwise.linear.losses import warn_of_loss
 from leastwise.linear.penalised.penalty import Penalty, checked_alphas, checked_ratio, factors_for
+from leastwise.linear.penalised.problem import Squares
 from leastwise.linear.penalised.reading import read_study
 from leastwise.linear.penalised.result import Path, PenalisedFit
 from leastwise.linear.penalised.study import MomentStudy, Study
@@ -173,6 +174,10 @@ def solved(study: Study, penalty: Penalty, given: Floats | None, rule: str, **fi
     matrix, shift = final.T, whole.means[:width]
     if shape.design.formula.intercept if isinstance(shape, Layout) else shape.intercept:
         matrix, shift = np.concatenate([whole.means[None, width:], matrix]), np.concatenate([[0.0], shift])
+    if isinstance(whole, Squares):
+        errors = whole.errors(np.arange(len(targets)), final, whole.means)
+    else:
+        errors = np.concatenate([whole.errors(t, final[t : t + 1], whole.means) for t in targets])
     entered = np.flatnonzero(slopes.any(axis=(0, 1)))
     return PenalisedFit(
         shape=shape,
@@ -186,7 +191,7 @@ def solved(study: Study, penalty: Penalty, given: Floats | None, rule: str, **fi
             alphas, entered, slopes if len(entered) == width else slopes[..., entered], np.array(chosen), curve, rule
         ),
         scales=np.sqrt(whole.variances),
-        training_errors=np.concatenate([whole.errors(t, final[t : t + 1], whole.means) for t in targets]),
+        training_errors=errors,
         converged=bool(converged),
         **fields,
     )

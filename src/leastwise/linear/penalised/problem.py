@@ -1,6 +1,6 @@
 """Some rows' least-squares problem, as the penalised solvers see it, and its form as a Gram matrix."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +12,7 @@ from leastwise.data.scatter import Scatter
 from leastwise.linear.penalised.penalty import Penalty
 from leastwise.linear.solve import Solution, solve
 from leastwise.numerics.coordinate import descend
-from leastwise.numerics.extended import ROUNDING, Floats, add
+from leastwise.numerics.extended import ROUNDING, Floats, Indices, add
 from leastwise.numerics.regression import LARGEST
 from leastwise.numerics.spectrum import Spectrum
 
@@ -49,6 +49,7 @@ class Squares:
     means: Floats
     products: Floats  # of the columns and targets
     width: int  # the number of columns
+    _spectra: dict[tuple[bytes, bytes], Spectrum] = field(default_factory=dict, init=False)  # the last one
 
     @staticmethod
     def of(scatter: Scatter, layout: Layout) -> "Squares":
@@ -65,7 +66,8 @@ class Squares:
             names = [*layout.names[intercept:], *(target.name for target in design.formula.targets)]
             raise out_of_range(repr(names[int(squares.argmax())]))
         offset = sums[0, 1:] * intercept
-        products, means = sums[1:, 1:] - offset * offset[:, None], own.shift[1:] + offset
+        products, means = offset * -offset[:, None], own.shift[1:] + offset
+        products += sums[1:, 1:]
         flat = products.diagonal() <= 64 * ROUNDING * squares + (4 * ROUNDING * means) ** 2
         if flat.any():
             products[flat] = products[:, flat] = 0.0
@@ -79,7 +81,7 @@ class Squares:
     def gram(self) -> Floats:
         return self.products[: self.width, : self.width]
 
-    def cross(self, target: int) -> Floats:
+    def cross(self, target: int | Indices) -> Floats:
         return self.products[self.width + target, : self.width]
 
     def _tolerance(self, target: int) -> float:
@@ -94,7 +96,12 @@ class Squares:
         return cross - coefs[0] @ self.gram[free]
 
     def spectrum(self, alphas: Floats, penalty: Penalty) -> Spectrum:
-        return Spectrum.of(self.gram, penalty.costs(self.variances[: self.width]).l2, alphas)
+        """Every target asks for the same one."""
+        diagonal = penalty.costs(self.variances[: self.width]).l2
+        if (found := self._spectra.get(key := (alphas.tobytes(), diagonal.tobytes()))) is None:
+            self._spectra.clear()
+            found = self._spectra[key] = Spectrum.of(self.gram, diagonal, alphas)
+        return found
 
     def path(self, target: int, alphas: Floats, penalty: Penalty) -> tuple[Floats, bool]:
         cross = self.cross(target)
@@ -103,10 +110,12 @@ class Squares:
             return (spectrum.gains(alphas).T * (cross @ spectrum.basis)) @ spectrum.basis.T, True
         return descend(self.gram, cross, alphas, penalty.costs(self.variances[: self.width]), self._tolerance(target))
 
-    def errors(self, target: int, slopes: Floats, centre: Floats) -> Floats:
-        gap, own = self.means - centre, self.width + target
+    def errors(self, target: int | Indices, slopes: Floats, centre: Floats) -> Floats:
+        """Each row of slopes may have its own target."""
+        own = self.width + target
+        gap = self.means[own] - centre[own] - slopes @ (self.means[: self.width] - centre[: self.width])
         spread = self.variances[own] + np.vecdot(slopes, slopes @ self.gram - 2 * self.cross(target))
-        return np.maximum(spread, 0.0) + (gap[own] - slopes @ gap[: self.width]) ** 2
+        return np.maximum(spread, 0.0) + gap**2
 
 
 def exact_ridge(scatter: Scatter, layout: Layout, diagonal: Floats) -> Solution:

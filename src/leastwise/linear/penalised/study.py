@@ -1,7 +1,7 @@
 """Reads the rows into the problems that a penalised fit needs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 from typing import Protocol
@@ -22,7 +22,7 @@ from leastwise.linear.model import Matrix
 from leastwise.linear.penalised.penalty import Penalty
 from leastwise.linear.penalised.problem import Problem, Squares, exact_ridge
 from leastwise.linear.penalised.tuning import Curve, cross_validate, leave_one_out
-from leastwise.numerics.extended import Floats
+from leastwise.numerics.extended import Floats, Indices
 
 _ENOUGH_DIGITS = 7
 
@@ -68,7 +68,7 @@ class MomentStudy:
         if folds:
             scatter, parts, dropped = accumulate_folds(source, design, folds, extended)
         else:
-            scatter, dropped = accumulate(source, design, extended)
+            scatter, dropped = accumulate(source, design, extended, apart=True)
         layout = lay_out(design, scatter, source, dropped.rows)
         return MomentStudy(source, layout, scatter, Squares.of(scatter, layout), dropped, folds, parts)
 
@@ -99,13 +99,24 @@ class MomentStudy:
 
         return (partial(problems, train, test) for train, test in folds.splits(self.parts, add))
 
-    def ridge(self, target: int, alpha: float, penalty: Penalty) -> Floats:
-        """One ridge fit's slopes, as accurately as they can be had."""
+    def ridge(self, targets: Indices, alpha: float, penalty: Penalty) -> Floats:
+        """A row of slopes for each of these targets, as accurately as they can be had."""
         diagonal = alpha * penalty.costs(self.whole.variances[: self.whole.width]).l2
-        solution = exact_ridge(self.scatter, self.shape, diagonal)
+        solution = exact_ridge(*self._only(targets), diagonal)
         if solution.digits < _ENOUGH_DIGITS and not self.scatter.extended:
             self.scatter, _ = accumulate(self.source, self.shape.design, True)
-            return self.ridge(target, alpha, penalty)
+            return self.ridge(targets, alpha, penalty)
         if solution.digits < _ENOUGH_DIGITS and solution.conditioning > 10.0**-_ENOUGH_DIGITS:
             warn(f"The arithmetic assures only {solution.digits:g} digits. Use a larger alpha.", PrecisionWarning)
-        return np.nan_to_num(solution.coef[self.shape.design.formula.intercept :, target])
+        return np.where(solution.aliased, 0.0, solution.coef.T)[:, self.shape.design.formula.intercept :]
+
+    def _only(self, targets: Indices) -> tuple[Scatter, Layout]:
+        """Without the other targets, which a solve would pay for."""
+        design, scatter = self.design, self.scatter
+        every = design.formula.targets
+        if len(targets) == len(every):
+            return scatter, self.shape
+        own = replace(design, formula=replace(design.formula, targets=tuple(every[t] for t in targets)))
+        keys, first = design.dense_keys, len(design.dense_keys) - len(every)
+        part = scatter.select([*keys[:first], *(keys[first + t] for t in targets)], scatter.sparse_keys)
+        return replace(part, keys=(*own.dense_keys, *scatter.sparse_keys)), Layout(own, self.shape.levels)

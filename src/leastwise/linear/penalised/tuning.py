@@ -12,6 +12,7 @@ from leastwise.data.table import Table
 from leastwise.linear.penalised.penalty import Penalty
 from leastwise.linear.penalised.problem import Problem, Squares
 from leastwise.numerics.extended import Floats
+from leastwise.numerics.jit import kernel
 from leastwise.numerics.product import product
 from leastwise.numerics.threads import ordered_map
 
@@ -75,8 +76,8 @@ def leave_one_out(
     gains = spectrum.gains(alphas[0])
     rotated = [gains * (whole.cross(target) @ spectrum.basis)[:, None] for target in range(targets)]
     gains /= whole.weight
-    basis = np.vstack([np.zeros((int(intercept), len(gains))), spectrum.basis])
-    means = np.r_[np.zeros(int(intercept)), whole.means[:width]]
+    basis = np.concatenate([np.zeros((int(intercept), len(gains))), spectrum.basis])
+    means = np.concatenate([np.zeros(int(intercept)), whole.means[:width]])
     shift = layout.block_shift(means)
     coded = np.ones(len(means), bool)
     coded[layout.dense[layout.dense >= 0]] = False
@@ -90,19 +91,27 @@ def leave_one_out(
         rows = product(block.dense, block.sparse, shift, matrix)
         left = (rows * rows) @ gains
         left += constant
-        left = 1 - (left if block.weights is None else left * block.weights[:, None])
-        left[left < 1e-12] = np.nan
-        scale = np.ones(block.length) if block.scale is None else block.scale
-        sums = np.empty((2, targets, gains.shape[1]))
+        if block.weights is not None:
+            left *= block.weights[:, None]
+        scale = np.ones(block.length) if block.scale is None else np.require(block.scale, np.float64, ["C", "W"])
+        sums = np.zeros((targets, 2, gains.shape[1]))
         for target, factor in enumerate(design.formula.targets):
-            misses = rows @ rotated[target]
-            misses -= (block.select(encoder.numbers(factor)) - whole.means[width + target])[:, None]
-            misses /= left
-            sums[0, target] = scale @ np.square(misses, out=misses)
-            sums[1, target] = scale @ np.square(misses, out=misses)
-        return sums
+            y = block.select(encoder.numbers(factor)) - whole.means[width + target]
+            _add_misses(rows @ rotated[target], y, left, scale, sums[target])
+        return sums.transpose(1, 0, 2)
 
     sums = source.reduce(total, design.request._replace(rows=max(1024, _CACHED_VALUES // max(gains.shape))))
     assert sums is not None
     mean, square = sums / whole.weight
     return Curve(mean, np.sqrt(np.maximum(square - mean**2, 0.0) / max(n - 1, 1)), "leave-one-out")
+
+
+@kernel
+def _add_misses(fitted: Floats, y: Floats, leverage: Floats, scale: Floats, sums: Floats) -> None:
+    """For each alpha, add up the second and fourth powers of what the rows are missed by when left out."""
+    for r in range(len(y)):
+        for at in range(fitted.shape[1]):
+            left = 1 - leverage[r, at]
+            square = ((fitted[r, at] - y[r]) / (np.nan if left < 1e-12 else left)) ** 2
+            sums[0, at] += scale[r] * square
+            sums[1, at] += scale[r] * square * square

@@ -2,13 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
-from leastwise.data.formula import Factor, Names, Node, compute, names_in, parse_expression, parse_factor, quote, render
+from leastwise.data.formula import (
+    Factor,
+    Names,
+    Node,
+    compiled,
+    names_in,
+    parse_expression,
+    parse_factor,
+    quote,
+    render,
+)
 from leastwise.data.formula.syntax import cite
-from leastwise.data.table import Kind, Schema
+from leastwise.data.table import Column, Kind, Schema
 from leastwise.errors import FormulaError, listing
 from leastwise.nonlinear.curves.derivatives import complex_steps, difference
 from leastwise.numerics.extended import Floats
@@ -30,8 +41,9 @@ class Equations:
 
     def _compute(self, x: Floats, theta: Sequence[Any], out: Any, part: Any = np.asarray) -> Any:
         known = [*theta, *x]
-        for i, side in enumerate(self.sides):
-            out[..., i, :] = part(compute(side, lambda name: known[int(name)]))
+        with np.errstate(all="ignore"):
+            for i, side in enumerate(self.sides):
+                out[..., i, :] = part(compiled(side)(lambda name: known[int(name)], None))
         return out
 
     def values(self, x: Floats, theta: Floats) -> Floats:
@@ -40,7 +52,7 @@ class Equations:
     def slopes(self, x: Floats, theta: Floats) -> Floats:
         steps, out = complex_steps(theta), np.empty((len(theta), len(self.sides), x.shape[1]))
         if out.size <= _TOGETHER:
-            self._compute(x, list((theta[:, None] + np.diag(1j * steps))[..., None]), out, np.imag)
+            self._compute(x, list(theta[:, None, None] + steps[:, None] * _imaginary_unit(len(theta))), out, np.imag)
         else:
             for j, step in enumerate(steps):
                 self._compute(x, [*theta[:j], theta[j] + 1j * step, *theta[j + 1 :]], out[j], np.imag)
@@ -53,6 +65,11 @@ class Equations:
         return out
 
 
+@cache
+def _imaginary_unit(size: int) -> Any:
+    return 1j * np.eye(size)[..., None]
+
+
 def numeric(name: str, schema: Schema) -> Factor:
     """A column as a number: a logical one counts as 0 and 1."""
     text = quote(name)
@@ -60,6 +77,12 @@ def numeric(name: str, schema: Schema) -> Factor:
 
 
 def parse_equations(texts: Sequence[str], terms: Sequence[str], schema: Schema) -> Equations:
+    return _parsed(tuple(texts), tuple(terms), tuple(schema.items()))
+
+
+@lru_cache(maxsize=32)  # one curve is often fitted to many groups
+def _parsed(texts: tuple[str, ...], terms: tuple[str, ...], columns: tuple[tuple[str, Column], ...]) -> Equations:
+    schema = dict(columns)
     names, places = Names(schema), {name: j for j, name in enumerate(terms)}
     inputs: dict[Factor, int] = {}
 
@@ -89,7 +112,7 @@ def parse_equations(texts: Sequence[str], terms: Sequence[str], schema: Schema) 
         raise FormulaError(f"start has {listing(idle)}, which the model does not use. Check the spelling.")
     if len(set(targets)) < len(targets):
         raise FormulaError("Two equations have the same left side. Give one for each target.")
-    return Equations(tuple(texts), tuple(terms), tuple(targets), tuple(inputs), tuple(sides))
+    return Equations(texts, terms, tuple(targets), tuple(inputs), tuple(sides))
 
 
 def _column(name: str, names: Names) -> str:

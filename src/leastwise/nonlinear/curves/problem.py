@@ -111,7 +111,8 @@ class Problem:
         found = parts[0] if len(parts) == 1 else triangle(np.concatenate(parts).T)
         if not np.isfinite(found).all():
             found = np.zeros_like(found)
-        found[0] *= -1.0 if found[0, 0] < 0 else 1.0
+        if found[0, 0] < 0:
+            found[0] *= -1.0
         self._local = key, found
         return found
 

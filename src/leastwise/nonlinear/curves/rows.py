@@ -58,7 +58,7 @@ def bind_model(
         aside = {name for factor in (*targets, scale) if factor for name in factor.columns}
         others = [name for name, column in schema.items() if name not in aside and not column.counter]
         bound = bind_function(model, start, targets, others, schema)
-    elif not isinstance(texts, list | tuple) or not texts:
+    elif not isinstance(texts, list | tuple) or not texts or not all(isinstance(text, str) for text in texts):
         raise OptionError(
             "The model must be an equation such as 'y = a*exp(-b*x)', a list of them, or a function. "
             "Pass an array of y as target=."

@@ -14,7 +14,7 @@ _TOLERANCE = 1e-10  # polishing does the rest
 
 def _budget(problem: Problem, theta: Floats) -> int:
     """Evaluations for one optimiser: fewer where each is dear."""
-    return int(np.clip(5e7 / problem.rows.y.size, 100, 500 * (len(theta) + 1)))
+    return int(min(max(5e7 / problem.rows.y.size, 100), 500 * (len(theta) + 1)))
 
 
 def marquardt(problem: Problem, theta: Floats) -> Floats:
