@@ -35,6 +35,17 @@ def _column(name: str, values: Any) -> tuple[Column, Any]:
     return describe(name, dtype.numpy_dtype if hasattr(dtype, "numpy_dtype") else dtype.subtype), values
 
 
+def _arrays(frame: Any) -> list[Any]:
+    """Each column's values. Making a Series costs more than copying a short column, so those are taken together."""
+    if frame.shape[1] > 16 and len(frame) <= 8192:
+        floats = np.array([isinstance(dtype, np.dtype) and dtype == np.float64 for dtype in frame.dtypes.tolist()])
+        if floats.any():
+            own = iter((frame if floats.all() else frame.iloc[:, floats]).to_numpy().T)
+            others = iter(() if floats.all() else _arrays(frame.iloc[:, ~floats]))
+            return [next(own if is_float else others) for is_float in floats]
+    return [series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array for _, series in frame.items()]
+
+
 class PandasTable(VectorsTable):
     """A column is a NumPy array, one of pandas' own or, if Arrow holds it, a source."""
 
@@ -75,8 +86,7 @@ class PandasSource(MemorySource):
         require_distinct(names)
         self.length = len(frame)
         schema, self.vectors = {}, {}
-        for name, (_, series) in zip(names, frame.items(), strict=True):
-            values = series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+        for name, values in zip(names, _arrays(frame), strict=True):
             schema[name], self.vectors[name] = _column(name, values)
         self.schema = schema
 

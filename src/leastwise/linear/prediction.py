@@ -123,7 +123,7 @@ def apply(
 
     def one(table: Table) -> tuple[Any, Unseen, int]:
         encoder = Encoder(layout.design, table)
-        block = None if finish else encoder.unchecked()
+        block = encoder.unchecked()
         if block is None or not np.isfinite(values := predict(block)).all():
             block = encoder.block()
             values = predict(block)

@@ -60,7 +60,8 @@ def gram(columns: Columns, weights: Floats | None, extended: bool, apart: int = 
 
 
 def _by_blas(columns: Columns, weights: Floats | None, shift: Floats, sums: Floats, apart: int) -> bool:
-    full, step = columns.width - apart, 2 * CHUNK if apart else _BLAS_ROWS
+    full = columns.width - apart
+    step = 2 * CHUNK if apart else min(_BLAS_ROWS, max(-(-columns.length // 2), full))  # work for two cores at least
 
     def part(start: int) -> tuple[Floats, Floats]:
         with np.errstate(all="ignore"):

@@ -5,10 +5,12 @@ from numpy.typing import NDArray
 
 from leastwise.numerics import simd
 from leastwise.numerics.extended import Floats, Indices, add_product, two_sum
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.jit import inlined, kernel
 from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch, value
 from leastwise.numerics.simd import LANES, address
 from leastwise.numerics.sparse import SparseRows
+
+_NARROW = 9  # columns up to which packing and tiles cost more than they save, for one output
 
 
 def product(dense: Columns, sparse: SparseRows | None, shift: Floats, matrix: Floats) -> Floats:
@@ -17,8 +19,11 @@ def product(dense: Columns, sparse: SparseRows | None, shift: Floats, matrix: Fl
     padded = np.zeros((len(matrix), -(-outputs // LANES) * LANES))
     padded[:, :outputs] = matrix
     out = np.empty((dense.length, outputs))
-    buffers, lines = dense.buffers(1)
-    _dense(dense.table, shift, padded, buffers[0], lines, np.empty((CHUNK, padded.shape[1])), out)
+    if outputs == 1 and dense.width <= _NARROW:
+        _narrow(dense.table, shift, padded, out.ravel())
+    else:
+        buffers, lines = dense.buffers(1)
+        _dense(dense.table, shift, padded, buffers[0], lines, np.empty((CHUNK, padded.shape[1])), out)
     if sparse:
         _sparse(sparse.starts, sparse.columns, sparse.values, padded[dense.width :], out)
     return out
@@ -59,6 +64,31 @@ def _dense(
         for r in range(count):
             for j in range(out.shape[1]):
                 out[np.uint64(start + r), j] = part[r, j]
+
+
+def _multiply_add(a: float, b: float, c: float) -> float:
+    """Fused where the CPU can, as in the tiles."""
+    return a * b + c
+
+
+inlined(_multiply_add, "contract")
+
+
+@kernel
+def _narrow(table: Indices, shift: Floats, matrix: Floats, out: Floats) -> None:
+    """The sums of `_dense`, in the same order."""
+    for start in range(0, len(out), CHUNK // 2):
+        rows = range(np.uint64(start), np.uint64(min(start + CHUNK // 2, len(out))))
+        for r in rows:
+            out[r] = matrix[0, 0] + 0.0
+        for j in range(len(table)):
+            first, step, offset, by = table[j, 0], table[j, 1], shift[j + 1], matrix[j + 1, 0]
+            if table[j, 2] == 8:
+                for r in rows:
+                    out[r] = _multiply_add(simd.load64((first + np.int64(r) * step,)) - offset, by, out[r])
+            else:
+                for r in rows:
+                    out[r] = _multiply_add(simd.load32((first + np.int64(r) * step,)) - offset, by, out[r])
 
 
 @kernel

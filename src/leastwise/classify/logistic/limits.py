@@ -10,7 +10,9 @@ from leastwise.classify.logistic.rows import Labelled
 from leastwise.data.blocks import Block, Mask
 from leastwise.data.design import Design, Key
 from leastwise.data.replay import Replay
+from leastwise.numerics.elementary import exp
 from leastwise.numerics.extended import Floats
+from leastwise.numerics.jit import kernel
 
 Extremes = dict[Key, Floats]  # (4, classes): the greatest value and the least, negated, in the rows of each class,
 # and the same in the rows that could still be of each class
@@ -55,6 +57,9 @@ def allowed(limits: Sequence[Limit], design: Design, block: Block) -> Mask:
 
 def probabilities(limits: Sequence[Limit], design: Design, block: Block, scores: Floats) -> Floats:
     """From the finite scores of the classes after the first."""
+    if scores.shape[1] == 1 and not limits:
+        _two_classes(np.ascontiguousarray(scores[:, 0]), both := np.empty((len(scores), 2)))
+        return both
     whole = np.zeros((scores.shape[1] + 1, len(scores)))
     whole[1:] = scores.T
     if limits:
@@ -64,6 +69,16 @@ def probabilities(limits: Sequence[Limit], design: Design, block: Block, scores:
         whole = np.exp(whole, out=whole)
         whole /= whole.sum(axis=0)
     return whole.T
+
+
+@kernel
+def _two_classes(scores: Floats, out: Floats) -> None:
+    flat = out.reshape(-1)
+    for r in range(len(scores)):
+        odds = exp(-abs(scores[r]))
+        likely, unlikely = 1 / (1 + odds), odds / (1 + odds)
+        flat[2 * r] = unlikely if scores[r] > 0 else likely
+        flat[2 * r + 1] = likely if scores[r] > 0 else unlikely
 
 
 def _extremes(limits: Sequence[Limit], design: Design, classes: tuple[str, ...], item: Labelled) -> Extremes:
