@@ -48,7 +48,7 @@ class Scatter:
             squares = np.bincount(pairs.row[own], pairs.sums[0, own], block.sparse.width)
             # In a plain pass the shift rounds, and that reaches these columns' products too.
             rate = (64 + block.length / 4) * EXTENDED_ROUNDING if extended else ROUNDING / 16
-            sums, noise = np.concatenate([sums, cross], axis=1), np.r_[noise, rate * squares]
+            sums, noise = np.ascontiguousarray(np.concatenate([sums, cross], axis=1)), np.r_[noise, rate * squares]
             pairs = Pairs(pairs.row + len(shift), pairs.column + len(shift), pairs.sums)
         n = block.length if block.counts is None else int(block.counts.sum())
         log_weight = 0.0

@@ -149,6 +149,16 @@ def _copy_columns(e: Emitter, size: int, *args: Any) -> None:
             e.store(e.ir.fsub(row, centre), e.at(out, e.at(_I64(r), loop.index, GROUP), out_step))
 
 
+def _add_exactly(e: Emitter, high: Any, low: Any, row: Any, vectors: Any) -> None:
+    """Add a row to a double-double one."""
+    with cgutils.for_range(e.ir, vectors) as loop:
+        first, second, own = (e.at(start, loop.index, 8 * LANES) for start in (high, low, row))
+        total, lost = e.two_sum(e.load(first), e.load(own))
+        lost = e.ir.fadd(lost, e.load(second))
+        e.store(head := e.ir.fadd(total, lost), first)
+        e.store(e.ir.fsub(lost, e.ir.fsub(head, total)), second)
+
+
 def _scale_rows(e: Emitter, *args: Any) -> None:
     """Each row of a buffer times its own number."""
     source, by, out, step, count, vectors = args
@@ -184,6 +194,7 @@ def _prefetch(e: Emitter, lines: Any, count: Any) -> None:
 prefetch = instruction(_prefetch)
 dot = instruction(_dot, result=types.float64)
 add_product = instruction(_add_product)
+add_exactly = instruction(_add_exactly)
 scale_rows = instruction(_scale_rows)
 tile1, tile2, tile3 = (instruction(_tile, vectors) for vectors in (1, 2, 3))
 exact_tile = instruction(_exact_tile)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from leastwise.numerics.extended import Floats, Indices, add, add_product, multiply
 from leastwise.numerics.jit import kernel
 from leastwise.numerics.packing import CHUNK, Columns, pack
+from leastwise.numerics.simd import LANES, add_exactly, address
 
 _NOTHING = np.empty(0)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing
@@ -60,6 +61,8 @@ NO_PAIRS = Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty((2, 0)))
 
 def sparse_products(sparse: SparseRows, dense: Columns, shift: Floats, weights: Floats | None) -> tuple[Floats, Pairs]:
     """Weighted products of the sparse columns with [1, dense - shift], and with each other."""
+    if weights is None and sparse.width**2 <= 16 * dense.length + 1024 and (sparse.values == 1).all():
+        return _level_products(sparse, dense, shift)
     scale = _NOTHING if weights is None else np.require(weights, np.float64, ["C", "W"])
     rows = (sparse.starts, sparse.columns, sparse.values, scale)
     cross = np.zeros((2, sparse.width, dense.width))
@@ -71,6 +74,38 @@ def sparse_products(sparse: SparseRows, dense: Columns, shift: Floats, weights: 
     _pairs(*rows, len(cells) < triangle, cells)
     cells = cells[cells[:, 0] > 0]
     return cross, Pairs(cells[:, 0].astype(np.int64) - 1, cells[:, 1].astype(np.int64), cells[:, 2:].T.copy())
+
+
+def _level_products(sparse: SparseRows, dense: Columns, shift: Floats) -> tuple[Floats, Pairs]:
+    """The same where every entry and weight is one, as for plain levels: grouped sums, and counts."""
+    cross, counts = np.zeros((sparse.width, 2, dense.padded)), np.zeros((sparse.width, sparse.width), np.int64)
+    _tally(sparse.starts, sparse.columns, dense.table, shift, np.zeros((CHUNK, dense.padded)), cross, counts)
+    counts = np.tril(counts + counts.T, -1) + np.diag(cross[:, 0, 0])
+    row, column = np.nonzero(counts)
+    return cross[..., : dense.width].transpose(1, 0, 2), Pairs(row, column, np.outer([1.0, 0.0], counts[row, column]))
+
+
+@kernel
+def _tally(
+    starts: Indices,
+    columns: NDArray[np.int32],
+    table: Indices,
+    shift: Floats,
+    rows: Floats,
+    out: Floats,
+    counts: Indices,
+) -> None:
+    step = rows.strides[0]
+    for first in range(0, len(starts) - 1, CHUNK):
+        count = min(CHUNK, len(starts) - 1 - first)
+        pack(table, first, count, shift, rows)
+        for r in range(count):
+            start = np.uint64(starts[first + r])
+            for entry in range(start, np.uint64(starts[first + r + 1])):
+                high = address(out) + 2 * step * columns[entry]
+                add_exactly((high, high + step, address(rows) + r * step, rows.shape[1] // LANES))
+                for other in range(start, entry):
+                    counts[np.uint32(columns[entry]), np.uint32(columns[other])] += 1
 
 
 @kernel

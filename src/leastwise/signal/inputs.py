@@ -26,7 +26,7 @@ def numbers(values: Any, name: str) -> Samples:
     except (TypeError, ValueError, OverflowError):
         raise DataError(f"Expected a rectangular array of numbers as {name}, but got {values!r:.60}.") from None
     parts = array.reshape(-1).view(np.float64)
-    if parts.size and not (parts.min() >= -LARGEST and parts.max() <= LARGEST):
+    if not (np.einsum("i,i", parts, parts) <= LARGEST**2 or np.abs(parts).max() <= LARGEST):  # the first is quicker
         at = np.unravel_index(np.argmin(np.abs(array) <= LARGEST), array.shape)
         remedy = f"Rescale it to below {LARGEST:g}." if np.isfinite(array[at]) else "Replace it with a finite number."
         raise DataError(f"There is {array[at]:g} in {name} at {list(map(int, at))}. {remedy}")

@@ -143,45 +143,61 @@ def _descend(
     """Returns the sample at which a fixed step diverged, or -1."""
     references, taps = weights.shape
     owed = np.zeros(references, weights.dtype)  # a step shares its pass over the weights with the next estimate
-    sums, phase = np.empty((references, taps + 1)), (seen + start) % taps
+    work = (owed, np.empty((references, taps + 1)), np.zeros(references))
+    job = (start, stop, (seen + start) % taps, rule, step, regularisation)
+    if references == 1:  # with that a constant, the loops over references vanish
+        return _steps(np.int64(1), primary, history, job, weights, levels, estimate, work)
+    return _steps(references, primary, history, job, weights, levels, estimate, work)
+
+
+@inlined
+def _steps(
+    references: Any,
+    primary: Samples,
+    history: Samples,
+    job: Any,
+    weights: Samples,
+    levels: Floats,
+    estimate: Samples,
+    work: Any,
+) -> int:
+    (start, stop, phase, rule, step, regularisation), (owed, sums, rates), taps = job, work, weights.shape[1]
     for n in range(start, stop + 1):
-        guess, energy, relative = weights.dtype.type(0), 0.0, 0.0
-        for c in range(references):
-            guess += _respond(weights, history, c, max(n - 1, start), min(n, stop - 1), owed)
-            owed[c] = 0
-        if n == stop:
-            break
-        if n == start or phase == 0:
+        # The step is sized first, without this sample's error, so that its divisions run beside the sums.
+        energy = relative = 0.0
+        if n < stop and (n == start or phase == 0):
             _anchor(sums, history, n, phase)
-        for c in range(references):
+        for c in range(references if n < stop else 0):
             newest = square(history[c, np.uint64(n + taps - 1)])
             sums[c, taps] += newest
-            own = sums[c, phase] + sums[c, taps]
-            energy += own
-            relative += own / (levels[FIRST_REFERENCE + c] * FADE + newest + TINY)
+            own, level = sums[c, phase] + sums[c, taps], levels[FIRST_REFERENCE + c] * FADE + newest
+            rates[c] = 1.0 if rule != _BY_LEVELS else 1 / level if level > TINY else 0.0
+            energy, relative = energy + own, relative + own * rates[c]
+        if rule == _BY_LEVELS:
+            size = step / (relative + weights.size * unexplained(levels) + TINY)
+        elif rule == _NORMALISED:
+            size = step / (energy + regularisation)
+        else:
+            levels[WINDOW] = max(levels[WINDOW] * FADE, energy) if energy else levels[WINDOW]
+            size = step if rule == _FIXED else step / (levels[WINDOW] + TINY)
         phase = phase + 1 if phase + 1 < taps else 0
+
+        guess = weights.dtype.type(0)
+        for c in range(references):
+            guess += _respond(weights, history, c, max(n - 1, start), min(n, stop - 1), owed)
+        if n == stop:
+            break
         levels[PEAK] = max(levels[PEAK], square(primary[n]))
         if square(guess) > IMPLAUSIBLE * levels[PEAK]:
             if rule in (_BY_PEAK, _BY_LEVELS):
                 guess = weights.dtype.type(0)
-                for c, k in np.ndindex(references, taps):
-                    weights[c, k] = 0
+                for k in range(weights.size):
+                    weights[k // taps, k % taps] = 0
             elif rule == _FIXED and square(guess) > _DIVERGED * levels[PEAK]:
                 return n
         estimate[n], error = guess, primary[n] - guess
-        if energy == 0:
-            continue
-        if rule == _BY_LEVELS:
-            # The error joins the levels after the step is sized, so that the divisions need not wait for it.
-            size = step / (relative + weights.size * unexplained(levels) + TINY)
-            follow(levels, primary[n], error, history, n + taps - 1)
-        elif rule == _NORMALISED:
-            size = step / (energy + regularisation)
-        else:
-            levels[WINDOW] = max(levels[WINDOW] * FADE, energy)
-            size = step if rule == _FIXED else step / (levels[WINDOW] + TINY)
         for c in range(references):
-            level = levels[FIRST_REFERENCE + c] if rule == _BY_LEVELS else 1.0
-            if level > TINY:
-                owed[c] = error * (size / level)
+            owed[c] = error * (size * rates[c] if energy else 0.0)
+        if energy and rule == _BY_LEVELS:
+            follow(levels, primary[n], error, history, n + taps - 1, references)
     return -1

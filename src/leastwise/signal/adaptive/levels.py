@@ -29,12 +29,12 @@ def square(value: Any) -> Any:
 
 
 @inlined
-def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: int) -> None:
+def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: int, references: int) -> None:
     """Take in a sample. Callers skip those whose taps are all silent, which say nothing about the levels."""
     levels[ERROR] += (square(error) + TINY - levels[ERROR]) / 32
     levels[COUNT] = FADE * levels[COUNT] + 1
     levels[PRIMARY] = FADE * levels[PRIMARY] + square(primary) + TINY
-    for c in range(len(history)):
+    for c in range(references):
         level = levels[FIRST_REFERENCE + c]
         levels[FIRST_REFERENCE + c] = (FADE * level if level > TINY else 0.0) + square(history[c, np.uint64(newest)])
 

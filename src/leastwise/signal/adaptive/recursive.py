@@ -175,7 +175,7 @@ def _recurse(
         if not heard:
             continue
         if forgetting < 1:
-            follow(levels, primary[n], primary[n] - estimate[n], history, n + taps - 1)
+            follow(levels, primary[n], primary[n] - estimate[n], history, n + taps - 1, len(history))
             # Forget no further than knowing only the signals' levels, or a tone would wind D up without end.
             least = size * unexplained(levels) + _PRIOR / levels[COUNT]
             for c in range(references):
