@@ -51,4 +51,5 @@ WORKLOADS = [
     Workload(f"wide-{method.lower()}-{form}", partial(wide, method, form), ("scikit-learn",))
     for form in SHAPES
     for method in ("Ridge", "Lasso", "RidgeCV", "LassoCV")
+    if (method, form) != ("LassoCV", "sparse")  # the peer takes too long to wait for
 ]
