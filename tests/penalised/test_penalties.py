@@ -209,3 +209,12 @@ def test_the_command_saves_predicts_and_plots(penguins, tmp_path, capsys):
 def test_the_version_one_file_opens(penguins):
     old = lw.load(Path(__file__).parents[1] / "fixtures" / "penalised-v1.lw")
     np.testing.assert_allclose(old.predict(penguins), lw.ridge(penguins, "body_mass_g", old.alpha).predict(penguins))
+
+
+@pytest.mark.parametrize("rows", [200, 200_000])
+def test_one_row_that_outweighs_the_rest(rows):
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(rows, 3)), np.r_[1e18, np.ones(rows - 1)]
+    y = x @ [1, 2, 3] + rng.normal(size=rows)
+    through_that_row = np.linalg.lstsq(x - x[0], y - y[0])[0]
+    np.testing.assert_allclose(lw.lasso(x, y, 0, weights=weights).coef[1:], through_that_row, rtol=1e-8)

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from leastwise.data.accumulate import out_of_range
-from leastwise.data.design import CONSTANT
+from leastwise.data.design import CONSTANT, Design
 from leastwise.data.layout import Layout
 from leastwise.data.scatter import Scatter
 from leastwise.linear.penalised.penalty import Penalty
@@ -57,7 +57,7 @@ class Squares:
         intercept, targets = design.formula.intercept, len(design.formula.targets)
         keys = (CONSTANT, *layout.keys[intercept:], *design.dense_keys[-targets:])
         own = scatter if scatter.keys == keys and not scatter.sparse_keys else scatter.select(keys, [])
-        if not intercept or scatter.sparse_keys:  # those were not shifted, and their means would cancel
+        if not intercept or scatter.sparse_keys or is_off_centre(scatter, design):  # else the means would cancel
             own = own.about(np.concatenate([[0.0], own.means()[1:]]) * intercept)
         with np.errstate(all="ignore"):
             sums = own.sums[0] / own.weight
@@ -116,6 +116,17 @@ class Squares:
         gap = self.means[own] - centre[own] - slopes @ (self.means[: self.width] - centre[: self.width])
         spread = self.variances[own] + np.vecdot(slopes, slopes @ self.gram - 2 * self.cross(target))
         return np.maximum(spread, 0.0) + gap**2
+
+
+def is_off_centre(scatter: Scatter, design: Design) -> bool:
+    """Whether a few heavy rows have drawn a column's mean many deviations from its shift, which ignores weights."""
+    if not (design.weights or design.counts):
+        return False
+    return bool(
+        (
+            (scatter.sums[0, 0, 1:] / scatter.weight) * scatter.sums[0, 0, 1:] > 0.999 * scatter.sums[0].diagonal()[1:]
+        ).any()
+    )
 
 
 def exact_ridge(scatter: Scatter, layout: Layout, diagonal: Floats) -> Solution:

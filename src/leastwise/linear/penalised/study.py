@@ -20,7 +20,7 @@ from leastwise.linear.estimate import lay_out
 from leastwise.linear.losses import target_mean
 from leastwise.linear.model import Matrix
 from leastwise.linear.penalised.penalty import Penalty
-from leastwise.linear.penalised.problem import Problem, Squares, exact_ridge
+from leastwise.linear.penalised.problem import Problem, Squares, exact_ridge, is_off_centre
 from leastwise.linear.penalised.tuning import Curve, cross_validate, leave_one_out
 from leastwise.numerics.extended import Floats, Indices
 
@@ -63,12 +63,14 @@ class MomentStudy:
     parts: list[Scatter]
 
     @staticmethod
-    def read(source: Source, design: Design, folds: Folds | None) -> "MomentStudy":
-        extended, parts = extended_at_once(source, design), list[Scatter]()
+    def read(source: Source, design: Design, folds: Folds | None, exactly: bool = False) -> "MomentStudy":
+        extended, parts = exactly or extended_at_once(source, design), list[Scatter]()
         if folds:
             scatter, parts, dropped = accumulate_folds(source, design, folds, extended)
         else:
             scatter, dropped = accumulate(source, design, extended, apart=True)
+        if not extended and source.repeatable and is_off_centre(scatter, design):
+            return MomentStudy.read(source, design, folds, True)
         layout = lay_out(design, scatter, source, dropped.rows)
         return MomentStudy(source, layout, scatter, Squares.of(scatter, layout), dropped, folds, parts)
 
