@@ -83,7 +83,9 @@ def test_after_a_fork_in_the_middle_of_a_pass():
     running.close()
 
 
-def test_ctrl_c_stops_a_pass():
+def test_ctrl_c_stops_a_pass(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     rows = np.broadcast_to(np.arange(30.0), (10**10, 30))  # hours of work
     before, threads = blas_threads(), threading.active_count()
     token = watcher.set(lambda _: signal.raise_signal(signal.SIGINT))
