@@ -53,8 +53,7 @@ class Seen(NamedTuple):
     @property
     def positions(self) -> Indices:
         """In the input, from 0."""
-        table = self.block.table
-        return self.block.select(np.arange(table.start, table.start + table.length))
+        return self.block.positions
 
     @property
     def roots(self) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from leastwise.audit.sketch import SAMPLED, Sketch
 from leastwise.audit.subject import FULL_LEVERAGE, Seen, Subject
+from leastwise.data.source import skipping_none
 from leastwise.linear.result import Fit
 from leastwise.linear.whitened import Parts
 from leastwise.numerics.extended import Floats, Indices
@@ -155,14 +156,12 @@ def survey(subject: Subject) -> Survey:
         fit.rank,
         1.0 if layout.design.counts else 1.2 * SAMPLED / fit.n,
     )
-    found = subject.reduce(surveyor, _merged)
+    found = subject.reduce(surveyor, skipping_none(_merged))
     assert found
     return found
 
 
-def _merged(first: Survey | None, second: Survey | None) -> Survey | None:
-    if first is None or second is None:
-        return first or second
+def _merged(first: Survey, second: Survey) -> Survey:
     return first._replace(
         sums=Sums(*Parts(first.sums) + second.sums),
         order=first.order.merged(second.order),

@@ -20,7 +20,7 @@ from leastwise.data.learning import learn
 from leastwise.data.levels import levels_in
 from leastwise.data.scatter import Scatter
 from leastwise.data.source import Source
-from leastwise.errors import FormulaError, LimitError, OptionError, PrecisionWarning, warn
+from leastwise.errors import FormulaError, LimitError, PrecisionWarning, warn
 from leastwise.linear.estimate import lay_out
 from leastwise.linear.losses import warn_of_loss
 from leastwise.linear.penalised.penalty import Penalty, checked_alphas
@@ -75,8 +75,8 @@ def linear_classifier(
         penalised=alphas is None or bool(alphas.any()),
         labelled=True,
     )
-    if tuned and hasattr(source, "supply"):
-        raise OptionError("Cross-validation needs the rows, and moments hold none. Give alpha as a number.")
+    if tuned:
+        Folds.require_rows(source)
     design = learn(source, design)
     plan = Folds.plan(source, design, folds, seed, False) if tuned else None
     reader = _indicators(design)

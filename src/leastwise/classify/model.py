@@ -1,6 +1,7 @@
 """What all classifiers share."""
 
 import os
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -46,9 +47,9 @@ class Classifier(LinearModel):
         """In order. Of two, the second is the positive one."""
         return class_values(self.layout.design, self.labels)
 
+    @abstractmethod
     def finisher(self) -> Finish:
         """Makes of a block's weighted sums a strength for each class. It pickles, and holds no more than it needs."""
-        raise NotImplementedError
 
     def _strengths(self, new: Any) -> Floats:
         return self._scores(new, self.finisher(), len(self.labels))
@@ -58,10 +59,7 @@ class Classifier(LinearModel):
 
         With two classes, the positive one is chosen from a strength of `threshold` on.
         """
-        codes, classes = decide(self._strengths(new), self.cutoff(threshold)), self.classes
-        if (codes < 0).any():
-            classes = np.append(classes, np.nan) if classes.dtype.kind in "if" else np.array([*classes.tolist(), None])
-        return classes[codes]
+        return classes_at(decide(self._strengths(new), self.cutoff(threshold)), self.classes)
 
     def cutoff(self, threshold: float | None) -> float | None:
         """The threshold, or its default: a probability of one half, or a score of zero. None for more classes."""
@@ -162,6 +160,13 @@ class Classifier(LinearModel):
         rows, class_weights, mean_scores = self.signature
         own = {"class_weights": class_weights, "mean_scores": mean_scores}
         super()._write(path, kind, header | {"classes": self.labels, "rows": rows}, arrays | own)
+
+
+def classes_at(codes: Indices, classes: NDArray[Any]) -> NDArray[Any]:
+    """A code of -1 gives None, or NaN among numbers."""
+    if (codes < 0).any():
+        classes = np.append(classes, np.nan) if classes.dtype.kind in "if" else np.array([*classes.tolist(), None])
+    return classes[codes]
 
 
 def decide(strengths: Floats, cutoff: float | None) -> Indices:

@@ -105,7 +105,7 @@ def _of_table(design: Design, folds: Folds, table: Table) -> tuple[Sample, int, 
     for name in [name for name in request.columns if name in text or name in coded]:
         codes, labels = table.levels(name)
         levels[name] = Levels(block.select(codes), labels)
-    keys = scrambled(block.select(np.arange(table.start, table.start + table.length)), folds.seed + 1)
+    keys = scrambled(block.positions, folds.seed + 1)
     schema = {name: column._replace(sparse=False) for name, column in design.schema.items()}
     return Sample(schema, numbers, levels, keys, folds.of_rows(encoder, block)), block.length, block.dropped
 

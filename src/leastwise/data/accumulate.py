@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from leastwise.data.blocks import NOTHING_DROPPED, Block, Crowded, Dropped
+from leastwise.data.blocks import NOTHING_DROPPED, Block, Dropped
 from leastwise.data.design import MAX_COLUMNS, Design
 from leastwise.data.encoding import Encoder
-from leastwise.data.levels import levels_in, too_many_levels
+from leastwise.data.levels import levels_in, refusing_crowds, too_many_levels
 from leastwise.data.scatter import Scatter
 from leastwise.data.source import Source
 from leastwise.data.table import Table
@@ -75,10 +75,8 @@ def accumulate(
             check_width(design, both.scatter)
         return both
 
-    try:
+    with refusing_crowds(design):
         total = source.reduce(tally, design.request, merge) or Tally(None)
-    except Crowded as crowded:
-        raise too_many_levels(design, crowded.levels, crowded.rows) from None
     return require_rows(total), total.dropped
 
 

@@ -71,6 +71,11 @@ class Block:
             return self.counts if self.weights is None else self.weights
         return self.weights * self.counts
 
+    @property
+    def positions(self) -> Indices:
+        """Of its rows in the input, from 0, in a pass that asks for them."""
+        return self.select(np.arange(self.table.start, self.table.start + self.table.length))
+
     def select(self, values: NDArray[Any]) -> NDArray[Any]:
         """From a value for each of the table's rows, those of the block's."""
         return values if self.kept is None else values[self.kept]

@@ -11,11 +11,11 @@ import numpy as np
 
 from leastwise.data.accumulate import Tally, check_width, require_rows, tally_block
 from leastwise.data.binding import require_repeatable
-from leastwise.data.blocks import Block, Crowded, Dropped
+from leastwise.data.blocks import Block, Dropped
 from leastwise.data.design import Design
 from leastwise.data.encoding import Encoder
 from leastwise.data.formula import Factor, evaluate_levels
-from leastwise.data.levels import too_many_levels
+from leastwise.data.levels import refusing_crowds
 from leastwise.data.scatter import Scatter
 from leastwise.data.source import Request, Source, merge_in_order
 from leastwise.data.table import Table
@@ -55,6 +55,11 @@ class Folds(NamedTuple):
             raise OptionError("Folds go by groups or forward in time, not both. Leave one out.")
 
     @staticmethod
+    def require_rows(source: Source) -> None:
+        if hasattr(source, "supply"):
+            raise OptionError("Cross-validation needs the rows, and moments hold none. Give alpha as a number.")
+
+    @staticmethod
     def plan(source: Source, design: Design, count: int, seed: int = 0, forward: bool = False) -> "Folds":
         """By groups if the design has a cluster column. That, and forward chaining, may take a quick pass."""
         count, seed = int(count), int(seed)
@@ -89,7 +94,7 @@ class Folds(NamedTuple):
     def of_rows(self, encoder: Encoder, block: Block) -> Indices:
         """The fold of each of a block's rows."""
         if self.groups is None:
-            return self.at(block.select(np.arange(block.table.start, block.table.start + block.table.length)))
+            return self.at(block.positions)
         codes, labels = encoder.levels(encoder.design.clusters[0])
         return np.array([self.groups.get(label, 0) for label in labels], np.int64)[block.select(codes)]
 
@@ -169,10 +174,8 @@ def accumulate_folds(
             check_width(design, scatter)
         return both
 
-    try:
+    with refusing_crowds(design):
         found = source.reduce(tally, folds.request(design), merge) or {}
-    except Crowded as crowded:
-        raise too_many_levels(design, crowded.levels, crowded.rows) from None
     tallies = [found[fold] for fold in sorted(found)]
     total = merge_in_order(tallies) or Tally(None)
     check_width(design, whole := require_rows(total))

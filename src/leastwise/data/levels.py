@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
 from typing import NoReturn
 
 import numpy as np
 
+from leastwise.data.blocks import Crowded
 from leastwise.data.design import MAX_COLUMNS, MISSING_LEVEL, Design, Key, Term, powers, term_name
 from leastwise.data.formula import Factor, quote
 from leastwise.data.source import Request, Source
@@ -94,6 +96,15 @@ def too_many_levels(design: Design, counts: Mapping[Factor, int], rows: int) -> 
     return LimitError(
         f"{limit}it met {found}. Leave out what identifies rows or has too many levels: {_corrected(design, culprits)}"
     )
+
+
+@contextmanager
+def refusing_crowds(design: Design) -> Iterator[None]:
+    """Round a pass whose encoders are `limited`."""
+    try:
+        yield
+    except Crowded as crowded:
+        raise too_many_levels(design, crowded.levels, crowded.rows) from None
 
 
 def check_levels(source: Source, design: Design, levels: Mapping[Factor, list[str]], rows: int) -> None:

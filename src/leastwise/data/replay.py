@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, Generic, TypeVar
 
 from leastwise.data.progress import tracked
-from leastwise.data.source import Request, Source, merge_in_order
+from leastwise.data.source import Request, Source, merge_in_order, skipping_none
 from leastwise.data.table import Table
 from leastwise.errors import DataError
 from leastwise.numerics.threads import ordered_map
@@ -24,8 +24,8 @@ class Replay(Generic[B]):
     def __init__(self, source: Source, request: Request, encode: Callable[[Table], B | None]) -> None:
         self.source, self.request, self.encode = source, request, encode
         self.kept: list[B] = []
-        self.sizes: list[int] = []  # of those in the file
-        self.file: IO[bytes] | None = None
+        self.spilled = 0
+        self.file: IO[bytes] | None = None  # private and temporary: only what this object pickled is unpickled
 
     @staticmethod
     def of(items: list[B]) -> "Replay[B]":
@@ -60,10 +60,9 @@ class Replay(Generic[B]):
     def _spill(self, item: B) -> None:
         try:
             self.file = self.file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  # closed by __exit__
-            start = self.file.tell()
             with open(self.file.fileno(), "wb", closefd=False) as buffered:
                 pickle.dump(item, buffered, 5)
-            self.sizes.append(self.file.tell() - start)
+            self.spilled += 1
         except OSError as error:
             raise DataError(
                 f"Cannot keep the rows between passes: {error.strerror}. Point TMPDIR to a larger disk."
@@ -74,7 +73,7 @@ class Replay(Generic[B]):
         if self.file:
             with open(self.file.fileno(), "rb", closefd=False) as buffered:
                 buffered.seek(0)
-                for index in range(len(self.sizes)):
+                for index in range(self.spilled):
                     yield len(self.kept) + index, pickle.load(buffered)
 
     def reduce(self, function: Callable[[B], T], merge: Callable[[T, T], T] = operator.add) -> T:
@@ -87,11 +86,9 @@ class Replay(Generic[B]):
             def one(table: Table) -> Any:
                 return None if (item := encode(table)) is None else function(item)
 
-            total = self.source.reduce(
-                one, self.request, lambda a, b: b if a is None else a if b is None else merge(a, b)
-            )
+            total = self.source.reduce(one, self.request, skipping_none(merge))
         else:
-            count = len(self.kept) + len(self.sizes)
+            count = len(self.kept) + self.spilled
             items = tracked(self._items(), lambda item: (item[0] + 1) / count)
             total = merge_in_order(ordered_map(lambda item: function(item[1]), items), merge)
         assert total is not None

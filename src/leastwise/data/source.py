@@ -4,7 +4,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from leastwise.data.progress import tracked
 from leastwise.data.table import Schema, Table
@@ -94,6 +94,11 @@ class MemorySource(Source):
         for block in range(blocks):
             start = self.length * block // blocks
             yield self.slice(start, self.length * (block + 1) // blocks - start)
+
+
+def skipping_none(merge: Callable[[Any, Any], Any] = operator.add) -> Callable[[Any, Any], Any]:
+    """`merge`, for a pass in which a block without rows gives None."""
+    return lambda first, second: second if first is None else first if second is None else merge(first, second)
 
 
 def merge_in_order(parts: Iterable[T], merge: Callable[[T, T], T] = operator.add) -> T | None:

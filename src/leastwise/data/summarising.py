@@ -6,10 +6,9 @@ from typing import Any
 
 from leastwise.data.accumulate import check_width
 from leastwise.data.binding import bind, require_numeric_targets
-from leastwise.data.blocks import Crowded
 from leastwise.data.design import MISSING_LEVEL, Design
 from leastwise.data.inputs import as_source
-from leastwise.data.levels import check_levels, levels_in, too_many_levels
+from leastwise.data.levels import check_levels, levels_in, refusing_crowds
 from leastwise.data.moments.kept import Moments
 from leastwise.data.moments.origins import Origin, distinct
 from leastwise.data.moments.patterns import Patterns
@@ -46,10 +45,8 @@ def moments(data: Any, formula: Any = None, weights: Any = None, counts: Any = N
         raise FormulaError(f"{whole.name} depends on all the rows, so its moments could not merge. Add {whole.lacks}.")
     marks = source.marks()
     origins = distinct(map(Origin.of, marks))
-    try:
+    with refusing_crowds(design):
         patterns = source.reduce(partial(Patterns.of, design), design.request, partial(_merge, design)) or Patterns({})
-    except Crowded as crowded:
-        raise too_many_levels(design, crowded.levels, crowded.rows) from None
     if design.categorical:  # ids are judged in the fit, which sees all the rows
         undotted = replace(design, formula=replace(design.formula, dotted=frozenset()))
         keys = {key for scatter in patterns.scatters.values() for key in scatter.sparse_keys}

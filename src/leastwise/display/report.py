@@ -2,6 +2,7 @@
 
 import html
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -108,11 +109,11 @@ class Report:
         return "\n\n".join(p.latex() if isinstance(p, Grid) else paragraph(p) for p in self.parts if p)
 
 
-class Summarises:
+class Summarises(ABC):
     """A result that a terminal and a notebook show as its summary."""
 
-    def summary(self) -> Report:
-        raise NotImplementedError
+    @abstractmethod
+    def summary(self) -> Report: ...
 
     def __repr__(self) -> str:
         return str(self.summary())

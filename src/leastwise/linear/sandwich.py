@@ -1,14 +1,14 @@
 """What all robust covariances share: their form, and the pass over the rows that gives it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from leastwise.data.blocks import Block
 from leastwise.data.encoding import Encoder
 from leastwise.data.layout import Layout
-from leastwise.data.source import Source
+from leastwise.data.source import Source, skipping_none
 from leastwise.data.table import Table
 from leastwise.linear.estimate import residuals
 from leastwise.linear.solve import Solution
@@ -58,10 +58,6 @@ def over_rows(
 
     width = len(solution.pivots) + 1
     rows = max(2048, _CACHED_VALUES // width, min(max(wanted_rows, 8 * len(layout.keys)), MOST_VALUES // width))
-    total = source.reduce(one, design.request._replace(rows=rows), _merged)
+    total = source.reduce(one, design.request._replace(rows=rows), skipping_none())
     assert total is not None
     return total
-
-
-def _merged(first: Any, second: Any) -> Any:
-    return second if first is None else first if second is None else first + second

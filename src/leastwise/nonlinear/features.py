@@ -10,13 +10,13 @@ import numpy as np
 from leastwise.classify.labels import check_count, classes_of
 from leastwise.data.accumulate import Tally, out_of_range, require_rows
 from leastwise.data.binding import bind, require_numeric_targets
-from leastwise.data.blocks import NOTHING_DROPPED, Block, Crowded, Dropped
+from leastwise.data.blocks import NOTHING_DROPPED, Block, Dropped
 from leastwise.data.design import Design
 from leastwise.data.encoding import Encoder
 from leastwise.data.inputs import Inputs
 from leastwise.data.layout import Layout
 from leastwise.data.learning import learn
-from leastwise.data.levels import check_levels, levels_in, too_many_levels
+from leastwise.data.levels import check_levels, levels_in, refusing_crowds
 from leastwise.data.source import Source
 from leastwise.data.table import Levels, Table
 from leastwise.errors import FormulaError, LimitError, OptionError
@@ -145,13 +145,11 @@ def read_rows(data: Any, target: Any, *, classes: bool, **options: Any) -> Rows:
         return block, Levels(block.select(codes), labels)
 
     blocks, targets, length = [], [], 0
-    try:
+    with refusing_crowds(design):
         for block, values in source.map(read, design.request):
             blocks.append(block)
             targets.append(values)
             check_size(length := length + block.length, len(design.dense_keys) - 2)
-    except Crowded as crowded:
-        raise too_many_levels(design, crowded.levels, crowded.rows) from None
     dropped = sum((block.dropped for block in blocks), NOTHING_DROPPED)
     if not length:
         require_rows(Tally(None, dropped))

@@ -1,5 +1,6 @@
 """What the estimates of E[y | x] share: predicting new rows, summaries and saving."""
 
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.classify.labels import class_values
+from leastwise.classify.model import classes_at, decide
 from leastwise.data.blocks import Block, Dropped
 from leastwise.data.encoding import Encoder
 from leastwise.data.layout import Layout
@@ -23,7 +25,7 @@ from leastwise.errors import OptionError, listing, warn
 from leastwise.linear.prediction import collect, squeezed
 from leastwise.linear.summary import brief, design_notes, heading
 from leastwise.nonlinear.features import Scaling
-from leastwise.numerics.extended import Floats, Indices
+from leastwise.numerics.extended import Floats
 from leastwise.store import archive
 from leastwise.store.archive import Archive, checked, require, texts
 from leastwise.store.atomic import StrPath
@@ -63,9 +65,9 @@ class Estimator(Summarises):
         """In order; None if the target holds numbers."""
         return class_values(self.layout.design, self.labels) if self.labels else None
 
+    @abstractmethod
     def _estimate(self, layout: Layout, encoder: Encoder, block: Block) -> tuple[Floats, Unseen]:
         """A column for each target or class, and what the rows have that the fit never saw."""
-        raise NotImplementedError
 
     def _report(self, unseen: Unseen) -> None:
         report_unseen(unseen, "Such a row is taken to have none of the known levels.")
@@ -98,10 +100,7 @@ class Estimator(Summarises):
         """
         if (classes := self.classes) is None:
             return squeezed(self._values(new))
-        codes = _likeliest(self._values(new))
-        if (codes < 0).any():
-            classes = np.append(classes, np.nan) if classes.dtype.kind in "if" else np.array([*classes.tolist(), None])
-        return classes[codes]
+        return classes_at(decide(self._values(new), None), classes)
 
     def predict_proba(self, new: Any) -> Floats:
         """A column for each of `classes`."""
@@ -127,15 +126,15 @@ class Estimator(Summarises):
             schema |= {f"probability_{label}": float for label in self.labels}
 
         def columns(values: Floats) -> list[Any]:
-            return [pl.Series(names).gather(_likeliest(values)), *values.T] if names else list(values.T)
+            return [pl.Series(names).gather(decide(values, None)), *values.T] if names else list(values.T)
 
         def run(request: Request, present: "Present") -> Iterator[Any]:
             return self._each(source, request, lambda table, values: present(table, columns(values)))
 
         return Output(source, design.request, schema, run, keep)
 
-    def _described(self, full: bool) -> list[Grid | list[str]]:
-        raise NotImplementedError
+    @abstractmethod
+    def _described(self, full: bool) -> list[Grid | list[str]]: ...
 
     def summary(self, *, full: bool = False) -> Report:
         """One screen, or everything with `full`."""
@@ -149,9 +148,9 @@ class Estimator(Summarises):
         names = ["formula", "targets", "n", "n_dropped", *["classes"] * bool(self.labels), *self.reported]
         return {name: getattr(self, name) for name in names} | {"dropped_by": dict(self.dropped.causes)}
 
+    @abstractmethod
     def _saved(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Its own header and arrays."""
-        raise NotImplementedError
 
     def save(self, path: StrPath) -> None:
         """Write one file, at exactly this path, for `lw.load`."""
@@ -167,8 +166,8 @@ class Smoother(Estimator):
     scaling: Scaling
     held_out_error: float  # that of the chosen setting; NaN if there was nothing to choose
 
-    def _smooth(self, x: Floats) -> Floats:
-        raise NotImplementedError
+    @abstractmethod
+    def _smooth(self, x: Floats) -> Floats: ...
 
     def _estimate(self, layout: Layout, encoder: Encoder, block: Block) -> tuple[Floats, Unseen]:
         x = self.scaling.features(layout, block)
@@ -186,10 +185,6 @@ class Smoother(Estimator):
 
     def _say_rows_are_saved(self, path: StrPath) -> None:
         warn(f"{str(path)!r} holds the training rows, which this method predicts from. Share it as you would the data.")
-
-
-def _likeliest(probabilities: Floats) -> Indices:
-    return np.where(np.isnan(probabilities[:, 0]), -1, probabilities.argmax(axis=1))
 
 
 def read_estimator(saved: Archive) -> tuple[dict[str, Any], int]:

@@ -14,10 +14,6 @@ from leastwise.numerics.extended import Floats
 _SINGULAR = 1e-11  # an eigenvalue of a replicate's Gram matrix; the fit's own are all one
 
 
-def merged(first: Any, second: Any) -> Any:
-    return second if first is None else first if second is None else first + second
-
-
 def gram(rows: Floats, weights: Floats) -> Floats:
     scaled = rows * np.sqrt(weights)[:, None]
     return scaled.T @ scaled

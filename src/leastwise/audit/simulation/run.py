@@ -5,10 +5,11 @@ from typing import Any, Unpack
 import numpy as np
 
 from leastwise.audit.simulation.draws import Scheme
-from leastwise.audit.simulation.refits import Refits, Summing, merged
+from leastwise.audit.simulation.refits import Refits, Summing
 from leastwise.audit.simulation.result import Simulation, mean
 from leastwise.audit.simulation.variances import standard_errors
 from leastwise.audit.subject import Again, Subject
+from leastwise.data.source import skipping_none
 from leastwise.errors import DataError, LimitError, OptionError, listing
 from leastwise.linear.newey_west import lags_of
 from leastwise.linear.result import Fit
@@ -103,7 +104,7 @@ def simulate(
     for start in range(0, replicates, batch):
         own, few = range(start, min(start + batch, replicates)), range(start, min(start + batch, fewer))
         work = [(1.0, own), *((share, few) for share in shares[1:] if few)]
-        refits = [Refits.of(loadings, *sums) for sums in subject.reduce(Summing(scheme, work), merged) or ()]
+        refits = [Refits.of(loadings, *sums) for sums in subject.reduce(Summing(scheme, work), skipping_none()) or ()]
         for found, refit in zip(changes, refits, strict=False):
             found.append(refit.changes(loadings))
         error, freedom = standard_errors(subject, scheme, own, refits[0], loadings)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from leastwise.audit.simulation.draws import Sample, Scheme
-from leastwise.audit.simulation.refits import Refits, gram, merged
+from leastwise.audit.simulation.refits import Refits, gram
 from leastwise.audit.subject import FULL_LEVERAGE, Seen, Subject
-from leastwise.data.source import merge_in_order
+from leastwise.data.source import merge_in_order, skipping_none
 from leastwise.linear.clusters import Groups, ways
 from leastwise.linear.newey_west import lags_of, stretches
 from leastwise.linear.sandwich import BLIND
@@ -91,7 +91,7 @@ def standard_errors(
         variances = (bread * loadings).sum(axis=-2) * (refits.rss / freedom)[:, None]
     else:
         work = _Meats(scheme, replicates, refits, kind)
-        found = subject.reduce(work, merged)
+        found = subject.reduce(work, skipping_none())
         assert found is not None
         if subject.fit.layout.design.clusters:
             meats, freedom = work.across_clusters(found)

@@ -9,12 +9,12 @@ import numpy as np
 
 from leastwise.classify.labels import check_count
 from leastwise.data.accumulate import Tally, check_width, extended_at_once, require_rows, tally_block
-from leastwise.data.blocks import Block, Crowded
+from leastwise.data.blocks import Block
 from leastwise.data.design import Design
 from leastwise.data.encoding import Encoder
 from leastwise.data.folds import Folds
 from leastwise.data.layout import Layout
-from leastwise.data.levels import too_many_levels
+from leastwise.data.levels import refusing_crowds
 from leastwise.data.replay import Replay
 from leastwise.data.scatter import Scatter
 from leastwise.data.source import Source
@@ -111,10 +111,8 @@ def replay_of(source: Source, design: Design, folds: Folds | None) -> Replay[Lab
 
 def survey(rows: Replay[Labelled], design: Design, folds: Folds | None) -> Survey:
     first = partial(_first, design, folds, extended_at_once(rows.source, design))
-    try:
+    with refusing_crowds(design):
         census = rows.record(first, Labelled.size, partial(_merge, design)) or Census(Tally(None), Counter(), {}, None)
-    except Crowded as crowded:
-        raise too_many_levels(design, crowded.levels, crowded.rows) from None
     scatter = require_rows(census.tally)
     return Survey(census, scatter, lay_out(design, scatter, rows.source, census.tally.dropped.rows))
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from leastwise.data.accumulate import check_width, require_rows
+from leastwise.data.accumulate import Tally, check_width, require_rows
 from leastwise.data.blocks import Dropped
 from leastwise.data.design import Design, Key, Term, term_name
 from leastwise.data.formula.kinds import typed
@@ -14,9 +14,10 @@ from leastwise.data.levels import levels_in
 from leastwise.data.moments import saving
 from leastwise.data.moments.blanks import retyped
 from leastwise.data.moments.origins import Origin, distinct
-from leastwise.data.moments.patterns import Patterns, merged, most_patterns
+from leastwise.data.moments.patterns import Patterns, most_patterns
 from leastwise.data.parts import family, widest
 from leastwise.data.scatter import Scatter
+from leastwise.data.source import merge_in_order
 from leastwise.data.table import Kind
 from leastwise.errors import DataError, FormulaError, listing
 from leastwise.numerics.extended import Floats
@@ -88,7 +89,7 @@ class Moments:
         stand_ins = [self._stand_ins.get(key, key) for key in design.dense_keys]
         parts = [own.select(stand_ins, [key for key in own.sparse_keys if key in sparse]) for own in kept]
         parts = [replace(part, keys=(*design.dense_keys, *part.sparse_keys)) for part in parts]
-        return require_rows(merged(parts, dropped)), dropped
+        return require_rows(Tally(merge_in_order(parts), dropped)), dropped
 
     @cached_property
     def _sparse_keys(self) -> frozenset[Key]:

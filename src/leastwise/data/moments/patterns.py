@@ -13,7 +13,6 @@ from leastwise.data.design import Design
 from leastwise.data.encoding import Encoder
 from leastwise.data.formula import Factor
 from leastwise.data.scatter import Scatter
-from leastwise.data.source import merge_in_order
 from leastwise.data.table import Table
 
 MAX_PATTERNS = 512
@@ -99,7 +98,3 @@ def _pattern(design: Design, factors: Collection[Factor], missing: Any) -> Patte
 def _single(tally: Tally, pattern: Pattern, entangled: Pattern = COMPLETE) -> Patterns:
     dropped = replace(tally.dropped, target_sum=0.0, target_count=0.0)  # a sub-model may have another target
     return Patterns({pattern: tally.scatter} if tally.scatter else {}, dropped, entangled)
-
-
-def merged(scatters: list[Scatter], dropped: Dropped) -> Tally:
-    return Tally(merge_in_order(scatters), dropped)

@@ -121,8 +121,8 @@ def elastic_net(
     again = 'folds="loo"' if one_out else "groups" if groups is not None else "Forward chaining" * forward
 
     def plan(source: Source, design: Design) -> Folds | None:
-        if tuned and hasattr(source, "supply"):
-            raise OptionError("Cross-validation needs the rows, and moments hold none. Give alpha as a number.")
+        if tuned:
+            Folds.require_rows(source)
         return Folds.plan(source, design, int(folds), seed, forward) if tuned and not one_out else None
 
     scales = {"weights": weights, "counts": counts, "cluster": groups}
