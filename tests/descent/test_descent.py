@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -153,3 +154,8 @@ def test_nearly_dependent_columns_converge(penguins, right, batch):
     assert fit.converged
     assert len(fit.history) < 1000
     assert np.mean((fit.predict(rows) - exact.predict(rows)) ** 2) <= 1.01e-4 * fit.optimum
+
+
+def test_the_version_one_file_opens(penguins):
+    old = lw.load(Path(__file__).parents[1] / "fixtures" / "descent-v1.lw")
+    np.testing.assert_allclose(old.predict(penguins), lw.fit(penguins, old.formula).predict(penguins), rtol=1e-6)
