@@ -14,7 +14,7 @@ from scipy import optimize
 import leastwise as lw
 from benchmarks.datasets import REFERENCE
 from benchmarks.harness import Contender, Row, Setting, Workload, estimates, met, race
-from leastwise.data.formula import compute, parse_expression
+from leastwise.design.formula import compute, parse_expression
 
 
 def with_scipy(rows: dict[str, Any], truth: dict[str, Any], start: dict[str, float]) -> tuple[Any, Any]:

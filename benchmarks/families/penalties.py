@@ -9,7 +9,7 @@ import numpy as np
 import leastwise as lw
 from benchmarks.datasets import Floats, correlated, names
 from benchmarks.harness import Contender, Row, Setting, Workload, estimates, race
-from leastwise.data.folds import Folds
+from leastwise.design.folds import Folds
 
 
 def problem(rows: int, columns: int) -> tuple[Floats, Floats]:

@@ -9,7 +9,7 @@ import numpy as np
 import leastwise as lw
 from benchmarks.families.penalties import contender
 from benchmarks.harness import Row, Setting, Workload, race
-from leastwise.data.folds import Folds
+from leastwise.design.folds import Folds
 
 SHAPES = {"dense": (200, 50_000), "sparse": (2_000, 100_000)}
 

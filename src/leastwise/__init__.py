@@ -5,7 +5,9 @@
 [11.5]
 """
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from leastwise.errors import (
@@ -26,75 +28,75 @@ if TYPE_CHECKING:
     from leastwise import info, signal
     from leastwise.audit.examine import examine
     from leastwise.audit.influence import influence
-    from leastwise.audit.overturn import overturn
     from leastwise.audit.perturbation import worst_perturbation
     from leastwise.audit.simulation.run import simulate
-    from leastwise.classify.judging.evaluation import Evaluation
-    from leastwise.classify.least_squares import linear_classifier
-    from leastwise.classify.logistic.fitting import logistic
-    from leastwise.classify.logistic.result import Logistic
-    from leastwise.classify.scoring import LinearClassifier
     from leastwise.comparison.trials import compare
-    from leastwise.data.moments.kept import Moments
-    from leastwise.data.opening import read
-    from leastwise.data.summarising import moments
-    from leastwise.linear.descent.fitting import descend
-    from leastwise.linear.descent.result import Descent
-    from leastwise.linear.fit import fit
-    from leastwise.linear.lmmse import lmmse
-    from leastwise.linear.penalised.fitting import elastic_net, lasso, ridge
-    from leastwise.linear.penalised.result import PenalisedFit
-    from leastwise.linear.result import Fit
-    from leastwise.linear.side_by_side import side_by_side
-    from leastwise.linear.singular import singular_values
-    from leastwise.loading import load
-    from leastwise.nonlinear.curves.fitting import curve_fit
-    from leastwise.nonlinear.curves.result import Curve
-    from leastwise.nonlinear.kernel import KernelRegression, kernel_regression
-    from leastwise.nonlinear.means import ConditionalMean, conditional_mean
-    from leastwise.nonlinear.neighbours import Neighbours, knn
-    from leastwise.nonlinear.network import Network, mlp
+    from leastwise.dataset.read import read
+    from leastwise.models.curves.fit import curve_fit
+    from leastwise.models.curves.result import Curve
+    from leastwise.models.descent.fit import descend
+    from leastwise.models.descent.result import Descent
+    from leastwise.models.least_squares.diagnostics.overturn import overturn
+    from leastwise.models.least_squares.fit import Fit, fit
+    from leastwise.models.linear_classifier import LinearClassifier, linear_classifier
+    from leastwise.models.lmmse import lmmse
+    from leastwise.models.load import load
+    from leastwise.models.logistic.fit import logistic
+    from leastwise.models.logistic.result import Logistic
+    from leastwise.models.moments import moments
+    from leastwise.models.penalised.fit import elastic_net, lasso, ridge
+    from leastwise.models.penalised.result import PenalisedFit
+    from leastwise.models.singular_values import singular_values
+    from leastwise.models.smoothers.conditional_mean import ConditionalMean, conditional_mean
+    from leastwise.models.smoothers.kernel import KernelRegression, kernel_regression
+    from leastwise.models.smoothers.neighbours import Neighbours, knn
+    from leastwise.models.smoothers.network import Network, mlp
+    from leastwise.moments.summary import Moments
+    from leastwise.results.evaluation.result import Evaluation
+    from leastwise.results.model import Model
+    from leastwise.results.side_by_side import side_by_side
+
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that `leastwise --help` loads no numerical library.
 _HOMES = {
-    "Fit": "linear.result:Fit",
-    "fit": "linear.fit:fit",
-    "PenalisedFit": "linear.penalised.result:PenalisedFit",
-    "ridge": "linear.penalised.fitting:ridge",
-    "lasso": "linear.penalised.fitting:lasso",
-    "elastic_net": "linear.penalised.fitting:elastic_net",
-    "Descent": "linear.descent.result:Descent",
-    "descend": "linear.descent.fitting:descend",
-    "LinearClassifier": "classify.scoring:LinearClassifier",
-    "linear_classifier": "classify.least_squares:linear_classifier",
-    "Evaluation": "classify.judging.evaluation:Evaluation",
-    "info": "info",
-    "signal": "signal",
-    "Logistic": "classify.logistic.result:Logistic",
-    "logistic": "classify.logistic.fitting:logistic",
-    "lmmse": "linear.lmmse:lmmse",
-    "singular_values": "linear.singular:singular_values",
-    "examine": "audit.examine:examine",
-    "influence": "audit.influence:influence",
-    "overturn": "audit.overturn:overturn",
-    "worst_perturbation": "audit.perturbation:worst_perturbation",
-    "simulate": "audit.simulation.run:simulate",
-    "ConditionalMean": "nonlinear.means:ConditionalMean",
-    "conditional_mean": "nonlinear.means:conditional_mean",
-    "Neighbours": "nonlinear.neighbours:Neighbours",
-    "knn": "nonlinear.neighbours:knn",
-    "KernelRegression": "nonlinear.kernel:KernelRegression",
-    "kernel_regression": "nonlinear.kernel:kernel_regression",
-    "Network": "nonlinear.network:Network",
-    "mlp": "nonlinear.network:mlp",
-    "Curve": "nonlinear.curves.result:Curve",
-    "curve_fit": "nonlinear.curves.fitting:curve_fit",
-    "compare": "comparison.trials:compare",
-    "load": "loading:load",
-    "side_by_side": "linear.side_by_side:side_by_side",
-    "read": "data.opening:read",
-    "Moments": "data.moments.kept:Moments",
-    "moments": "data.summarising:moments",
+    "examine": "audit.examine",
+    "influence": "audit.influence",
+    "worst_perturbation": "audit.perturbation",
+    "simulate": "audit.simulation.run",
+    "compare": "comparison.trials",
+    "read": "dataset.read",
+    "curve_fit": "models.curves.fit",
+    "Curve": "models.curves.result",
+    "descend": "models.descent.fit",
+    "Descent": "models.descent.result",
+    "overturn": "models.least_squares.diagnostics.overturn",
+    "Fit": "models.least_squares.fit",
+    "fit": "models.least_squares.fit",
+    "LinearClassifier": "models.linear_classifier",
+    "linear_classifier": "models.linear_classifier",
+    "lmmse": "models.lmmse",
+    "load": "models.load",
+    "logistic": "models.logistic.fit",
+    "Logistic": "models.logistic.result",
+    "moments": "models.moments",
+    "ridge": "models.penalised.fit",
+    "lasso": "models.penalised.fit",
+    "elastic_net": "models.penalised.fit",
+    "PenalisedFit": "models.penalised.result",
+    "singular_values": "models.singular_values",
+    "ConditionalMean": "models.smoothers.conditional_mean",
+    "conditional_mean": "models.smoothers.conditional_mean",
+    "KernelRegression": "models.smoothers.kernel",
+    "kernel_regression": "models.smoothers.kernel",
+    "Neighbours": "models.smoothers.neighbours",
+    "knn": "models.smoothers.neighbours",
+    "Network": "models.smoothers.network",
+    "mlp": "models.smoothers.network",
+    "Moments": "moments.summary",
+    "Evaluation": "results.evaluation.result",
+    "Model": "results.model",
+    "side_by_side": "results.side_by_side",
 }
 
 __all__ = [
@@ -114,6 +116,7 @@ __all__ = [
     "LimitError",
     "LinearClassifier",
     "Logistic",
+    "Model",
     "Moments",
     "Neighbours",
     "Network",
@@ -151,13 +154,23 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'leastwise' has no attribute {name!r}")
-    module, _, attribute = _HOMES[name].partition(":")
-    home = import_module(f"leastwise.{module}")
-    globals()[name] = getattr(home, attribute) if attribute else home
+    home = import_module(f"leastwise.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(home, name) if name in _HOMES else home
     return globals()[name]
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _Package(ModuleType):
+    """Importing the package `leastwise.moments` would put it in the place of the function `lw.moments`."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -136,3 +136,8 @@ def choose(option: str, value: object, allowed: Iterable[str]) -> str:
     if isinstance(value, str) and value.lower() in choices:
         return choices[value.lower()]
     raise OptionError(f"{option}={value!r} is not known. Choose from {listing(choices.values())}.")
+
+
+def excerpt(text: str) -> str:
+    """Users' text for a message: quoted, short, and with its control characters escaped."""
+    return repr(text if len(text) <= 70 else f"{text[:45]} ... {text[-20:]}")

@@ -10,7 +10,7 @@ from scipy import stats
 
 import leastwise as lw
 from leastwise.audit.simulation import draws, run
-from leastwise.audit.subject import Subject
+from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows
 
 
 def table(n=120):
@@ -32,7 +32,7 @@ def test_replicates_are_refits(method, kind):
     found = lw.simulate(fit, data, method, replicates=5, seed=3)
     scale = fit.sigma if method == "gaussian" else (120 / 117) ** 0.5
     scheme = draws.Scheme(method, 3, scale, "cluster" in kind and method != "gaussian")
-    ((_, sample),) = Subject.of(fit, data, {}).reduce(lambda seen: list(scheme.samples(seen, range(5))))
+    ((_, sample),) = FittedRows.of(fit, data, {}).reduce(lambda seen: list(scheme.samples(seen, range(5))))
     design, roots = sm.add_constant(data["x", "z"].to_numpy()), np.sqrt(data["w"].to_numpy())
     for r, (copies, sums) in enumerate(zip(sample.copies.astype(int), sample.sums, strict=True)):
         rows, copy = np.arange(120).repeat(copies), np.concatenate([np.arange(k) for k in copies])

@@ -103,7 +103,7 @@ def test_no_progress_elsewhere_and_no_traceback_from_a_full_disk(penguins):
 
 
 def test_ctrl_c(penguins):
-    process = start(penguins, "cli.fitting.source = lambda *_: signal.raise_signal(signal.SIGINT)")
+    process = start(penguins, "cli.fit.source = lambda *_: signal.raise_signal(signal.SIGINT)")
     assert (*process.communicate(), process.returncode) == ("", "", 130)
 
 

@@ -7,7 +7,7 @@ import pytest
 import leastwise as lw
 from leastwise.cli import main
 from leastwise.comparison import sample, trials
-from leastwise.data.folds import Folds
+from leastwise.design.folds import Folds
 from leastwise.errors import DataError, OptionError
 
 RNG = np.random.default_rng(0)

@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from leastwise.audit.collinearity import collinearity
-from leastwise.audit.finding import LEVEL, UNLIKELY, Check, named
-from leastwise.audit.sketch import COOK, LEVERAGE, POSITION, RESIDUAL
-from leastwise.audit.subject import FULL_LEVERAGE
-from leastwise.audit.survey import Survey
+from leastwise.audit.finding import UNLIKELY, Check
 from leastwise.display.numbers import number
-from leastwise.linear.result import Fit
+from leastwise.display.text import named
+from leastwise.inference.heteroskedastic import FULL_LEVERAGE
+from leastwise.models.least_squares.diagnostics.fragility import LEVEL
+from leastwise.models.least_squares.diagnostics.sketch import COOK, LEVERAGE, POSITION, RESIDUAL
+from leastwise.models.least_squares.diagnostics.survey import Survey
+from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.distributions import f_tail, normal_tails, t_tails
 
 _ERROR_RATIO = 1.2  # of a robust standard error to the classical one, or the reverse
@@ -24,7 +26,7 @@ _NEW = 1e-9  # of an added column's sum of squares: less than this outside the d
 _CURVE_FIRST = "The curve may be the cause, so mend that first and audit again."
 
 
-def run_checks(fit: Fit, survey: Survey) -> list[Check]:
+def run_checks(fit: LeastSquares, survey: Survey) -> list[Check]:
     own = {"outliers": _outliers, "curvature": _curvature, "variance": _variance, "autocorrelation": _autocorrelation}
     if fit.df_residual < _FEWEST_SPARE or not fit.sigma > 0:
         why = "There are too few rows to judge." if fit.df_residual < _FEWEST_SPARE else "There are no residuals."
@@ -35,7 +37,7 @@ def run_checks(fit: Fit, survey: Survey) -> list[Check]:
     return [outliers, curvature, *noise, collinearity(fit)]
 
 
-def _outliers(name: str, fit: Fit, survey: Survey) -> Check:
+def _outliers(name: str, fit: LeastSquares, survey: Survey) -> Check:
     points, freedom = survey.sketch.outermost, fit.df_residual
     points = points[:, np.argsort(-points[COOK], kind="stable")]
     studentised = points[RESIDUAL] * np.sqrt((freedom - 1) / np.maximum(freedom - points[RESIDUAL] ** 2, 1e-300))
@@ -56,7 +58,7 @@ def _outliers(name: str, fit: Fit, survey: Survey) -> Check:
     return Check(name, "problem", f"{text}.", "Look for a mistake there, and report the fit with and without.", figures)
 
 
-def _lone(fit: Fit, survey: Survey) -> list[str]:
+def _lone(fit: LeastSquares, survey: Survey) -> list[str]:
     """The significant terms that lean on a row of full leverage, whose residual is zero whatever its target."""
     if not (survey.sketch.outermost[LEVERAGE] >= FULL_LEVERAGE).any():
         return []
@@ -65,7 +67,7 @@ def _lone(fit: Fit, survey: Survey) -> list[str]:
     return [fit.layout.names[place] for place in leaning.tolist() if not any(place in span for span in crowds)]
 
 
-def _curvature(name: str, fit: Fit, survey: Survey) -> Check:
+def _curvature(name: str, fit: LeastSquares, survey: Survey) -> Check:
     """Ramsey's RESET with the fitted values' square and cube, and each numeric column's own square."""
     sums, freedom = survey.sums, fit.df_residual
     products, squares, noisy, totals, noisy_totals = sums.bends
@@ -105,7 +107,7 @@ def _curvature(name: str, fit: Fit, survey: Survey) -> Check:
     return Check(name, "problem", text, f"Add {remedy} to the formula, or try logarithms.", figures)
 
 
-def _variance(name: str, fit: Fit, survey: Survey) -> Check:
+def _variance(name: str, fit: LeastSquares, survey: Survey) -> Check:
     """Koenker's Breusch-Pagan test along the fitted values, and along each term's squared pull.
 
     The second is the one direction in which unequal variance spoils that term's standard error.
@@ -147,11 +149,11 @@ def _variance(name: str, fit: Fit, survey: Survey) -> Check:
         text = f"The noise is {number(fan, 2)} times as large at {side} fitted values as at the other end, so "
         text += "intervals are too narrow there."
     return Check(
-        name, "problem", text, "Fit with HC3 errors, or with weights, or take the target's logarithm.", figures
+        name, "problem", text, "LeastSquares with HC3 errors, or with weights, or take the target's logarithm.", figures
     )
 
 
-def _autocorrelation(name: str, fit: Fit, survey: Survey) -> Check:
+def _autocorrelation(name: str, fit: LeastSquares, survey: Survey) -> Check:
     steps, rises, falls = survey.order.totals
     if fit.layout.design.counts:
         return Check(name, "skipped", "Rows with counts have no order.")
@@ -173,5 +175,5 @@ def _autocorrelation(name: str, fit: Fit, survey: Survey) -> Check:
     return Check(name, "problem", text, advice, figures)
 
 
-def _allows_dependence(fit: Fit) -> bool:
-    return bool(fit.layout.design.clusters) or fit.errors.startswith("Newey-West")
+def _allows_dependence(fit: LeastSquares) -> bool:
+    return fit.estimates.errors.allows_correlation

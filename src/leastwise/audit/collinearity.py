@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from leastwise.audit.finding import Check, named
+from leastwise.audit.finding import Check
 from leastwise.display.numbers import number
-from leastwise.linear.result import Fit
+from leastwise.display.text import named
+from leastwise.models.least_squares.result import LeastSquares
 
 NAME = "collinearity"
 
@@ -13,7 +14,7 @@ _MOST_COLUMNS = 500
 _MOST_GROUPS = 2  # in a sentence
 
 
-def collinearity(fit: Fit) -> Check:
+def collinearity(fit: LeastSquares) -> Check:
     solution, names = fit.solution, fit.terms
     places = np.setdiff1d(np.flatnonzero(~solution.aliased)[fit.intercept :], solution.whitener.absorbed)
     lengths = np.sqrt(np.abs(solution.variation))

@@ -2,19 +2,21 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from leastwise.audit.checks import run_checks
-from leastwise.audit.finding import LEVEL, Check, named
-from leastwise.audit.fragility import Fragility, fragilities
-from leastwise.audit.subject import Again, Subject
-from leastwise.audit.survey import Survey, slopes, survey
+from leastwise.audit.finding import Check
 from leastwise.display.numbers import number, p_value
 from leastwise.display.report import Grid, Report, Summarises
-from leastwise.linear.result import Fit
-from leastwise.linear.summary import brief
-from leastwise.store.atomic import file_name, refuse_overwriting, replacing
+from leastwise.display.text import named
+from leastwise.models.least_squares.diagnostics.diagnosis import Diagnosis
+from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows, RowArrays
+from leastwise.models.least_squares.diagnostics.fragility import LEVEL, Fragility
+from leastwise.models.least_squares.diagnostics.survey import slopes
+from leastwise.models.least_squares.result import LeastSquares
+from leastwise.results.summary import brief
+from leastwise.sources.inputs import Data
+from leastwise.store.atomic import replacing
 
 if TYPE_CHECKING:
     from leastwise.display.plots import Plot
@@ -24,14 +26,10 @@ _MOST_ROWS_NAMED = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit(Summarises):
-    """The result of `lw.examine`. Of the rows it keeps only the few thousand points that its plots show."""
+class Audit(Diagnosis, Summarises):
+    """The result of `lw.examine`: a diagnosis, and the checks of the fit's assumptions."""
 
-    fit: Fit
     checks: dict[str, Check]
-    terms: list[Fragility]  # those examined, weakest first
-    survey: Survey
-    inputs: tuple[Path, ...]
 
     @property
     def problems(self) -> list[str]:
@@ -115,11 +113,9 @@ class Audit(Summarises):
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Plot":
         """The page's plots as one matplotlib figure, also written to `path` if there is one."""
-        from leastwise.audit.plots import figure
+        from leastwise.models.least_squares.diagnostics.plots import figure
 
-        if path is not None:
-            refuse_overwriting(file_name(path), self.inputs)
-        return figure(self).saved(path)
+        return figure(self).saved(path, self.inputs)
 
     def html(self, path: str | os.PathLike[str] | None = None) -> str:
         """One self-contained page, also written to `path` if there is one."""
@@ -132,7 +128,7 @@ class Audit(Summarises):
         return text
 
 
-def examine(fit: Any, data: Any, term: str | None = None, **again: Unpack[Again]) -> Audit:
+def examine(fit: LeastSquares, data: Data, term: str | None = None, **again: Unpack[RowArrays]) -> Audit:
     """Say whether to believe a fit: check its assumptions, and find how few rows would overturn its conclusions.
 
     Args:
@@ -146,9 +142,6 @@ def examine(fit: Any, data: Any, term: str | None = None, **again: Unpack[Again]
         >>> lw.examine(lw.fit(data, "y ~ x"), data).checks["curvature"].status
         'problem'
     """
-    subject = Subject.of(fit, data, again)
-    place = None if term is None else subject.column(term)
-    found = survey(subject)
-    checks = {check.name: check for check in run_checks(fit, found)}
-    inputs = (*fit.inputs, *(path.absolute() for path in subject.source.paths))
-    return Audit(fit, checks, fragilities(subject, found, place), found, inputs)
+    subject = FittedRows.of(fit, data, again)
+    found = Diagnosis.of(subject, None if term is None else subject.column(term))
+    return Audit(**vars(found), checks={check.name: check for check in run_checks(fit, found.survey)})

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from leastwise.audit.subject import FULL_LEVERAGE, Again, Seen, Subject
 from leastwise.errors import LimitError, OptionError, listing
+from leastwise.inference.heteroskedastic import FULL_LEVERAGE
+from leastwise.models.least_squares.diagnostics.fitted_rows import FittedBlock, FittedRows, RowArrays
+from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.extended import Floats
+from leastwise.sources.inputs import Data
 
 if TYPE_CHECKING:
     import polars as pl
@@ -29,13 +32,13 @@ class Measure:
     classical: bool = True
 
     @staticmethod
-    def of(subject: Subject, places: list[int]) -> "Measure":
+    def of(subject: FittedRows, places: list[int]) -> "Measure":
         fit = subject.fit
         errors = fit.std_error if fit.sandwich else fit.solution.unit_errors
         loadings = subject.loadings(places) / np.where(errors > 0, errors, np.nan)[places]
         return Measure(fit.rss or np.nan, fit.df_residual, fit.rank, loadings, not fit.sandwich)
 
-    def __call__(self, seen: Seen) -> Floats:
+    def __call__(self, seen: FittedBlock) -> Floats:
         out = np.empty((len(MEASURES) + self.loadings.shape[1], seen.block.length))
         leverage, errors = np.minimum(seen.rows.squares(), 1.0), seen.errors
         left = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
@@ -51,6 +54,12 @@ class Measure:
                 )
         return out
 
+    def for_all_rows(self, seen: FittedBlock) -> Floats:
+        """With NaN for the rows of the block's table that the fit left out."""
+        out = seen.block.spread(self(seen).T).T
+        out[0] = seen.block.table.positions()
+        return out
+
 
 def largest(values: Floats, by: int, count: int) -> Floats:
     """The columns whose entry `by` is largest in size, in that order. One that is undefined comes first."""
@@ -60,16 +69,17 @@ def largest(values: Floats, by: int, count: int) -> Floats:
 
 
 def influence(
-    fit: Any,
-    data: Any,
+    fit: LeastSquares,
+    data: Data,
     *,
     top: int | None = None,
     by: str = "cooks_distance",
     dfbetas: bool | Sequence[str] = True,
-    **again: Unpack[Again],
+    **again: Unpack[RowArrays],
 ) -> "pl.DataFrame":
     """For each row of the input: its position, leverage, residual, externally studentised residual, leave-one-out
-    residual, Cook's distance, and `dfbetas_<term>`. They are NaN for a row that the fit left out.
+    residual, Cook's distance, and `dfbetas_<term>`. They are NaN for a row that the fit dropped;
+    one that `where` left out is not listed.
 
     Args:
         fit: The result of `lw.fit`.
@@ -86,7 +96,7 @@ def influence(
     """
     import polars as pl
 
-    subject = Subject.of(fit, data, again)
+    subject = FittedRows.of(fit, data, again)
     if isinstance(dfbetas, bool):
         places = np.flatnonzero(~fit.solution.aliased & dfbetas).tolist()
     else:
@@ -103,6 +113,5 @@ def influence(
         keep = partial(largest, by=names.index(by), count=top)
         values = subject.reduce(lambda seen: keep(measure(seen)), lambda a, b: keep(np.hstack([a, b])))
     else:
-        values = np.hstack(list(subject.map(lambda seen: seen.block.spread(measure(seen).T).T)))
-        values[0] = np.arange(values.shape[1])
+        values = np.hstack(list(subject.map(measure.for_all_rows)))
     return pl.DataFrame(dict(zip(names, values, strict=True)) | {"row": values[0].astype(np.int64)})

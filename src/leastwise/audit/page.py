@@ -4,15 +4,16 @@ from base64 import b64encode
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 from matplotlib import rc_context
 
 from leastwise.audit.examine import Audit
-from leastwise.audit.plots import Panel, chosen
 from leastwise.display.numbers import number, p_value
 from leastwise.display.plots import panels
 from leastwise.display.report import Grid
 from leastwise.display.text import printable
-from leastwise.linear.result import Fit
+from leastwise.models.least_squares.diagnostics.plots import Panel, chosen
+from leastwise.models.least_squares.result import LeastSquares
 
 _MOST_TERMS = 60
 _MOST_SINGULAR = 12
@@ -23,7 +24,7 @@ def page(audit: Audit) -> str:
         loader=PackageLoader("leastwise.audit", ""),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: value if hasattr(value, "__html__") else printable(str(value)),
+        finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -47,7 +48,7 @@ def _picture(draw: Panel, audit: Audit) -> tuple[str, str, str]:
         return axes.get_title("left"), b64encode(figure.rendered("svg")).decode(), caption
 
 
-def _coefficients(fit: Fit) -> Grid:
+def _coefficients(fit: LeastSquares) -> Grid:
     columns, p = np.array([fit.coef, fit.std_error, *fit.confidence_interval()]), fit.p
     rows = [
         [name, *(number(value, 4) for value in columns[:, i]), p_value(p[i])]

@@ -6,12 +6,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from leastwise.audit.subject import Again, Seen, Subject
 from leastwise.display.numbers import number
 from leastwise.display.report import Grid, Report, Summarises
 from leastwise.errors import OptionError
-from leastwise.linear.whitened import Parts, assembled
+from leastwise.models.least_squares.diagnostics.fitted_rows import FittedBlock, FittedRows, RowArrays
+from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.extended import Floats
+from leastwise.solvers.whitened import Summaries, assembled
+from leastwise.sources.inputs import Data
 
 _MOST_SHOWN = 12
 _ITERATE_FROM = 300  # terms
@@ -50,7 +52,7 @@ class Perturbation(Summarises):
 
 
 def worst_perturbation(
-    fit: Any, data: Any, gamma: float | None = None, term: str | None = None, **again: Unpack[Again]
+    fit: LeastSquares, data: Data, gamma: float | None = None, term: str | None = None, **again: Unpack[RowArrays]
 ) -> Perturbation:
     """Of all z with a norm of at most gamma, the one that moves the coefficients most when added to the target.
 
@@ -66,7 +68,7 @@ def worst_perturbation(
         >>> round(lw.worst_perturbation(lw.fit(data, "y ~ x"), data, 1.0).shift, 4)
         1.2923
     """
-    subject = Subject.of(fit, data, again)
+    subject = FittedRows.of(fit, data, again)
     if not (gamma is None and term) and not (isinstance(gamma, Real) and 0 <= float(gamma) < np.inf):
         raise OptionError(f"gamma={gamma!r} must be a number from 0: the largest norm of the change to the target.")
     whitener = fit.solution.whitener.unshifted()
@@ -90,7 +92,7 @@ def worst_perturbation(
     norm = float(gamma if gamma is not None else flip or 0.0)
     loading = whitener.after(direction[None]).T * (norm / gain)
 
-    def part(seen: Seen) -> tuple[Floats, float]:
+    def part(seen: FittedBlock) -> tuple[Floats, float]:
         z = seen.block.spread(seen.rows.times(loading)[:, 0] * seen.roots)
         return np.nan_to_num(z), float(seen.counts @ (seen.errors / seen.roots) ** 2)
 
@@ -108,7 +110,7 @@ def worst_perturbation(
     )
 
 
-def _weighted_gram(seen: Seen) -> Parts:
+def _weighted_gram(seen: FittedBlock) -> Summaries:
     return seen.rows.scaled(seen.roots * np.sqrt(seen.counts)).gram()
 
 

@@ -9,35 +9,29 @@ from typing import Any
 
 from cyclopts import App, Parameter
 
-from leastwise.cli import auditing, classifying, comparing, curves, denoising, fitting, models, moments
+import leastwise as lw
+from leastwise.cli import audit, classify, compare, curve, denoise, fit, moments, predict, show
 from leastwise.cli.terminal import complain, progress
 from leastwise.errors import LeastwiseError, LeastwiseWarning
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("leastwise")
-
 
 app = App(
     name="leastwise",
     help="Fast and exact linear estimation.",
-    version=_version,
+    version=lw.__version__,
     help_format="plaintext",
     default_parameter=Parameter(negative_iterable=(), show_default=False),
     result_action="return_value",
 )
 _COMMANDS: list[Any] = [
-    fitting.fit,
-    auditing.audit,
-    classifying.classify,
-    comparing.compare,
-    curves.curve,
-    models.predict,
-    models.show,
+    fit.fit,
+    audit.audit,
+    classify.classify,
+    compare.compare,
+    curve.curve,
+    predict.predict,
+    show.show,
     moments.moments,
-    denoising.denoise,
+    denoise.denoise,
 ]
 for _order, _command in enumerate(_COMMANDS):
     app.command(_command, sort_key=_order)

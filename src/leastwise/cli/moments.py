@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import leastwise as lw
-from leastwise.cli.options import Flag, Reading, Showing, check_outputs, files_of, source
+from leastwise.cli.options import Flag, Reading, check_outputs, files_of, show_moments, source
 from leastwise.cli.terminal import complain
 from leastwise.errors import OptionError
 
@@ -17,6 +17,7 @@ def moments(
     formula: str | None = None,
     weights: str | None = None,
     counts: str | None = None,
+    where: str | None = None,
     json: Flag = False,
     reading: Reading = None,
 ) -> None:
@@ -28,10 +29,11 @@ def moments(
         formula: The terms to keep, as in '~ y + log(a) + b*g'. By default those of the saved moments, or every column.
         weights: A column of precision weights.
         counts: A column that says how often each row is repeated.
+        where: Use only the rows that pass a test, such as 'year >= 2000'.
         json: Print the count, means and covariance as JSON.
     """
-    from leastwise.data.files.finding import find
-    from leastwise.data.moments.kept import PRIVACY
+    from leastwise.moments.summary import PRIVACY
+    from leastwise.sources.files.folders import find
     from leastwise.store.archive import is_archive
 
     if not data:
@@ -42,17 +44,21 @@ def moments(
     inputs = [path for pattern in tables for path in found[pattern]]
     check_outputs([*inputs, *files_of("-", None)] if "-" in data else inputs, output=output)
     merging = len(saved) == len(data)
-    parts = [lw.moments(lw.read(saved), *((formula, weights, counts) if merging else ()))] if saved else []
+    parts = (
+        [lw.moments(lw.read(saved), *((formula, weights, counts) if merging else ()), where=where if merging else None)]
+        if saved
+        else []
+    )
     if parts and not merging:  # new rows are read as the old ones were
         design: Any = parts[0].design
-        formula = formula or design.text
+        formula, where = formula or design.text, where or design.where or None
         weights, counts = (
             weights or (design.weights and design.weights.name),
             counts or (design.counts and design.counts.name),
         )
     for rows in filter(None, [tables, ["-"] * ("-" in data)]):
-        parts.append(lw.moments(source(rows, reading), formula, weights, counts))
+        parts.append(lw.moments(source(rows, reading), formula, weights, counts, where=where))
     total = sum(parts[1:], parts[0])
     total.save(output)
-    Showing(json=json).show(total)
+    show_moments(total, json)
     complain("note", PRIVACY)

@@ -2,38 +2,41 @@
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import leastwise as lw
 from leastwise.cli.terminal import say, say_json
-from leastwise.data.files import ReadOptions
 from leastwise.display.report import Report, frame_grid
 from leastwise.display.text import printable
 from leastwise.errors import OptionError
+from leastwise.sources.files import ReadOptions
 from leastwise.store.atomic import StrPath, refuse_overwriting
+
+if TYPE_CHECKING:
+    from leastwise.results.model import Model
 
 Flag = Annotated[bool, Parameter(negative=())]
 Surplus = Annotated[str, Parameter(show=False)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Where(ReadOptions):
+class FileOptions(ReadOptions):
     scheduler: str | None = None
     """The address of a Dask scheduler, whose workers then read the files."""
 
 
-Reading = Annotated[Where | None, Parameter(name="*", group="Reading files")]
+Reading = Annotated[FileOptions | None, Parameter(name="*", group="Reading files")]
 
 
-def source(path: str | list[str], reading: Where | None) -> Any:
+def source(path: str | list[str], reading: FileOptions | None) -> Any:
     """Rows from files or, for "-", from standard input."""
-    options = dict(vars(reading or Where()))
+    options = dict(vars(reading or FileOptions()))
     return lw.read(sys.stdin.buffer if path in ("-", ["-"]) else path, client=options.pop("scheduler"), **options)
 
 
@@ -80,6 +83,47 @@ def pairs(option: str, texts: Iterable[str]) -> dict[str, float]:
         raise OptionError(f"--{option} takes a name, an equals sign and a number, as in --{option} a=1.") from None
 
 
+@Parameter(name="*", group="Rows")
+@dataclass(frozen=True, kw_only=True)
+class Selecting:
+    where: str | None = None
+    """Use only the rows that pass a test, such as "year >= 2000 & region == 'north'"."""
+    missing: Literal["drop", "indicator"] = "drop"
+    """Drop incomplete rows (default), or keep them with an indicator."""
+
+
+@Parameter(name="*", group="Rows")
+@dataclass(frozen=True, kw_only=True)
+class Weighing(Selecting):
+    weights: str | None = None
+    """A column of precision weights."""
+    counts: str | None = None
+    """A column that says how often each row is repeated."""
+
+
+@Parameter(name="*", group="Standard errors")
+@dataclass(frozen=True, kw_only=True)
+class Inferring:
+    errors: str | None = None
+    """classical, HC0, HC1, HC2, HC3 or Newey-West. By default, the model's own."""
+    lags: int | None = None
+    """The lags of Newey-West errors."""
+    cluster: tuple[str, ...] = ()
+    """A column to cluster the errors by. Give it twice for two."""
+
+
+def keywords(*groups: Selecting | Inferring | None) -> dict[str, Any]:
+    """The options of these groups that were given, as the Python functions take them."""
+    return {name: value for group in groups if group for name, value in vars(group).items() if value not in (None, ())}
+
+
+def refuse_errors(owner: str, inferring: Inferring | None) -> None:
+    refuse(
+        owner,
+        **{name: value for name, value in keywords(inferring).items() if (name, value) != ("errors", "classical")},
+    )
+
+
 @Parameter(name="*", group="Penalty")
 @dataclass(frozen=True, kw_only=True)
 class Penalising:
@@ -123,36 +167,64 @@ class Penalising:
 
 @Parameter(name="*", group="Output")
 @dataclass(frozen=True, kw_only=True)
-class Showing:
+class Printing:
     json: Flag = False
     """Print the result as JSON, at full precision."""
     full: Flag = False
-    """List every term, however many screens it takes."""
+    """Print everything, however many screens it takes."""
+
+    def print(self, result: Any) -> None:
+        say_json(result.to_dict()) if self.json else say(result.summary(full=self.full))
+
+
+@Parameter(name="*", group="Output")
+@dataclass(frozen=True, kw_only=True)
+class Testing(Printing):
     level: float = 0.95
     """The coverage of confidence intervals (default 0.95)."""
+    hypothesis: tuple[str, ...] = ()
+    """Test a hypothesis such as 'a = b', or a whole term. Repeat it for more tests."""
+
+    def show(self, fit: "Model", tables: Mapping[str, Any] = {}, more: Mapping[str, Any] = {}) -> None:
+        """The summary, then `tables`, which are frames by title, the tests, and `more` results that print."""
+        from leastwise.results.inferential import Inferential
+
+        limits, tests = {}, []
+        if isinstance(fit, Inferential):
+            limits = dict(zip(("lower", "upper"), fit.confidence_interval(self.level), strict=True))
+            tests = [(name, fit.test(text, target=name)) for name in fit.equations for text in self.hypothesis]
+        else:
+            refuse("a fit with standard errors", test=self.hypothesis)
+        if self.json:
+            tested = {"tests": [{"target": name, **vars(test)} for name, test in tests]} if tests else {}
+            others = {name: result and result.to_dict() for name, result in more.items()}
+            return say_json({**fit.to_dict(), **limits, **tables, **tested, **others})
+        lines = [f"{name}, {test}" if len(tests) > len(self.hypothesis) else str(test) for name, test in tests]
+        grids = [frame_grid(frame, title) for title, frame in tables.items()]
+        report = Report([*fit.summary(self.level, full=self.full).parts, *grids, lines])
+        return say("\n\n".join(map(str, [report, *filter(None, more.values())])))
+
+
+@Parameter(name="*", group="Output")
+@dataclass(frozen=True, kw_only=True)
+class Showing(Testing):
+    hypothesis: Annotated[tuple[str, ...], Parameter(alias="--test")] = ()
+    """Test a hypothesis such as 'a = b', or a whole term. Repeat it for more tests."""
     anova: Flag = False
     """Add the analysis of variance by term."""
     vif: Flag = False
     """Add variance inflation factors."""
-    test: tuple[str, ...] = ()
-    """Test a hypothesis such as 'a = b', or a whole term. Repeat it for more tests."""
 
-    def show(self, fit: Any) -> None:
-        if not hasattr(fit, "summary"):
-            return say_json(fit.to_dict()) if self.json else say(printable(repr(fit)))
-        if not hasattr(fit, "anova"):
-            refuse("a least-squares fit", anova=self.anova, vif=self.vif, test=self.test)
-            level = {"level": self.level} if hasattr(fit, "confidence_interval") else {}
-            return say_json(fit.to_dict()) if self.json else say(fit.summary(full=self.full, **level))
-        targets = fit.targets
-        extras: dict[str, Any] = {"vif": fit.vif()} if self.vif else {}
-        if self.anova:
-            extras |= {"anova" if len(targets) == 1 else f"anova of {name}": fit.anova(target=name) for name in targets}
-        tests = [(name, fit.test(text, target=name)) for name in targets for text in self.test]
-        if self.json:
-            limits = dict(zip(("lower", "upper"), fit.confidence_interval(self.level), strict=True))
-            tested = {"tests": [{"target": name, **vars(test)} for name, test in tests]} if tests else {}
-            return say_json(fit.to_dict() | limits | extras | tested)
-        lines = [f"{name}, {test}" if len(targets) > 1 else str(test) for name, test in tests]
-        grids = [frame_grid(frame, title) for title, frame in extras.items()]
-        return say(Report([*fit.summary(self.level, full=self.full).parts, *grids, lines]))
+    def show_model(self, fit: "Model") -> None:
+        tables: dict[str, Any] = {}
+        if self.anova or self.vif:
+            if not isinstance(fit, lw.Fit):
+                return refuse("a least-squares fit", anova=self.anova, vif=self.vif)
+            tables = {"vif": fit.vif()} if self.vif else {}
+            for name in fit.targets if self.anova else ():
+                tables["anova" if len(fit.targets) == 1 else f"anova of {name}"] = fit.anova(target=name)
+        return self.show(fit, tables)
+
+
+def show_moments(moments: "lw.Moments", json: bool) -> None:
+    say_json(moments.to_dict()) if json else say(printable(repr(moments)))

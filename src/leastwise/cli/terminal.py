@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from leastwise.data.progress import watcher
 from leastwise.display.text import printable
+from leastwise.sources.progress import watcher
 
 _PATIENCE = 0.5  # seconds before a bar is worth drawing
 
@@ -70,9 +70,10 @@ def say_json(result: object) -> None:
 
 def _plain(value: Any) -> Any:
     """As JSON can hold it: null for what is undefined or infinite."""
-    if hasattr(value, "to_dicts"):
+    library = type(value).__module__.partition(".")[0]  # neither is imported for its type alone
+    if library == "polars":
         value = value.to_dicts()
-    elif hasattr(value, "tolist"):
+    elif library == "numpy":
         value = value.tolist()
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}

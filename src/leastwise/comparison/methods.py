@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.classify.least_squares import linear_classifier
-from leastwise.classify.logistic.fitting import logistic
 from leastwise.comparison.sample import Sample
-from leastwise.data.design import Design
-from leastwise.data.formula import evaluate, render
+from leastwise.design.design import Design
+from leastwise.design.formula import evaluate, render
 from leastwise.errors import SeparationError
-from leastwise.linear.fit import fit
-from leastwise.linear.penalised.fitting import ridge
-from leastwise.nonlinear.kernel import kernel_regression
-from leastwise.nonlinear.means import conditional_mean
-from leastwise.nonlinear.neighbours import knn
-from leastwise.nonlinear.network import mlp
+from leastwise.models.least_squares.fit import fit
+from leastwise.models.linear_classifier import linear_classifier
+from leastwise.models.logistic.fit import logistic
+from leastwise.models.penalised.fit import ridge
+from leastwise.models.smoothers.conditional_mean import conditional_mean
+from leastwise.models.smoothers.kernel import kernel_regression
+from leastwise.models.smoothers.neighbours import knn
+from leastwise.models.smoothers.network import mlp
 
 SLOW_ROWS = 10_000
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from leastwise.display.numbers import number
 from leastwise.display.report import Grid, Report, Summarises
-from leastwise.linear.summary import brief
+from leastwise.results.summary import brief
 
 if TYPE_CHECKING:
     import polars as pl

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.data.accumulate import Tally, require_rows
-from leastwise.data.blocks import Dropped
-from leastwise.data.design import Design
-from leastwise.data.encoding import Encoder
-from leastwise.data.folds import Folds, scrambled
-from leastwise.data.parts import family
-from leastwise.data.source import MemorySource, Source
-from leastwise.data.table import Kind, Levels, Schema, Table, levels_of_numbers
+from leastwise.dataset.dataset import Dataset
+from leastwise.design.blocks import Block
+from leastwise.design.design import Design
+from leastwise.design.folds import scrambled
 from leastwise.numerics.extended import Floats, Indices
+from leastwise.sources.parts import family
+from leastwise.sources.source import MemorySource
+from leastwise.sources.table import Kind, Levels, Schema, Table, levels_of_numbers
 
 MOST_ROWS, _MOST_VALUES = 500_000, 20_000_000
 _TAIL = 0.002
@@ -94,9 +93,8 @@ class Sample(MemorySource):
         return Sample(self.schema, numbers, self.levels, self.keys, self.folds)
 
 
-def _of_table(design: Design, folds: Folds, table: Table) -> tuple[Sample, int, Dropped]:
-    encoder = Encoder(design, table)
-    block, request = encoder.block(), design.request
+def _of_block(design: Design, seed: int, block: Block) -> Sample:
+    table, request = block.table, design.request
     coded = {factor.column for factor in (*design.categorical, *design.formula.targets[: design.labelled])}
     text = {name for name in request.columns if family(design.schema[name].kind) is Kind.TEXT}
     names = [name for name in request.columns if name not in text and name not in request.labels]
@@ -105,21 +103,18 @@ def _of_table(design: Design, folds: Folds, table: Table) -> tuple[Sample, int, 
     for name in [name for name in request.columns if name in text or name in coded]:
         codes, labels = table.levels(name)
         levels[name] = Levels(block.select(codes), labels)
-    keys = scrambled(block.positions, folds.seed + 1)
+    keys = scrambled(block.select(np.arange(table.start, table.start + table.length)), seed + 1)
+    assert block.folds is not None
     schema = {name: column._replace(sparse=False) for name, column in design.schema.items()}
-    return Sample(schema, numbers, levels, keys, folds.of_rows(encoder, block)), block.length, block.dropped
+    return Sample(schema, numbers, levels, keys, block.folds)
 
 
-def gather(source: Source, design: Design, folds: Folds) -> tuple[Sample, int, Dropped]:
-    """The sample, the number of complete rows, and the others. It takes one pass."""
-    most = min(MOST_ROWS, _MOST_VALUES // len(design.request.columns))
+def draw_sample(rows: Dataset, seed: int) -> Sample:
+    """In one pass over a dataset that has folds."""
+    most = min(MOST_ROWS, _MOST_VALUES // len(rows.design.request.columns))
 
-    def merge(a: tuple[Sample, int, Dropped], b: tuple[Sample, int, Dropped]) -> tuple[Sample, int, Dropped]:
-        both = a[0].joined(b[0])
-        return both.first(most) if both.length > most else both, a[1] + b[1], a[2] + b[2]
+    def merge(first: Sample, second: Sample) -> Sample:
+        both = first.joined(second)
+        return both.first(most) if both.length > most else both
 
-    found = source.reduce(partial(_of_table, design, folds), design.request._replace(positions=True), merge)
-    if not (found and found[1]):
-        require_rows(Tally(None, found[2]) if found else Tally(None))
-    assert found
-    return found[0].first(most), found[1], found[2]
+    return rows.reduce(partial(_of_block, rows.design, seed), merge).first(most)

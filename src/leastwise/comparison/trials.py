@@ -9,22 +9,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.classify.labels import classes_of
 from leastwise.comparison.methods import SLOW_ROWS, Method, methods_for
 from leastwise.comparison.result import Comparison, Score
-from leastwise.comparison.sample import Sample, gather
-from leastwise.data.binding import bind
-from leastwise.data.design import MISSING_LEVEL, Design
-from leastwise.data.folds import Folds
-from leastwise.data.formula import evaluate, evaluate_levels
-from leastwise.data.inputs import as_source
-from leastwise.data.learning import learn
-from leastwise.data.levels import check_levels
-from leastwise.data.progress import watcher
-from leastwise.data.table import label_of
+from leastwise.comparison.sample import Sample, draw_sample
+from leastwise.dataset.prepare import Arguments, bind, dataset_of
+from leastwise.design.classes import classes_of
+from leastwise.design.design import MISSING_LEVEL, Design, Role
+from leastwise.design.folds import Folds
+from leastwise.design.formula import evaluate, evaluate_levels
+from leastwise.design.levels import check_levels
 from leastwise.errors import DataError, FormulaError, LeastwiseError, LeastwiseWarning, OptionError, listing
-from leastwise.linear.losses import warn_of_loss
+from leastwise.models.linear_classifier import LinearClassifier
+from leastwise.models.logistic.result import Logistic
 from leastwise.numerics.extended import Floats
+from leastwise.sources.inputs import Data, Values
+from leastwise.sources.progress import watcher
+from leastwise.sources.table import label_of
 
 MOST_SCORED = 30_000
 _FEWEST_ROWS = 10
@@ -39,16 +39,17 @@ class Trial(NamedTuple):
 
 
 def compare(
-    data: Any,
-    target: Any,
+    data: Data,
+    target: Values,
     *,
     folds: int = 5,
-    groups: Any = None,
+    groups: Values = None,
     forward: bool = False,
     learning_curve: bool = False,
     methods: Sequence[str] | None = None,
     missing: str = "drop",
     seed: int = 0,
+    where: str | None = None,
     client: Any = None,
 ) -> Comparison:
     """Whether a linear model is enough: its held-out error beside that of more flexible methods.
@@ -67,16 +68,17 @@ def compare(
         'splines'
     """
     Folds.check(folds, seed, groups is not None, forward)
-    source = as_source(data, client)
-    options: dict[str, Any] = {"cluster": groups, "missing": missing}
-    source, design = bind(source, target, labelled=True, **options)
+    given = Arguments(missing=missing, where=where, client=client, roles={Role.FOLD_GROUP: groups})
+    source, design = bind(data, target, given, targets="classes")
     if not design.formula.terms:
         raise FormulaError("There is nothing to predict from. Name at least one term.")
     if not design.formula.targets[0].categorical:
         design = replace(design, labelled=False)
-    plan = Folds.plan(source, design, folds, seed, forward)
-    rows, n, dropped = gather(source, learn(source, design), plan)
-    warn_of_loss(design, dropped, n)
+    dataset = dataset_of(source, design)
+    dataset.split(folds, seed, forward)
+    rows, plan = draw_sample(dataset, seed), dataset.folds
+    assert plan
+    n, dropped = dataset.census.n, dataset.census.dropped
     design = _checked(design, rows)
 
     contenders = _chosen(methods_for(design, rows, seed), methods)
@@ -166,7 +168,7 @@ def _trial(
         codes, labels = evaluate_levels(target, table, design.schema)
         classes = np.array([label_of(value) for value in model.classes.tolist()])
         truth = np.array(labels)[codes, None] == classes
-        if hasattr(model, "predict_proba"):
+        if not isinstance(model, LinearClassifier):
             chances = np.nan_to_num(model.predict_proba(new), nan=1 / len(classes))
             squared = np.square(chances - truth).sum(axis=1) + ~truth.any(axis=1)
             right = truth[np.arange(len(truth)), chances.argmax(axis=1)]
@@ -182,7 +184,7 @@ def _trial(
             :, None
         ]
     return Trial(
-        losses, time.perf_counter() - started, training.length, bool(design.labelled and getattr(model, "alpha", 0))
+        losses, time.perf_counter() - started, training.length, isinstance(model, Logistic) and model.alpha > 0
     )
 
 

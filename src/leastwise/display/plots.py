@@ -4,6 +4,7 @@ import io
 import os
 import textwrap
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,13 @@ class Plot(Figure):
     def _repr_png_(self) -> bytes:
         return self.rendered()
 
-    def saved(self, path: str | os.PathLike[str] | None) -> "Plot":
-        """Itself, after it is written to `path` if there is one."""
+    def saved(self, path: str | os.PathLike[str] | None, inputs: Iterable[Path] = ()) -> "Plot":
+        """Itself, after it is written to `path` if there is one. That may not be among `inputs`."""
         if path is not None:
             kind = Path(path).suffix.lower().removeprefix(".")
             if kind not in ("png", "svg", "pdf"):
                 raise OptionError(f"Cannot draw into {os.fspath(path)!r}. End its name in .png, .svg or .pdf.")
-            with replacing(path) as file:
+            with replacing(path, inputs=inputs) as file:
                 file.write(self.rendered(kind))
         return self
 

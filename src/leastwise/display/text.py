@@ -54,3 +54,10 @@ def wrapped(line: str) -> str:
     padded = "".join(c.ljust(cells(c), "\0") for c in printable(line))
     text = textwrap.fill(padded, WIDTH - ("\0" in padded), subsequent_indent="  ", break_on_hyphens=False)
     return text.replace("\0", "")
+
+
+def named(terms: Sequence[str], most: int = 4) -> str:
+    """Terms as a sentence lists them."""
+    names = [repr(shortened(term, 60)) for term in terms[:most]]
+    names += [f"{len(terms) - most:,} more"] * (len(terms) > most)
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

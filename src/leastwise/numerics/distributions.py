@@ -31,7 +31,7 @@ def normal_reach(level: float) -> float:
     return t_reach(level, np.inf)
 
 
-def f_tail(f: Any, df: Any, freedom: int) -> Floats:
-    from scipy.special import fdtrc
+def f_tail(f: Any, df: Any, freedom: float) -> Floats:
+    from scipy.special import chdtrc, fdtrc
 
-    return np.asarray(fdtrc(df, freedom, f))
+    return np.asarray(chdtrc(df, df * f) if freedom == np.inf else fdtrc(df, freedom, f))

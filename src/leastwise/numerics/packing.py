@@ -44,6 +44,15 @@ class Columns:
     def __reduce__(self) -> tuple[Any, ...]:
         return Columns, (self.panels, self.length)  # the addresses would not hold elsewhere
 
+    def last(self, count: int) -> Floats:
+        """The last columns, as a matrix."""
+        panels, width = [], 0
+        for panel in reversed(self.panels):
+            if width < count:
+                panels.append(panel.reshape(self.length, -1)[:, width - count :])
+                width += panels[-1].shape[1]
+        return np.concatenate([np.empty((self.length, 0)), *panels[::-1]], axis=1)
+
     def without_last(self, count: int) -> list[NDArray[Any]]:
         """The panels of all but the last `count` columns."""
         panels = [panel[:, None] if panel.ndim == 1 else panel for panel in self.panels]

@@ -10,14 +10,13 @@ from sklearn.utils.class_weight import compute_class_weight, compute_sample_weig
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from leastwise.classify.logistic.fitting import logistic
-from leastwise.data.accumulate import accumulate
-from leastwise.data.source import MemorySource
-from leastwise.data.table import Column, Kind, Levels, Table
 from leastwise.errors import DataError, DataWarning, SeparationError
+from leastwise.models.logistic.fit import logistic
 from leastwise.numerics.extended import Floats
-from leastwise.sklearn.front import Front, Given, Summed, refuse
+from leastwise.sklearn.front import Front, Given, refuse, shortest
 from leastwise.sklearn.regressors import Shrinking
+from leastwise.sources.source import MemorySource
+from leastwise.sources.table import Column, Kind, Levels, Table
 
 _RATIOS = {"l2": 0.0, "l1": 1.0}
 
@@ -67,7 +66,7 @@ class LogisticRegression(Front, linear_model.LogisticRegression):  # type: ignor
 
         alpha = 0.0 if self.penalty is None else 1 / self.C / given.weight
         l1_ratio = _RATIOS.get(self.penalty, float(self.l1_ratio or 0)) * bool(alpha)
-        target = _Classes(codes, [str(label) for label in self.classes_])
+        target: Any = _Classes(codes, [str(label) for label in self.classes_])
         options: dict[str, Any] = {"standardize": False, "tolerance": min(max(float(self.tol), 1e-11), 1e-4)}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Separation", DataWarning)  # it is an error below
@@ -93,9 +92,9 @@ class LogisticRegression(Front, linear_model.LogisticRegression):  # type: ignor
     def _shortest(self, given: Given, coef: Floats) -> Floats:
         if not self.result_.aliased:
             return coef
-        source, design = given.bound()
-        summed = Summed(design, accumulate(source, design, True)[0])
-        return summed.shortest(np.where(self.result_.is_aliased[:, None], np.nan, coef))
+        rows = given.dataset()
+        rows.scatter(extended=True)
+        return shortest(rows, np.where(self.result_.is_aliased[:, None], np.nan, coef))
 
 
 def _cheapest_shift(slopes: Floats, l1_ratio: float) -> Floats:
@@ -134,7 +133,7 @@ class RidgeClassifier(Shrinking, linear_model.RidgeClassifier):  # type: ignore[
         if self.class_weight:
             weights = compute_sample_weight(self.class_weight, labels) * (1.0 if weights is None else weights)
         given = given._replace(y=signs, weights=weights)
-        coef = self._shrink(given.study(), 0, np.divide(self.alpha, given.weight))
+        coef = self._shrink(given.problem(), 0, np.divide(self.alpha, given.weight))
         self._adopt(given, coef, coef.shape[1] == 1)
         self.n_iter_, self.solver_ = None, "leastwise"
         return self

@@ -1,28 +1,20 @@
 """What the scikit-learn classes share: checking the input, and handing back a result under their names."""
 
-from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from leastwise.data.accumulate import accumulate
-from leastwise.data.arrays import MatrixSource
-from leastwise.data.binding import bind
-from leastwise.data.blocks import NOTHING_DROPPED, Dropped
-from leastwise.data.design import Design
-from leastwise.data.layout import numeric_layout
-from leastwise.data.scatter import Scatter
-from leastwise.data.source import Request, Source
-from leastwise.data.table import Table
+from leastwise.dataset.dataset import Dataset, Summed
+from leastwise.dataset.prepare import prepare
 from leastwise.display.report import Report
 from leastwise.errors import OptionError
-from leastwise.linear.penalised.reading import read_study
-from leastwise.linear.penalised.study import Study
-from leastwise.linear.penalised.wide import is_wide
-from leastwise.linear.solve import triangular_root
 from leastwise.numerics.extended import Floats
+from leastwise.solvers.least_squares import triangular_root
+from leastwise.solvers.penalised import PenalisedProblem, is_wide, pose_problem
+from leastwise.sources.arrays import MatrixSource
+from leastwise.sources.sparse_matrices import is_sparse
 
 
 class Given(NamedTuple):
@@ -59,42 +51,28 @@ class Given(NamedTuple):
             X=self.X[rows], y=self.y[rows], weights=None if self.weights is None else self.weights[rows]
         )
 
-    def bound(self, penalised: bool = False) -> tuple[Source, Design]:
-        return bind(self.data, self.y, intercept=self.intercept, weights=self.weights, penalised=penalised)
+    def dataset(self, penalised: bool = False, data: Any = None) -> Dataset:
+        data = self.data if data is None else data
+        return prepare(data, self.y, intercept=self.intercept, weights=self.weights, penalised=penalised)
 
-    def study(self, one_out: bool = False) -> Study:
-        return read_study(self.data, self.y, {"weights": self.weights}, {"intercept": self.intercept}, one_out=one_out)[
-            0
-        ]
+    def problem(self, one_out: bool = False) -> PenalisedProblem:
+        return pose_problem(self.data, self.y, partial(self.dataset, True), one_out, {"weights": self.weights})
 
 
-class Summed(Source):
-    """Rows that were seen before, of which only the scatter is left."""
+def shortest(rows: Dataset, coef: Floats) -> Floats:
+    """Of all coefficients that fit as well as these, whose aliased ones are NaN: those with the least slopes."""
+    if not np.isnan(coef).any():
+        return coef
+    first, coef, basis = int(rows.design.formula.intercept), np.nan_to_num(coef), np.linalg.qr(centred_root(rows).T)[0]
+    slopes = basis @ (basis.T @ coef[first:])
+    means = rows.scatter().means()[rows.scatter().positions(rows.layout.keys)]
+    return np.concatenate([coef[:first] + means[first:] @ (coef[first:] - slopes), slopes])
 
-    repeatable = False
-    in_memory = True
 
-    def __init__(self, design: Design, scatter: Scatter) -> None:
-        self.design, self.scatter, self.schema = design, scatter, design.schema
-
-    def tables(self, request: Request) -> Iterator[Table]:
-        return iter(())
-
-    def supply(self, design: Design) -> tuple[Scatter, Dropped]:
-        return self.scatter, NOTHING_DROPPED
-
-    def shortest(self, coef: Floats) -> Floats:
-        """Of all coefficients that fit as well as these, whose aliased ones are NaN: those with the least slopes."""
-        if not np.isnan(coef).any():
-            return coef
-        first, coef, basis = int(self.design.formula.intercept), np.nan_to_num(coef), np.linalg.qr(self.root().T)[0]
-        slopes = basis @ (basis.T @ coef[first:])
-        means = self.scatter.means()[self.scatter.positions(numeric_layout(self.design).keys)]
-        return np.concatenate([coef[:first] + means[first:] @ (coef[first:] - slopes), slopes])
-
-    def root(self) -> Floats:
-        first = int(self.design.formula.intercept)
-        return triangular_root(self.scatter, numeric_layout(self.design))[first:, first:]
+def centred_root(rows: Dataset) -> Floats:
+    """The R of a QR factorisation of the centred, weighted X."""
+    first = int(rows.design.formula.intercept)
+    return triangular_root(rows.scatter(), rows.layout)[first:, first:]
 
 
 class Front:
@@ -120,23 +98,23 @@ class Front:
             if sample_weight is None
             else _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
         )
-        y = y.toarray() if hasattr(y, "toarray") else y
+        y = y.toarray() if is_sparse(y) else y
         y = y.astype(np.float64, copy=False) if checks.get("y_numeric") else y
         return Given(X, y, weights, bool(self.fit_intercept), getattr(self, "feature_names_in_", None))
 
     def _continued(self, X: Any, y: Any, sample_weight: Any, penalised: bool) -> Given:
         """Add rows to those seen so far."""
-        first = not hasattr(self, "_summed")
+        first = "_summed" not in vars(self)
         given = self._given(X, y, sample_weight, reset=first, multi_output=True, y_numeric=True)
-        source, design = given.bound(penalised)
-        scatter = accumulate(source, design, True)[0]
+        rows = given.dataset(penalised)
+        design, scatter = rows.design, rows.scatter(extended=True)
         if not first:
             if self._summed is None:
                 raise OptionError("partial_fit cannot follow fit on wide data. Use partial_fit from the first rows on.")
             before = self._summed
             if len(design.formula.targets) != len(before.design.formula.targets):
                 raise OptionError("y has another number of targets than before. Give every batch the same.")
-            scatter = before.scatter + scatter.select(before.design.dense_keys, before.design.sparse_keys)
+            scatter = before.scatter() + scatter.select(before.design.dense_keys, before.design.sparse_keys)
             design = before.design
         self._summed = Summed(design, scatter)
         return given

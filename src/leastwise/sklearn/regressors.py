@@ -5,39 +5,39 @@ from typing import Any, Self
 import numpy as np
 from sklearn import linear_model
 
-from leastwise.data.design import Design
-from leastwise.data.source import Source
+from leastwise.dataset.dataset import Dataset, Summed
 from leastwise.errors import OptionError
-from leastwise.linear.fit import fit_design
-from leastwise.linear.penalised.fitting import solved
-from leastwise.linear.penalised.penalty import Penalty
-from leastwise.linear.penalised.problem import Squares
-from leastwise.linear.penalised.study import MomentStudy, Study
+from leastwise.inference.sandwich import Classical
+from leastwise.models.least_squares.fit import Fit
+from leastwise.models.penalised.fit import fit_penalised
 from leastwise.numerics.extended import Floats
-from leastwise.sklearn.front import Front, Given, Summed, refuse
+from leastwise.sklearn.front import Front, Given, centred_root, refuse, shortest
+from leastwise.solvers.gram_problem import GramProblem
+from leastwise.solvers.penalised import FromMoments, PenalisedProblem
+from leastwise.solvers.penalty import Penalty
 
 
 class Shrinking(Front):
-    def _shrink(self, study: Study, l1_ratio: float, alpha: Any) -> Floats:
+    def _shrink(self, problem: PenalisedProblem, l1_ratio: float, alpha: Any) -> Floats:
         """The coefficients for an alpha in leastwise's scaling, or for one for each target."""
-        width = study.shape.width if hasattr(study.shape, "width") else len(study.shape.keys) - self.fit_intercept
+        width = problem.layout.size - problem.layout.intercept
         penalty = Penalty(float(l1_ratio), np.ones(width), False, bool(getattr(self, "positive", False)))
-        alphas, targets = np.ravel(alpha).astype(float), len(study.whole.means) - width
+        alphas, targets = np.ravel(alpha).astype(float), len(problem.whole.means) - width
         if len(alphas) not in (1, targets):
             raise OptionError(
                 f"Number of targets and number of penalties do not correspond: {len(alphas)} != {targets}"
             )
-        self.result_ = solved(study, penalty, np.resize(alphas, (targets, 1)), "min", notes=(), inputs=())
-        self._summed = Summed(study.shape.design, study.scatter) if isinstance(study, MomentStudy) else None
+        self.result_ = fit_penalised(problem, penalty, np.resize(alphas, (targets, 1)), "min")
+        self._summed = Summed(problem.rows.design, problem.rows.scatter()) if isinstance(problem, FromMoments) else None
         coef = self.result_.rule.unshifted(bool(self.fit_intercept))
         if self._summed and not (penalty.nonnegative or alphas.any()):
-            coef = self._least_squares(self._summed, self._summed.design)
+            coef = self._least_squares(self._summed)
         return coef
 
-    def _least_squares(self, source: Source, design: Design) -> Floats:
-        self.result_, scatter = fit_design(source, design, "classical", None)
-        self._summed = Summed(design, scatter)
-        return self._summed.shortest(self.result_.solution.coef)
+    def _least_squares(self, rows: Dataset) -> Floats:
+        self.result_ = Fit.of(rows, Classical())
+        self._summed = Summed(rows.design, rows.scatter())
+        return shortest(self._summed, self.result_.solution.coef)
 
 
 class LinearRegression(Shrinking, linear_model.LinearRegression):  # type: ignore[misc]
@@ -53,16 +53,16 @@ class LinearRegression(Shrinking, linear_model.LinearRegression):  # type: ignor
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         given = self._given(X, y, sample_weight, multi_output=True, y_numeric=True)
         if given.wide or self.positive:
-            return self._finish(given, self._shrink(given.study(), 0, 0))
-        return self._finish(given, self._least_squares(*given.bound()))
+            return self._finish(given, self._shrink(given.problem(), 0, 0))
+        return self._finish(given, self._least_squares(given.dataset()))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of `fit` on all the rows so far."""
         given = self._continued(X, y, sample_weight, False)
         assert self._summed
         if self.positive:
-            return self._finish(given, self._shrink(MomentStudy.read(self._summed, self._summed.design, None), 0, 0))
-        return self._finish(given, self._least_squares(self._summed, self._summed.design))
+            return self._finish(given, self._shrink(FromMoments(self._summed), 0, 0))
+        return self._finish(given, self._least_squares(self._summed))
 
     def _finish(self, given: Given, coef: Floats) -> Self:
         if self.tol > 1e-6 and isinstance(given.X, np.ndarray):
@@ -78,8 +78,8 @@ class LinearRegression(Shrinking, linear_model.LinearRegression):  # type: ignor
         if getattr(self, "_summed", None) is None:
             raise AttributeError("singular_ is known only after a fit with more rows than columns.")
         assert self._summed
-        values = np.linalg.svd(self._summed.root(), compute_uv=False)
-        return np.pad(values, (0, min(self._summed.scatter.rows, self.n_features_in_) - len(values)))
+        values = np.linalg.svd(centred_root(self._summed), compute_uv=False)
+        return np.pad(values, (0, min(self._summed.scatter().rows, self.n_features_in_) - len(values)))
 
     @property
     def rank_(self) -> int:
@@ -97,48 +97,48 @@ class Ridge(Shrinking, linear_model.Ridge):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         given = self._given(X, y, sample_weight, multi_output=True, y_numeric=True)
-        return self._finish(given, given.study(), given.weight)
+        return self._finish(given, given.problem(), given.weight)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of `fit` on all the rows so far."""
         given = self._continued(X, y, sample_weight, True)
         assert self._summed
-        return self._finish(
-            given, MomentStudy.read(self._summed, self._summed.design, None), self._summed.scatter.weight
-        )
+        return self._finish(given, FromMoments(self._summed), self._summed.scatter().weight)
 
-    def _finish(self, given: Given, study: Study, weight: float) -> Self:
-        coef = self._shrink(study, 0, np.divide(self.alpha, weight))
+    def _finish(self, given: Given, problem: PenalisedProblem, weight: float) -> Self:
+        coef = self._shrink(problem, 0, np.divide(self.alpha, weight))
         self._adopt(given, coef, coef.shape[1] == 1)
         self.n_iter_, self.solver_ = None, "leastwise"
         return self
 
 
 class Sparsifying(Shrinking):
-    def _fit_net(self, given: Given, study: Study, l1_ratio: float, alpha: float) -> None:
-        coef = self._shrink(study, l1_ratio, alpha)
+    def _fit_net(self, given: Given, problem: PenalisedProblem, l1_ratio: float, alpha: float) -> None:
+        coef = self._shrink(problem, l1_ratio, alpha)
         self._adopt(given, coef, coef.shape[1] == 1)
         gaps = [
-            self._gap(given, study, coef, target, alpha * l1_ratio, alpha * (1 - l1_ratio))
+            self._gap(given, problem, coef, target, alpha * l1_ratio, alpha * (1 - l1_ratio))
             for target in range(coef.shape[1])
         ]
         self.dual_gap_ = gaps[0] if len(gaps) == 1 else np.array(gaps)
         self.n_iter_ = 1 if len(gaps) == 1 else [1] * len(gaps)  # passes over the rows
 
-    def _gap(self, given: Given, study: Study, coef: Floats, target: int, l1: float, l2: float) -> float:
+    def _gap(self, given: Given, problem: PenalisedProblem, coef: Floats, target: int, l1: float, l2: float) -> float:
         """How far the objective can lie above its minimum."""
-        slopes, whole = coef[given.intercept :, target], study.whole
-        if isinstance(whole, Squares):
-            pull = whole.cross(target) - whole.gram @ slopes
+        slopes, whole = coef[given.intercept :, target], problem.whole
+        if isinstance(whole, GramProblem):
+            negative_gradient = whole.cross(target) - whole.gram @ slopes
         else:
             misses = given.y.reshape(len(given.y), -1)[:, target] - given.X @ slopes - coef[0, target] * given.intercept
-            pull = (misses if given.weights is None else misses * given.weights) @ given.X / given.weight
-        pull = pull - l2 * slopes
-        size = float(np.max(pull if getattr(self, "positive", False) else np.abs(pull)))
+            negative_gradient = (misses if given.weights is None else misses * given.weights) @ given.X / given.weight
+        negative_gradient = negative_gradient - l2 * slopes
+        size = float(np.max(negative_gradient if getattr(self, "positive", False) else np.abs(negative_gradient)))
         if not l1:
-            return float(pull @ pull / (2 * l2 or 1))
+            return float(negative_gradient @ negative_gradient / (2 * l2 or 1))
         share, squares = min(1.0, l1 / max(size, 1e-300)), self.result_.training_errors[target] + l2 * slopes @ slopes
-        return max(float(l1 * np.abs(slopes).sum() - share * pull @ slopes + (1 - share) ** 2 * squares / 2), 0.0)
+        return max(
+            float(l1 * np.abs(slopes).sum() - share * negative_gradient @ slopes + (1 - share) ** 2 * squares / 2), 0.0
+        )
 
 
 class _Net(Sparsifying):
@@ -149,7 +149,7 @@ class _Net(Sparsifying):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         given = self._given(X, y, sample_weight, multi_output=True, y_numeric=True)
         refuse_gram(self.precompute)
-        self._fit_net(given, given.study(), self.l1_ratio, self.alpha)
+        self._fit_net(given, given.problem(), self.l1_ratio, self.alpha)
         return self
 
 

@@ -14,16 +14,17 @@ from numpy.typing import NDArray
 
 from leastwise.errors import DataError, LeastwiseError
 from leastwise.store.atomic import StrPath, file_name, replacing
+from leastwise.store.migrations import upgrade_version_1
 
-VERSION = 1
+VERSION = 2
 _HEADER = "leastwise.json"
 _TYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 
 
 class Archive(NamedTuple):
     kind: str
-    header: Mapping[str, Any]
-    arrays: Mapping[str, NDArray[Any]]
+    header: dict[str, Any]
+    arrays: dict[str, NDArray[Any]]
     path: str = ""  # that it was read from
 
     def array(self, name: str, *shape: int | None, of: str = "f") -> NDArray[Any]:
@@ -102,11 +103,14 @@ def opened(path: StrPath) -> Iterator[Archive]:
             header = json.loads(members.read(_HEADER))
             _encoded(header)  # JSON can spell text that is not Unicode, which no table could hold
             version = checked(header["version"], int)
-            require(header["format"] == "leastwise" and version == VERSION, f"it claims version {version}")
+            require(header["format"] == "leastwise" and 1 <= version <= VERSION, f"it claims version {version}")
             require(all(m.compress_type == zipfile.ZIP_STORED for m in members.infolist()), "it is compressed")
             require(sum(m.file_size for m in members.infolist()) <= os.path.getsize(path), "its members overlap")
             arrays = {m[:-4]: _array(members.read(m)) for m in members.namelist() if m.endswith(".npy")}
-        yield Archive(checked(header["kind"], str), header, arrays, os.fspath(path))
+        archive = Archive(checked(header["kind"], str), header, arrays, os.fspath(path))
+        if version == 1:
+            upgrade_version_1(archive.kind, header, arrays)
+        yield archive
     except MemoryError:
         raise
     except Exception as error:

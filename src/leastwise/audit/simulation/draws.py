@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leastwise.audit.subject import Seen
-from leastwise.data.folds import scrambled
+from leastwise.design.folds import scrambled
+from leastwise.models.least_squares.diagnostics.fitted_rows import FittedBlock
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel
 
@@ -18,7 +18,7 @@ _EXACT_TO = 100.0  # the mean past which a count is drawn by the Cornish-Fisher 
 _COPIES, _NOISE, _SCATTER = range(3)  # independent streams
 
 
-class Sample(NamedTuple):
+class Draw(NamedTuple):
     """For each replicate and row: its copies, and the sum and sum of squares of their weighted errors."""
 
     copies: Floats
@@ -91,11 +91,11 @@ class Scheme(NamedTuple):
     def cluster_copies(self, keys: Any, replicates: range, share: float = 1.0) -> Floats:
         return _counted(self._steps(keys, replicates, _COPIES), None, share, self.method == "rows")
 
-    def samples(self, seen: Seen, replicates: range, share: float = 1.0) -> Iterator[tuple[range, Sample]]:
+    def samples(self, seen: FittedBlock, replicates: range, share: float = 1.0) -> Iterator[tuple[range, Draw]]:
         """A few replicates at a time, each of which keeps this share of the observations on average."""
         codes = None
         if self.by_cluster:
-            codes, labels = seen.encoder.cells(seen.encoder.design.clusters[:1], seen.block)
+            codes, labels = seen.block.cells(seen.design.clusters[:1])
         keys = self.cluster_keys(labels) if self.by_cluster else scrambled(seen.positions, self.seed)
         step = 4 * max(1, _AT_ONCE // (4 * seen.block.length))
         for start in range(0, len(replicates), step):
@@ -107,34 +107,34 @@ class Scheme(NamedTuple):
                 else self._of_clusters(seen, keys, codes, own, share),
             )
 
-    def _of_clusters(self, seen: Seen, keys: Any, codes: Any, replicates: range, share: float) -> Sample:
+    def _of_clusters(self, seen: FittedBlock, keys: Any, codes: Any, replicates: range, share: float) -> Draw:
         copies, errors = self.cluster_copies(keys, replicates, share)[:, codes] * seen.counts, seen.errors
         if self.method == "wild":
             signs = 2 * _counted(self._steps(keys, replicates, _NOISE), None, 0.5) - 1
             errors = signs[:, codes] * (self.scale * errors)
-        return Sample(copies, copies * errors, copies * errors**2)
+        return Draw(copies, copies * errors, copies * errors**2)
 
-    def _of_rows(self, seen: Seen, keys: Any, replicates: range, share: float) -> Sample:
+    def _of_rows(self, seen: FittedBlock, keys: Any, replicates: range, share: float) -> Draw:
         counts, errors = seen.block.counts, seen.errors
         if share == 1 and self.method != "rows":
             copies = np.broadcast_to(seen.counts, (len(replicates), len(keys)))
         else:
             copies = _counted(self._steps(keys, replicates, _COPIES), counts, share, self.method == "rows")
         if self.method == "rows":
-            return Sample(copies, copies * errors, copies * errors**2)
+            return Draw(copies, copies * errors, copies * errors**2)
         steps = self._steps(keys, replicates, _NOISE)
         if self.method == "wild":
             heads = _counted(steps, None, 0.5) * copies if counts is None else _counted(steps, copies, 0.5)
             errors = self.scale * errors
-            return Sample(copies, (2 * heads - copies) * errors, copies * errors**2)
+            return Draw(copies, (2 * heads - copies) * errors, copies * errors**2)
         noise = _normal().take(steps)
         noise *= self.scale if share == 1 else self.scale * (copies > 0)
         if counts is None:
-            return Sample(copies, noise, noise**2)
+            return Draw(copies, noise, noise**2)
         from scipy.special import gammaincinv
 
         # The copies scatter about their mean as a chi-squared variable, independently of it.
         squares, several = noise**2, copies > 1
         places = (self._steps(keys, replicates, _SCATTER)[several] + 0.5) / _STEPS
         squares[several] += 2 * self.scale**2 * gammaincinv((copies[several] - 1) / 2, places)
-        return Sample(copies, noise * np.sqrt(copies), squares)
+        return Draw(copies, noise * np.sqrt(copies), squares)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.audit.simulation.draws import Scheme
-from leastwise.audit.subject import Seen
-from leastwise.linear.sandwich import BLIND
-from leastwise.linear.whitened import Parts
+from leastwise.inference.sandwich import BLIND
+from leastwise.models.least_squares.diagnostics.fitted_rows import FittedBlock
 from leastwise.numerics.extended import Floats
+from leastwise.solvers.whitened import Summaries
 
 _SINGULAR = 1e-11  # an eigenvalue of a replicate's Gram matrix; the fit's own are all one
 
@@ -26,10 +26,10 @@ class Summing:
     scheme: Scheme
     work: list[tuple[float, range]]
 
-    def __call__(self, seen: Seen) -> Parts | None:
-        return Parts(self._sums(seen, *own) for own in self.work) if seen.block.length else None
+    def __call__(self, seen: FittedBlock) -> Summaries | None:
+        return Summaries(self._sums(seen, *own) for own in self.work) if seen.block.length else None
 
-    def _sums(self, seen: Seen, share: float, replicates: range) -> Parts:
+    def _sums(self, seen: FittedBlock, share: float, replicates: range) -> Summaries:
         rows, found, grams = seen.rows.whole(), [], []
         for _, (copies, sums, squares) in self.scheme.samples(seen, replicates, share):
             found.append((copies.sum(axis=1), squares.sum(axis=1), sums @ rows))
@@ -37,7 +37,7 @@ class Summing:
                 for own in copies:
                     kept = np.flatnonzero(own > 0)
                     grams.append(gram(rows.take(kept, axis=0), own[kept]))
-        return Parts([*map(np.concatenate, zip(*found, strict=True)), np.array(grams)])
+        return Summaries([*map(np.concatenate, zip(*found, strict=True)), np.array(grams)])
 
 
 class Refits(NamedTuple):

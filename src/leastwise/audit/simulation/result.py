@@ -9,7 +9,8 @@ import numpy as np
 from leastwise.display.numbers import UNDEFINED, number
 from leastwise.display.report import Grid, Report, Summarises
 from leastwise.errors import OptionError, listing
-from leastwise.linear.result import Fit
+from leastwise.inference.newey_west import NeweyWest
+from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.extended import Floats, Indices
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Simulation(Summarises):
         (50, 2)
     """
 
-    fit: Fit
+    fit: LeastSquares
     method: str
     seed: int
     level: float
@@ -139,7 +140,7 @@ class Simulation(Summarises):
             )
         if (short := (self.used < self.replicates) & ~fit.solution.aliased).any():
             lines.append(f"Some replicates do not determine {listing(np.array(self.terms)[short].tolist())}.")
-        if fit.errors.startswith("Newey-West") or (clusters and self.method == "gaussian"):
+        if isinstance(fit.estimates.errors, NeweyWest) or (clusters and self.method == "gaussian"):
             lines.append("The simulated noise is independent from row to row, which the data's may not be.")
         if len(rows) < len(self.terms):
             lines.append(

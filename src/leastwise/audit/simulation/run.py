@@ -8,12 +8,12 @@ from leastwise.audit.simulation.draws import Scheme
 from leastwise.audit.simulation.refits import Refits, Summing
 from leastwise.audit.simulation.result import Simulation, mean
 from leastwise.audit.simulation.variances import standard_errors
-from leastwise.audit.subject import Again, Subject
-from leastwise.data.source import skipping_none
 from leastwise.errors import DataError, LimitError, OptionError, listing
-from leastwise.linear.newey_west import lags_of
-from leastwise.linear.result import Fit
+from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows, RowArrays
+from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.distributions import t_reach
+from leastwise.sources.inputs import Data
+from leastwise.sources.source import skipping_none
 
 METHODS = ("gaussian", "wild", "rows")
 MAX_TERMS = 1_000
@@ -23,25 +23,27 @@ _BATCH_VALUES = 3_000_000  # in what one pass sums for its replicates
 _EASY_VALUES = 2_000_000  # in a design, past which the default number of replicates falls
 
 
-def _check(fit: Fit, method: str, replicates: Any, seed: Any) -> None:
+def _check(fit: LeastSquares, method: str, replicates: Any, seed: Any) -> None:
     if method not in METHODS:
         raise OptionError(f"method={method!r} is not known. Choose from {listing(METHODS)}.")
     for name, value, least in (("replicates", replicates, 2), ("seed", seed, 0)):
         if not isinstance(value, int | np.integer) or value < least:
             raise OptionError(f"{name}={value!r:.40} must be a whole number from {least}.")
     if fit.rank > MAX_TERMS:
-        raise LimitError(f"A simulation takes up to {MAX_TERMS:,} terms, and this fit has {fit.rank:,}. Fit fewer.")
+        raise LimitError(
+            f"A simulation takes up to {MAX_TERMS:,} terms, and this fit has {fit.rank:,}. LeastSquares fewer."
+        )
     if int(replicates) * len(fit.terms) > MAX_ESTIMATES:
         raise LimitError(f"replicates={replicates:,} is past this fit's limit of {MAX_ESTIMATES // len(fit.terms):,}.")
     if not (fit.rank and fit.df_residual and fit.rss):
         raise DataError("The fit has no residuals or no estimate, so there is nothing to simulate. Give more rows.")
-    if method == "rows" and (lags_of(fit.errors) is not None or len(fit.layout.design.clusters) > 1):
+    if method == "rows" and (fit.estimates.errors.lags is not None or len(fit.layout.design.clusters) > 1):
         raise OptionError(f'Resampling would break what the fit\'s errors ({fit.errors}) rest on. Use method="wild".')
-    if lags_of(fit.errors) is not None and fit.layout.design.counts:
+    if fit.estimates.errors.lags is not None and fit.layout.design.counts:
         raise OptionError("Newey-West errors cannot be simulated with counts. Repeat the rows, and fit those.")
 
 
-def _shares(fit: Fit, by_cluster: bool) -> list[float]:
+def _shares(fit: LeastSquares, by_cluster: bool) -> list[float]:
     """Up to five smaller samples, of at least four rows a term and eight clusters."""
     room = min(fit.n / max(4 * fit.rank, 10), (fit.df_tests + 1) / 8 if by_cluster else np.inf, 1024)
     halvings = int(np.log2(max(room, 1)))
@@ -49,21 +51,21 @@ def _shares(fit: Fit, by_cluster: bool) -> list[float]:
     return [0.5**k for k in range(step, halvings + 1, step)]
 
 
-def _batch(fit: Fit, sizes: int) -> int:
+def _batch(fit: LeastSquares, sizes: int) -> int:
     clusters = len(fit.layout.design.clusters)
-    kept = 3 * fit.n if clusters > 1 else fit.df_tests + 1 if clusters else 2 * (lags_of(fit.errors) or 0)
+    kept = 3 * fit.n if clusters > 1 else fit.df_tests + 1 if clusters else 2 * (fit.estimates.errors.lags or 0)
     return max(1, _BATCH_VALUES // (fit.rank * (sizes * fit.rank + kept)))
 
 
 def simulate(
-    fit: Any,
-    data: Any,
+    fit: LeastSquares,
+    data: Data,
     method: str | None = None,
     *,
     replicates: int | None = None,
     seed: int = 0,
     level: float = 0.95,
-    **again: Unpack[Again],
+    **again: Unpack[RowArrays],
 ) -> Simulation:
     """Take the fit as the truth, draw new samples and refit each: the bias, spread and coverage of the estimate,
     and its error against the size of the sample.
@@ -86,7 +88,7 @@ def simulate(
     """
     from scipy.special import stdtrit
 
-    subject = Subject.of(fit, data, again)
+    subject = FittedRows.of(fit, data, again)
     method = ("wild" if fit.sandwich else "gaussian") if method is None else method
     if replicates is None:
         replicates = 100 * int(np.clip(10 * _EASY_VALUES // max(fit.n * fit.rank, fit.rank**3, 1), 2, 10))

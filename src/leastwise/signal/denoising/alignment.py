@@ -11,7 +11,7 @@ from leastwise.signal.denoising.frames import Array, Frames, power_of_two
 from leastwise.signal.denoising.lag import MOST_DRIFT, find_lag
 from leastwise.signal.denoising.length import held_out
 from leastwise.signal.denoising.tracks import Track
-from leastwise.signal.denoising.weighted import Regression
+from leastwise.signal.denoising.weighted import WeightedRegression
 
 _FRAME = 0.032  # seconds
 _MOST_LAG = 1.1  # seconds
@@ -87,7 +87,7 @@ class Stretch:
         steps = np.arange(-self.reach, self.length + self.reach)
         return np.array([self.start + clock.lag + (1 + clock.drift) * steps > -0.5 for clock in clocks])
 
-    def regression(self, clocks: Sequence[Clock]) -> tuple[Regression, Array, Array]:
+    def regression(self, clocks: Sequence[Clock]) -> tuple[WeightedRegression, Array, Array]:
         """With the scale and the mean that were taken out of each reference."""
         count, rows, scales, means = self.length + 2 * self.reach, [], [], []
         covered = np.zeros(self.length, bool)
@@ -103,5 +103,5 @@ class Stretch:
             scales.append(scale)
             means.append(mean)
         held = held_out(self.length, self.frames)
-        problem = Regression(self.primary, np.array(rows), covered & self.live, held, self.frames)
+        problem = WeightedRegression(self.primary, np.array(rows), covered & self.live, held, self.frames)
         return problem, np.array(scales), np.array(means)

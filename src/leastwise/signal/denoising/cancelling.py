@@ -8,14 +8,14 @@ from scipy import ndimage
 
 from leastwise.numerics.threads import alone
 from leastwise.signal.denoising.alignment import Clock, Stretch
-from leastwise.signal.denoising.changes import Piece, joined, split
+from leastwise.signal.denoising.changes import SteadyStretch, joined, split
 from leastwise.signal.denoising.drift import correction
 from leastwise.signal.denoising.finishing import finished
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.lag import MOST_DRIFT
 from leastwise.signal.denoising.length import choose_length, first_fit
 from leastwise.signal.denoising.tracks import Track
-from leastwise.signal.denoising.weighted import Regression
+from leastwise.signal.denoising.weighted import WeightedRegression
 
 _SECONDS = 20  # in a stretch
 _SAMPLES = 2**15, 2**20  # and its limits
@@ -24,7 +24,7 @@ _CLEAR = 4  # standard errors by which a drift must be wrong
 _NEGLIGIBLE = 0.002  # samples gained over a stretch
 
 
-class Block(NamedTuple):
+class CleanedBlock(NamedTuple):
     """Consecutive samples of the output, and how they came about."""
 
     start: int
@@ -34,7 +34,7 @@ class Block(NamedTuple):
     before: Array  # their values less the mean
     after: Array  # and what a filter that never saw them left
     clocks: Sequence[Clock]
-    pieces: Sequence[Piece]  # counted from the start of the recording
+    pieces: Sequence[SteadyStretch]  # counted from the start of the recording
 
 
 class _Fit:
@@ -43,9 +43,9 @@ class _Fit:
     def __init__(self, stretch: Stretch, expected: Sequence[Clock]) -> None:
         self.stretch, self.clocks = stretch, stretch.clocks(expected)
         self.problem, self.scales, self.means = stretch.regression(self.clocks)
-        self.pieces = [Piece(0, stretch.length, first_fit(self.problem))]
+        self.pieces = [SteadyStretch(0, stretch.length, first_fit(self.problem))]
         self._settle_drift()
-        self.pieces = [Piece(0, stretch.length, choose_length(self.problem, self.pieces[0].fir))]
+        self.pieces = [SteadyStretch(0, stretch.length, choose_length(self.problem, self.pieces[0].fir))]
         self._follow_changes()
         self.trial = joined(self.problem, self.pieces)
         self._try_silent_start()
@@ -57,13 +57,15 @@ class _Fit:
         for index, (start, stop, fir) in enumerate(self.pieces):
             if fir.taps.any():
                 part = self.problem.part(start, stop)
-                self.pieces[index] = Piece(start, stop, part.fit(fir, part.rows if final else part.training, 2 + final))
+                self.pieces[index] = SteadyStretch(
+                    start, stop, part.fit(fir, part.rows if final else part.training, 2 + final)
+                )
 
     def _try_silent_start(self) -> None:
         """The noise may have begun with the recording, and then nothing should be predicted before it."""
         old, begun = self.problem, self.stretch.begun(self.clocks)
         if not begun.all():
-            new = Regression(old.primary, old.references * begun, old.usable, old.held, old.frames)
+            new = WeightedRegression(old.primary, old.references * begun, old.usable, old.held, old.frames)
             trial = joined(new, self.pieces)
             if np.sum((old.primary - trial) ** 2 - (old.primary - self.trial) ** 2) < 0:
                 self.problem, self.trial = new, trial
@@ -74,9 +76,9 @@ class _Fit:
             self._settle_drift()  # which a change of path misleads until it is found
             pieces = []
             for start, stop, fir in self.pieces:
-                whole = [Piece(0, stop - start, fir)]
+                whole = [SteadyStretch(0, stop - start, fir)]
                 parts = whole if (start, stop) in settled else split(self.problem.part(start, stop), fir)
-                pieces += [Piece(start + first, start + last, own) for first, last, own in parts]
+                pieces += [SteadyStretch(start + first, start + last, own) for first, last, own in parts]
                 settled.add((start, stop))
             if len(pieces) == len(self.pieces):
                 return
@@ -108,7 +110,7 @@ class _Fit:
         return sums / self.stretch.length * self.stretch.scale / self.scales
 
 
-def cancel(primary: Track, references: Sequence[Track], leaks: Sequence[Track]) -> Iterator[Block]:
+def cancel(primary: Track, references: Sequence[Track], leaks: Sequence[Track]) -> Iterator[CleanedBlock]:
     size = int(np.clip(_SECONDS * primary.rate, *_SAMPLES))
     count, overlap = max(round(primary.length / size), 1), size // 20
     clocks, tail = [Clock()] * len(references), np.zeros(0)
@@ -136,5 +138,9 @@ def cancel(primary: Track, references: Sequence[Track], leaks: Sequence[Track]) 
         before, after = (
             values[scored].astype(np.float64) * stretch.scale for values in (problem.primary, problem.primary - trial)
         )
-        pieces = [Piece(start + first, start + last, fir) for first, last, fir in fit.pieces if start + first < end]
-        yield Block(start, samples, samples - noise[: end - start], start + scored, before, after, clocks, pieces)
+        pieces = [
+            SteadyStretch(start + first, start + last, fir) for first, last, fir in fit.pieces if start + first < end
+        ]
+        yield CleanedBlock(
+            start, samples, samples - noise[: end - start], start + scored, before, after, clocks, pieces
+        )

@@ -8,20 +8,20 @@ import numpy as np
 
 from leastwise.signal.denoising.frames import Array, power
 from leastwise.signal.denoising.length import choose_length, first_fit, floor_of
-from leastwise.signal.denoising.weighted import Filter, Regression
+from leastwise.signal.denoising.weighted import Filter, WeightedRegression
 
 _SHORTEST = 24  # frames in a piece
 _SUSPECT = 5  # times what chance gives
 _CONFIRMED = 0.2  # dB, held out
 
 
-class Piece(NamedTuple):
+class SteadyStretch(NamedTuple):
     start: int
     stop: int
     fir: Filter
 
 
-def _suspect(problem: Regression, residual: Array) -> Array | None:
+def _suspect(problem: WeightedRegression, residual: Array) -> Array | None:
     """The run of frames that most wants a filter of its own, if it does so more than chance would have it."""
     if len(residual) <= 2 * _SHORTEST:
         return None
@@ -44,9 +44,9 @@ def _suspect(problem: Regression, residual: Array) -> Array | None:
     return (rows >= edges[firsts[best]]) & (rows < edges[lasts[best]]) if gains[best] > _SUSPECT else None
 
 
-def split(problem: Regression, fir: Filter) -> list[Piece]:
+def split(problem: WeightedRegression, fir: Filter) -> list[SteadyStretch]:
     """Up to three pieces with filters of their own, if that does better on held-out frames than `fir`."""
-    whole, residual = [Piece(0, problem.length, fir)], problem.residual(fir)
+    whole, residual = [SteadyStretch(0, problem.length, fir)], problem.residual(fir)
     if not problem.testing.any() or (run := _suspect(problem, residual)) is None:
         return whole
     outer, inner = (first_fit(problem, rows) for rows in (~run, run))
@@ -58,7 +58,7 @@ def split(problem: Regression, fir: Filter) -> list[Piece]:
     if not margin <= last - first < problem.length:
         return whole
     pieces = [
-        Piece(start, stop, choose_length(problem.part(start, stop), own))
+        SteadyStretch(start, stop, choose_length(problem.part(start, stop), own))
         for start, stop, own in ((0, first, outer), (first, last, inner), (last, problem.length, outer))
         if start < stop
     ]
@@ -67,7 +67,7 @@ def split(problem: Regression, fir: Filter) -> list[Piece]:
     return pieces if problem.loss(residual, floor) - problem.loss(apart, floor) > _CONFIRMED else whole
 
 
-def joined(problem: Regression, pieces: Sequence[Piece]) -> Array:
+def joined(problem: WeightedRegression, pieces: Sequence[SteadyStretch]) -> Array:
     """The estimate of the noise, passing from each filter to the next when and as fast as the path did."""
     estimate = np.concatenate([problem.part(start, stop).estimate(fir) for start, stop, fir in pieces])
     for before, after in pairwise(pieces):

@@ -7,7 +7,7 @@ from scipy import fft
 
 from leastwise.signal.denoising.frames import Array, Frames, flattened, power
 from leastwise.signal.denoising.lag import MOST_DRIFT
-from leastwise.signal.denoising.weighted import Filter, Regression
+from leastwise.signal.denoising.weighted import Filter, WeightedRegression
 
 _PARTS = 4  # each is coherent by itself, so that a path that changes is not taken for drift
 _CLEAR = 8  # standard deviations by which a drift must beat the expected one
@@ -52,7 +52,7 @@ class Coherence:
         return self.frames.hop - (peak + self.frames.hop) % self.frames.size
 
 
-def correction(fits: Sequence[tuple[Regression, Filter]], moved: Array) -> tuple[float, float]:
+def correction(fits: Sequence[tuple[WeightedRegression, Filter]], moved: Array) -> tuple[float, float]:
     """The Gauss-Newton step in the drift of the references that `moved` marks, and its standard error."""
     slope = curvature = 0.0
     for problem, fir in fits:

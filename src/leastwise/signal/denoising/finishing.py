@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import fft, ndimage
 
-from leastwise.signal.denoising.changes import Piece
+from leastwise.signal.denoising.changes import SteadyStretch
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
 from leastwise.signal.denoising.length import floor_of
-from leastwise.signal.denoising.weighted import Regression
+from leastwise.signal.denoising.weighted import WeightedRegression
 
 _NEIGHBOURHOODS = (6, 65), (12, 9), (24, 3), (48, 1)  # frames each way, and frequencies
 _WORTHWHILE = 0.3  # dB
@@ -16,7 +16,7 @@ _TOWERING = 2
 _LOUDER = 4  # the most by which a moment's power may grow
 
 
-def finished(problem: Regression, estimate: Array, pieces: Sequence[Piece]) -> Array:
+def finished(problem: WeightedRegression, estimate: Array, pieces: Sequence[SteadyStretch]) -> Array:
     if not estimate.any():
         return estimate
     estimate = estimate + _wander(problem, estimate)
@@ -33,7 +33,7 @@ def _around(cells: Array, frames: int, frequencies: int) -> Array:
     return ndimage.uniform_filter1d((wide - near).astype(cells.dtype), frequencies, axis=1, mode="constant")
 
 
-def _wander(problem: Regression, estimate: Array) -> Array:
+def _wander(problem: WeightedRegression, estimate: Array) -> Array:
     """Lets the estimate's gain and phase follow the neighbouring frames, while that lowers the residual."""
     noise, left = problem.frames.spectra(estimate), problem.left(estimate)
     residual, rows = left, problem.rows
@@ -50,7 +50,7 @@ def _wander(problem: Regression, estimate: Array) -> Array:
     return problem.frames.joined(left - residual, problem.length)
 
 
-def _ringing(problem: Regression, estimate: Array, taps: Array) -> Array:
+def _ringing(problem: WeightedRegression, estimate: Array, taps: Array) -> Array:
     """The whistle left where the references are deaf to a narrow band, and the filter would ring for seconds."""
     fine = Frames(power_of_two(32 * problem.frames.size, 8, problem.length / 8))
     spectra = fine.spectra(problem.primary - estimate)
@@ -71,7 +71,7 @@ def _ringing(problem: Regression, estimate: Array, taps: Array) -> Array:
     return fine.joined(spectra * share, problem.length)
 
 
-def _safe_share(problem: Regression, estimate: Array) -> Array:
+def _safe_share(problem: WeightedRegression, estimate: Array) -> Array:
     """1, except where the estimate would make the output much louder, as when the reference is knocked."""
     frames = problem.frames
     before, after = (

@@ -1,4 +1,4 @@
-"""Roughly the inverse of the weighted Gram matrix of delayed references, from their spectra."""
+"""Roughly the inverse of the weighted SpectralGram matrix of delayed references, from their spectra."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -13,7 +13,7 @@ _RIDGE = 3e-7  # keeps a filter out of the bands that the references lack
 _LOADING = 0.1  # references that nearly repeat each other would magnify what the approximation misses
 
 
-class Gram:
+class SpectralGram:
     def __init__(self, references: Array, frames: Frames) -> None:
         self.references, self.frames = references, frames
         self._fine: dict[int, Array] = {}

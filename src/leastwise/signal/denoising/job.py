@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from leastwise.data.progress import tracked
 from leastwise.errors import DataError, LimitError, warn
 from leastwise.signal.denoising.cancelling import cancel
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.lag import MOST_DRIFT
 from leastwise.signal.denoising.leakage import leak
-from leastwise.signal.denoising.result import Denoised, Tally
+from leastwise.signal.denoising.result import Denoised, RunningReport
 from leastwise.signal.denoising.tracks import Track
+from leastwise.sources.progress import tracked
 
 FEWEST_SAMPLES, MOST_REFERENCES, MOST_RATIO = 256, 16, 24
 
@@ -43,7 +43,7 @@ class Job:
         self.primaries, self.references = primaries, [track.resampled(primary.rate) for track in references]
         clip = [track.resampled(primary.rate) for track in clip]
         self.leaks = [leak(primary, clip[0], heard) for heard in clip[1:]]
-        self.tally = Tally(primary.length, primary.rate)
+        self.tally = RunningReport(primary.length, primary.rate)
 
     def cleaned(self) -> Iterator[Array]:
         """Blocks with a column for each primary."""

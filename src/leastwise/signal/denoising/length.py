@@ -3,7 +3,7 @@
 import numpy as np
 
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two
-from leastwise.signal.denoising.weighted import Filter, Regression
+from leastwise.signal.denoising.weighted import Filter, WeightedRegression
 
 _FOLDS = 5
 _TIE = 0.004  # dB within which the shorter filter wins
@@ -19,23 +19,23 @@ def held_out(length: int, frames: Frames) -> Array:
     return np.repeat((slots[:, None] == np.arange(_FOLDS)).ravel(), stretch)[:length]
 
 
-def floor_of(problem: Regression, residual: Array) -> float:
+def floor_of(problem: WeightedRegression, residual: Array) -> float:
     return _FLOOR * problem.typical(power(residual))
 
 
-def _longest(problem: Regression) -> int:
+def _longest(problem: WeightedRegression) -> int:
     """Each way. There must be several samples for each coefficient."""
     return power_of_two(problem.reach, 1, min(problem.reach, problem.usable.sum() / 8 / len(problem.references)))
 
 
-def first_fit(problem: Regression, rows: Array | bool = True) -> Filter:
+def first_fit(problem: WeightedRegression, rows: Array | bool = True) -> Filter:
     """A filter of middling length, to start from."""
     side = min(2 * problem.frames.size, max(_longest(problem) // 4, 1))
     return problem.fit(problem.nothing().resized(side, side), problem.training & rows, rounds=3)
 
 
 class _Search:
-    def __init__(self, problem: Regression, start: Filter) -> None:
+    def __init__(self, problem: WeightedRegression, start: Filter) -> None:
         self.problem, self.best, self.residual = problem, start, problem.residual(start)
         self.longest, self.tried = _longest(problem), {(start.ahead, start.behind)}
 
@@ -75,7 +75,7 @@ class _Search:
         return moved
 
 
-def choose_length(problem: Regression, start: Filter) -> Filter:
+def choose_length(problem: WeightedRegression, start: Filter) -> Filter:
     """The best filter on the training frames; one of zeros if none helps."""
     if not (problem.testing.any() and problem.training.any()):
         return problem.nothing()

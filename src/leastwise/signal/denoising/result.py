@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.display.report import Grid, Report, Summarises
-from leastwise.signal.denoising.cancelling import Block
+from leastwise.signal.denoising.cancelling import CleanedBlock
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.spectrograms import Spectrograms
 from leastwise.store.atomic import StrPath
@@ -88,7 +88,7 @@ class Denoised(Summarises):
         return plot_denoised(self._spectrograms, self.rate, self.times, self.reductions).saved(path)
 
 
-class Tally:
+class RunningReport:
     """Powers are added over the primary's channels. The clocks are those of the first."""
 
     def __init__(self, length: int, rate: float) -> None:
@@ -100,7 +100,7 @@ class Tally:
         self.drifts: list[list[float]] = []
         self.changes: list[float] = []
 
-    def add(self, blocks: Sequence[Block]) -> None:
+    def add(self, blocks: Sequence[CleanedBlock]) -> None:
         for block in blocks:
             intervals = np.minimum(block.scored // self.interval, self.powers.shape[1] - 1).astype(int)
             for total, values in zip(self.powers, (block.before, block.after), strict=True):

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from leastwise.data.files import write_table
-from leastwise.data.source import Request, Source
-from leastwise.data.table import Kind
 from leastwise.errors import DataError
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.spool import spool
 from leastwise.signal.denoising.tracks import Track
+from leastwise.sources.files import write_table
+from leastwise.sources.source import Request, Source
+from leastwise.sources.table import Kind
 
 
-class Columns:
+class TableSignals:
     """A table's numeric columns. Those that only rise are times, and not signals: they are copied to the output."""
 
     def __init__(self, source: Source, name: str, rate: float, stack: ExitStack) -> None:

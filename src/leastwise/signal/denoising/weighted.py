@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
-from leastwise.signal.denoising.gram import Gram
+from leastwise.signal.denoising.gram import SpectralGram
 
 _FLOOR = 1e-2  # of the residual's typical power: no cell is trusted beyond that
 _SETTLED = 0.003  # of the error that estimating the coefficients leaves in any case
@@ -59,24 +59,24 @@ class Lagged:
         return fft.irfft((self.spectra * fft.rfft(blocks).conj()).sum(axis=1).conj())[:, : self.taps]
 
 
-class Regression:
+class WeightedRegression:
     """A stretch of the primary, and the aligned references with `reach` more samples at each end."""
 
     def __init__(self, primary: Array, references: Array, usable: Array, held: Array, frames: Frames) -> None:
         self.primary, self.references, self.usable, self.held, self.frames = primary, references, usable, held, frames
         self.length = len(primary)
         self.reach = (references.shape[1] - self.length) // 2
-        self.gram = Gram(references[:, self.reach : self.reach + self.length], frames)
+        self.gram = SpectralGram(references[:, self.reach : self.reach + self.length], frames)
         self.rows = frames.within(usable)  # the frames that a filter can be fitted on
         self.training = frames.within(usable & ~held)
         self.testing = frames.within(usable & held)
         self.least = 1e-12 * float(np.mean(primary**2)) * frames.size + 1e-20  # float32's own noise
 
-    def part(self, start: int, stop: int) -> "Regression":
+    def part(self, start: int, stop: int) -> "WeightedRegression":
         if stop - start == self.length:
             return self
         span, references = slice(start, stop), self.references[:, start : stop + 2 * self.reach]
-        return Regression(self.primary[span], references, self.usable[span], self.held[span], self.frames)
+        return WeightedRegression(self.primary[span], references, self.usable[span], self.held[span], self.frames)
 
     def nothing(self) -> Filter:
         return Filter(np.zeros((len(self.references), 1), np.float32), 0)

@@ -1,1 +1,0 @@
-"""Classifiers, and how to judge them."""

@@ -1,0 +1,70 @@
+"""The command that fits linear models."""
+
+from pathlib import Path
+from typing import Any
+
+import leastwise as lw
+from leastwise.cli.options import (
+    Inferring,
+    Penalising,
+    Reading,
+    Showing,
+    Surplus,
+    Weighing,
+    check_outputs,
+    files_of,
+    keywords,
+    refuse,
+    refuse_errors,
+    refuse_surplus,
+    source,
+)
+from leastwise.errors import OptionError
+
+
+def fit(
+    data: str,
+    target: str,
+    /,
+    *surplus: Surplus,
+    intercept: bool = True,
+    rank: int | None = None,
+    save: Path | None = None,
+    plot: Path | None = None,
+    weighing: Weighing | None = None,
+    inferring: Inferring | None = None,
+    penalising: Penalising | None = None,
+    showing: Showing | None = None,
+    reading: Reading = None,
+) -> None:
+    """Fit a linear model by least squares, with or without a penalty, and print its summary.
+
+    Args:
+        data: A CSV, TSV, Excel, Parquet or Arrow file; a folder or a quoted glob; saved moments; or - for CSV on
+            standard input.
+        target: A formula such as 'y ~ a + log(b)', or a column to explain by all the others.
+        intercept: Whether the model has an intercept (default: it has).
+        rank: With several targets, the highest rank of the coefficients.
+        save: Write the model to this file.
+        plot: Draw the fit's plots into this PNG, SVG or PDF file.
+    """
+    refuse_surplus(surplus, "fit 'parts/*.csv' 'y ~ a + b'")
+    refuse("a fit without --rank", plot=plot if rank is not None else None)
+    penalty = (penalising or Penalising()).arguments()
+    rows = source(data, reading)
+    check_outputs(files_of(data, rows), save=save, plot=plot)
+    if plot and not (penalty or rows.repeatable):
+        raise OptionError(f"--plot needs a second pass over the rows, and {rows.why_once}.")
+    shared = {"intercept": intercept, **keywords(weighing)}
+    result: Any
+    if penalty:
+        refuse_errors("a fit without a penalty", inferring)
+        refuse("a fit without a penalty", rank=rank)
+        result = lw.elastic_net(rows, target, **shared, **penalty)
+    else:
+        result = lw.fit(rows, target, **shared, **keywords(inferring), rank=rank)
+    if plot:
+        result.plot(plot) if penalty else result.plot(rows, plot)
+    if save:
+        result.save(save)
+    (showing or Showing()).show_model(result)

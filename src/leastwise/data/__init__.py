@@ -1,1 +1,0 @@
-"""Sources, formulas, design blocks, the reduction over them, and moments."""

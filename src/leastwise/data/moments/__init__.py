@@ -1,1 +1,0 @@
-"""Moments as a thing that users keep, merge and fit sub-models from."""

@@ -1,0 +1,110 @@
+"""Keeps the blocks of a first pass, for methods that take many passes."""
+
+import operator
+import pickle
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from typing import IO, TypeVar
+
+import numpy as np
+
+from leastwise.dataset.dataset import Dataset
+from leastwise.design.blocks import Block
+from leastwise.errors import DataError
+from leastwise.moments.tally import ScatterPass, Tally
+from leastwise.numerics.threads import ordered_map
+from leastwise.sources.progress import tracked
+from leastwise.sources.source import merge_in_order
+
+T = TypeVar("T")
+MOST_BYTES = 1 << 28  # of blocks from a file or a stream that stay in memory; the rest go to a temporary file
+
+
+@contextmanager
+def cached(rows: Dataset) -> Iterator[Dataset]:
+    """The same rows, read once for their scatter and then kept. On Dask, each pass encodes them again."""
+    if rows.source.distributed:
+        yield rows
+        return
+    kept = CachedDataset(rows.source, rows.design, quiet=rows.quiet)
+    kept.folds = rows.folds
+    try:
+        kept.scatter()
+        yield kept
+    finally:
+        if kept.file:
+            kept.file.close()
+
+
+class CachedDataset(Dataset):
+    """Its blocks have no tables."""
+
+    blocks: Sequence[Block] = ()
+    spilled = 0
+    file: IO[bytes] | None = None  # private and temporary: only what this object pickled is unpickled
+
+    def holding(self, blocks: Sequence[Block]) -> "CachedDataset":
+        """With other blocks, such as a sample, in the place of its own."""
+        other = copy(self)
+        other.blocks, other.spilled, other.file = blocks, 0, None
+        return other
+
+    def _tally(self, reader: ScatterPass) -> Tally:
+        if self.blocks or self.spilled:
+            return self.reduce(reader.of_block, reader.merge)
+        blocks, size = [], 0
+
+        def tallies() -> Iterator[Tally]:
+            nonlocal size
+            for block, tally in self.source.map(reader.of_table, self._request()):
+                if block.length:
+                    size += 0 if self.source.in_memory else _size(block)
+                    blocks.append(block.detached()) if size <= MOST_BYTES else self._spill(block.detached())
+                yield tally
+
+        self.blocks = blocks
+        return merge_in_order(tallies(), reader.merge) or Tally({})
+
+    def _spill(self, block: Block) -> None:
+        try:
+            self.file = self.file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  # closed by `cached`
+            with open(self.file.fileno(), "wb", closefd=False) as buffered:
+                pickle.dump(block, buffered, 5)
+            self.spilled += 1
+        except OSError as error:
+            raise DataError(
+                f"Cannot keep the rows between passes: {error.strerror}. Point TMPDIR to a larger disk."
+            ) from error
+
+    def _kept(self) -> Iterator[Block]:
+        yield from self.blocks
+        if self.file:
+            with open(self.file.fileno(), "rb", closefd=False) as buffered:
+                buffered.seek(0)
+                yield from (pickle.load(buffered) for _ in range(self.spilled))
+
+    def map(self, function: Callable[[Block], T], *, rows: int = 0) -> Iterator[T]:
+        count = len(self.blocks) + self.spilled
+        blocks = tracked(enumerate(self._kept(), 1), lambda item: item[0] / count)
+        return ordered_map(function, (part for _, block in blocks for part in _cut(block, rows)))
+
+    def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = operator.add, *, rows: int = 0) -> T:
+        if len(self.blocks) == 1 and not self.file and not rows:
+            return function(self.blocks[0])
+        total = merge_in_order(self.map(function, rows=rows), merge)
+        assert total is not None
+        return total
+
+
+def _size(block: Block) -> int:
+    return 8 * block.length * (block.dense.width + 3) + (12 * len(block.sparse.values) if block.sparse else 0)
+
+
+def _cut(block: Block, rows: int) -> Iterator[Block]:
+    """In pieces of at most so many rows, or whole for zero."""
+    if not rows or block.length <= rows:
+        yield block
+    else:
+        yield from (block.take(np.arange(at, min(at + rows, block.length))) for at in range(0, block.length, rows))

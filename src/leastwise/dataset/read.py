@@ -1,0 +1,38 @@
+"""`lw.read`, and the source for whatever an estimator is given as data: rows, or the moments of rows."""
+
+from typing import Any
+
+from leastwise.moments.source import MomentsSource, load_moments
+from leastwise.moments.summary import Moments
+from leastwise.sources.files.options import ReadOptions
+from leastwise.sources.inputs import Data, as_source, names_files
+from leastwise.sources.paths import find_all, open_paths
+from leastwise.sources.source import Source
+from leastwise.store.archive import is_archive
+
+
+def read(path: Any, *, client: Any = None, **options: Any) -> Source:
+    """Files as data for any method, with options for reading them. No rows are read yet.
+
+    Args:
+        path: A file, a folder, a glob, a list of those, or a binary stream of CSV.
+        client: A Dask client or scheduler address, whose workers will read the files.
+        options: Those of `ReadOptions`, such as `sheet`, `separator` and `decimal`.
+
+    Example:
+        >>> import leastwise as lw
+        >>> lw.fit(lw.read("examples/penguins.csv", na_values="?"), "body_mass_g ~ species").n
+        342
+    """
+    ReadOptions.of(options)
+    found = find_all(path)
+    paths = [file.path for file in found]
+    if any(map(is_archive, paths)):
+        return MomentsSource(load_moments(paths), paths)
+    return open_paths(path, found, client, **options)
+
+
+def open_data(data: Data, client: Any = None) -> Source:
+    if isinstance(data, Moments):
+        return MomentsSource(data)
+    return read(data, client=client) if names_files(data) else as_source(data, client)

@@ -1,0 +1,1 @@
+"""How rows become numbers: formulas, levels, blocks and folds."""

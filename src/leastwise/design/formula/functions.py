@@ -1,0 +1,195 @@
+"""The operators and functions that a formula may use. All accept complex steps, for derivatives."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leastwise.design.formula.syntax import Node, cite
+from leastwise.errors import FormulaError, listing
+from leastwise.sources.names import nearest
+
+Operation = Callable[..., Any]
+
+
+def _stepwise(function: Operation) -> Operation:
+    """A function that is constant between jumps, and so ignores a complex step."""
+    return lambda *args: function(*map(np.real, args))
+
+
+def _comparison(test: Operation) -> Operation:
+    return _stepwise(lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, test(a, b)))
+
+
+def _ifelse(test: Any, yes: Any, no: Any) -> Any:
+    return np.where(np.isnan(test), np.nan, np.where(np.real(test) != 0, yes, no))
+
+
+def _not(a: Any) -> Any:
+    return _ifelse(a, 0.0, 1.0)
+
+
+def _and(a: Any, b: Any) -> Any:
+    a, b = _ifelse(a, 1.0, 0.0), _ifelse(b, 1.0, 0.0)
+    return np.where((a == 0) | (b == 0), 0.0, a * b)  # as in R, false and missing is false
+
+
+@_stepwise
+def _floor_divide(a: Any, b: Any) -> Any:
+    return np.where(np.isinf(a), a / b, np.floor_divide(a, b))  # NumPy would pass an infinity off as missing
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    return a - _floor_divide(a, b) * b if np.iscomplexobj(a) or np.iscomplexobj(b) else np.mod(a, b)
+
+
+def _abs(x: Any) -> Any:
+    return x * np.sign(x.real) if np.iscomplexobj(x) else np.abs(x)
+
+
+def _atan2(y: Any, x: Any) -> Any:
+    angle = np.arctan2(y.real, x.real)
+    if np.iscomplexobj(x) or np.iscomplexobj(y):
+        return angle + 1j * (x.real * y.imag - y.real * x.imag) / (x.real**2 + y.real**2)
+    return angle
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    if base is None:
+        return np.log(x)
+    if np.ndim(base) == 0 and base in (2, 10):  # the quotient would make log(1000, 10) less than 3
+        return np.log2(x) if base == 2 else np.log10(x)
+    return np.log(x) / np.log(base)
+
+
+def _round(x: Any, digits: Any = 0.0) -> Any:
+    """The nearer candidate, else the even one, as in R. `np.round` takes 0.15, which is stored as less, up to 0.2."""
+    scale = 10.0 ** np.maximum(np.floor(digits + 0.5), -308)
+    steps = np.floor(x * scale)
+    down, up = steps / scale, np.ceil(x * scale) / scale
+    nearer = np.where((x - down < up - x) | ((x - down == up - x) & (steps % 2 == 0)), down, up)
+    return np.where((np.abs(steps) >= 2.0**52) | np.isinf(scale), x, nearer)
+
+
+UNARY: dict[str, Operation] = {"+": np.positive, "-": np.negative, "!": _not}
+BINARY: dict[str, Operation] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "**": np.power,
+    "%%": _remainder,
+    "%/%": _floor_divide,
+    "==": _comparison(np.equal),
+    "!=": _comparison(np.not_equal),
+    "<": _comparison(np.less),
+    "<=": _comparison(np.less_equal),
+    ">": _comparison(np.greater),
+    ">=": _comparison(np.greater_equal),
+    "&": _and,
+    "|": lambda a, b: _not(_and(_not(a), _not(b))),
+}
+
+
+class Function(NamedTuple):
+    apply: Operation
+    parameters: tuple[str, ...] = ("x",)  # empty for any number of them
+    required: int = 1
+
+
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_PLAIN = ("log2", "log10", "log1p", "exp", "expm1", "sqrt", "square", *_TRIGONOMETRIC)
+FUNCTIONS = {
+    **{name: Function(getattr(np, name)) for name in _PLAIN},
+    **{f"a{name}": Function(getattr(np, f"arc{name}")) for name in _TRIGONOMETRIC},
+    **{name: Function(_stepwise(getattr(np, name))) for name in ("sign", "floor", "trunc")},
+    "ceiling": Function(_stepwise(np.ceil)),
+    "I": Function(lambda x: x),
+    "as.numeric": Function(lambda x: x),
+    "abs": Function(_abs),
+    "log": Function(_log, ("x", "base")),
+    "round": Function(_stepwise(_round), ("x", "digits")),
+    "atan2": Function(_atan2, ("y", "x"), 2),
+    "power": Function(np.power, ("x", "y"), 2),
+    "ifelse": Function(_ifelse, ("test", "yes", "no"), 3),
+    "pmin": Function(lambda *args: reduce(np.minimum, args), ()),
+    "pmax": Function(lambda *args: reduce(np.maximum, args), ()),
+}
+_ALIASES = {
+    **{f"arc{name}": f"a{name}" for name in (*_TRIGONOMETRIC, "tan2")},
+    **dict.fromkeys(("absolute", "fabs"), "abs"),
+    **dict.fromkeys(("around", "rint"), "round"),
+    "ceil": "ceiling",
+    "pow": "power",
+    "where": "ifelse",
+    "minimum": "pmin",
+    "maximum": "pmax",
+    "as.double": "as.numeric",
+}
+
+_REMEDIES = {
+    name: remedy
+    for names, remedy in {
+        "offset": "Subtract the offset from the target instead, as in I(y - z) ~ x.",
+        "C factor as.factor relevel poly": "It must be a whole term, not part of an expression.",
+        "cbind": "It can only be the whole left side, as in cbind(y1, y2) ~ x.",
+        "min max": "For the smaller or larger value in each row, use pmin() or pmax().",
+        "mean median sd std var sum scale center standardize": "It needs the whole column. Write in the numbers, "
+        "as in I((x - 10)/2).",
+        "bs ns cr s te lo": "Use poly(), or hinges such as pmax(x - 10, 0).",
+        "cut": "Use comparisons, such as I(x > 10), or C(floor(x/10)).",
+        "interaction": "Write a:b.",
+        "as.character ordered": "Use C() to treat a column as levels.",
+        "as.integer int": "Use as.numeric() or trunc().",
+        "ln": "The natural logarithm is log().",
+        "Q": "Put the column's name in backticks.",
+    }.items()
+    for name in names.split()
+}
+
+
+def bind(call: Node, parameters: Sequence[str], required: int) -> dict[str, Node]:
+    """A call's arguments by parameter, in the parameters' order. As in R, keywords are placed first."""
+    usage = f"{call.value}() takes {listing(parameters)}."
+    given: dict[str, Node] = {}
+    for arg in call.args:
+        if arg.kind == "keyword":
+            if arg.value not in parameters or arg.value in given:
+                advice = "To compare, write ==." if call.value in ("I", "ifelse") else usage
+                raise FormulaError(f"The argument {cite(arg.value)} in {cite(call)} is unknown or repeated. {advice}")
+            given[arg.value] = arg.args[0]
+    if len(call.args) > len(parameters):
+        raise FormulaError(f"{cite(call)} has too many arguments. {usage}")
+    free = [name for name in parameters if name not in given]
+    given.update(zip(free, (arg for arg in call.args if arg.kind != "keyword"), strict=False))
+    if lacking := [name for name in parameters[:required] if name not in given]:
+        raise FormulaError(f"{cite(call)} lacks the argument {listing(lacking)}. {usage}")
+    return {name: given[name] for name in parameters if name in given}
+
+
+def standard_call(call: Node) -> Node:
+    """A call under its name in `FUNCTIONS`, with its arguments by position."""
+    name = call.value.removeprefix("np.").removeprefix("numpy.")
+    name = _ALIASES.get(name, name)
+    if name not in FUNCTIONS:
+        close = nearest(name, [*FUNCTIONS, "C", "factor", "poly"])
+        usual = f"Did you mean {close[0]}()?" if close else "Compute it as a column first."
+        raise FormulaError(
+            f"The function {cite(call.value)} is not supported in {cite(call)}. {_REMEDIES.get(name, usual)}"
+        )
+    _, parameters, required = FUNCTIONS[name]
+    if parameters:
+        return Node("call", name, tuple(bind(call, parameters, required).values()))
+    if not call.args or any(arg.kind == "keyword" for arg in call.args):
+        raise FormulaError(f"{cite(call)} needs one or more values and no keywords, as in {name}(x, 0).")
+    return Node("call", name, call.args)
+
+
+def operator(table: dict[str, Operation], symbol: str, node: Node) -> Operation:
+    """The operation for a symbol that the grammar knows, unless it has no meaning in arithmetic."""
+    if symbol not in table:
+        remedy = {":": "Multiply with *.", "%in%": 'Write g == "a" | g == "b".', "=": "To compare, write ==."}
+        advice = remedy.get(symbol, "It belongs between the target and the terms.")
+        raise FormulaError(f"{symbol!r} cannot be used inside the expression {cite(node)}. {advice}")
+    return table[symbol]

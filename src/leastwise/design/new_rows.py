@@ -1,0 +1,101 @@
+"""New rows for a fitted model: their columns matched by name, and the levels that the model never saw."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from leastwise.design.blocks import Block, Mask
+from leastwise.design.design import Design
+from leastwise.design.layout import Layout
+from leastwise.design.levels import refuse_text
+from leastwise.errors import DataError, FormulaError, listing, warn
+from leastwise.sources.arrays import as_array
+from leastwise.sources.inputs import Inputs, view
+from leastwise.sources.names import Names
+from leastwise.sources.parts import family
+from leastwise.sources.source import Source
+from leastwise.sources.table import Kind
+
+
+@lru_cache(maxsize=32)
+def for_rows(layout: Layout, targets: bool) -> Layout:
+    """The same columns, from a design that reads the predictors alone, or the targets too."""
+    design = layout.design
+    formula = design.formula if targets else replace(design.formula, targets=())
+    return Layout(replace(design, formula=formula, weights=None, counts=None, roles={}), layout.levels)
+
+
+def matched(
+    data: Any, design: Design, target: Any = None, others: Mapping[str, tuple[Any, list[str]]] | None = None
+) -> Source:
+    """New rows under the names that the design knows, whatever their order or letter case.
+
+    `others` has further arrays by their roles, each with the names that it had in the fit.
+    """
+    wanted = list(design.request.columns)
+    targets = [name for factor in design.formula.targets for name in factor.columns]
+    predictors = [name for name in wanted if name not in targets]
+    data = as_array(data, "the new rows") if isinstance(data, list | tuple) and design.positional > 1 else data
+    if isinstance(data, np.ndarray) and design.positional > 1 and data.shape == (design.positional,):
+        data = np.asarray(data)[None]  # one row
+    inputs = Inputs(data)
+    if target is not None:
+        inputs.attach(target, "the target", "y", targets)
+    for role, (values, own_names) in (others or {}).items():
+        inputs.attach(values, role, role, own_names)
+    source, given = inputs.source(), inputs.base
+    if given.positional and design.positional and len(given.schema) != design.positional:
+        raise DataError(f"The fit was made on {design.positional} columns, but the new rows have {len(given.schema)}.")
+    if given.positional and not design.positional and not all(name in given.schema for name in predictors):
+        raise DataError(
+            f"The fit matches columns by name, and an array has none. Give a table with {listing(predictors)}."
+        )
+    names = Names(source.schema)
+    try:
+        own = {name: name if name in source.schema else names.match(name) for name in wanted}
+    except FormulaError as error:
+        raise DataError(f"The new rows lack a column that the fit needs. {error}") from None
+    for name, theirs in own.items():
+        _check_kind(source, design, name, theirs)
+    renamed = {name: (None, theirs) for name, theirs in own.items() if name != theirs}
+    return view(source, renamed, {}) if renamed else source
+
+
+def _check_kind(source: Source, design: Design, name: str, theirs: str) -> None:
+    column, trained = source.schema[theirs], design.schema[name].kind
+    if column.kind is Kind.UNUSABLE:
+        raise DataError(column.problem)
+    new, old = family(column.kind), family(trained)
+    if new is old or name in design.request.labels or old is Kind.TEXT:
+        return
+    if new is Kind.TEXT and old is Kind.NUMBER:
+        refuse_text(source, theirs, "Column")
+    raise DataError(f"Column {name!r} held {trained}s in the fit, but holds {column.kind}s here. Convert it.")
+
+
+Unseen = Counter[tuple[str, str]]  # rows, by factor and level
+
+
+def unseen_levels(layout: Layout, block: Block) -> tuple[Unseen, Mask]:
+    """The levels that the model never saw, and which of the block's rows have one."""
+    unseen: Unseen = Counter()
+    strange = np.zeros(block.length, bool)
+    for factor, trained in layout.level_sets.items():
+        codes, labels = block.factors.levels(factor)
+        new = np.array([label not in trained for label in labels], bool)
+        if new.any():
+            codes = block.select(codes)
+            rows = np.bincount(codes, minlength=len(labels)) * new
+            unseen.update({(factor.name, labels[i]): int(rows[i]) for i in np.flatnonzero(rows)})
+            strange |= new[codes]
+    return unseen, strange
+
+
+def report_unseen(unseen: Unseen, outcome: str) -> None:
+    for name in dict.fromkeys(name for name, _ in unseen):
+        labels = [label for factor, label in unseen if factor == name]
+        warn(f"The fit never saw {listing(labels)} in {name}. {outcome}")

@@ -1,0 +1,112 @@
+"""Designs and their levels as the plain values of a saved file's header."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from leastwise.design.blocks import Dropped
+from leastwise.design.design import Design, Role, flag_of
+from leastwise.design.formula import Factor, Formula, parse_factor
+from leastwise.design.layout import Layout
+from leastwise.design.polynomials import Basis
+from leastwise.design.splines import Spline
+from leastwise.sources.table import Column, Kind
+from leastwise.store.archive import Archive, checked, require, texts
+from leastwise.store.fields import Codec, Sizes
+
+_FLAGS = ("penalised", "labelled")  # written only where they are set
+
+
+def design_header(design: Design) -> dict[str, Any]:
+    formula = design.formula
+    return {
+        "columns": {
+            name: [column.kind, column.rounding, column.order, column.sparse] for name, column in design.schema.items()
+        },
+        "targets": [factor.text for factor in formula.targets],
+        "terms": [[factor.text for factor in term] for term in formula.terms],
+        "intercept": formula.intercept,
+        "weights": design.weights and design.weights.text,
+        "counts": design.counts and design.counts.text,
+        "roles": {role: [factor.text for factor in factors] for role, factors in design.roles.items()},
+        "where": design.where,
+        "keep_missing": design.keep_missing,
+        "skipped": design.skipped,
+        "positional": design.positional,
+        "bases": {factor.text: basis for factor, basis in design.bases.items()},
+        "fills": {factor.text: fill for factor, fill in design.fills.items()},
+        "flagged": [factor.text for factor in design.flags.values()],
+        **{name: True for name in _FLAGS if getattr(design, name)},
+    }
+
+
+def read_design(header: Mapping[str, Any]) -> Design:
+    schema = {
+        name: Column(Kind(kind), checked(rounding, float), texts(order), sparse=checked(sparse, bool))
+        for name, (kind, rounding, order, sparse) in header["columns"].items()
+    }
+    flags = {flag_of(factor): factor for factor in (parse_factor(text, schema) for text in texts(header["flagged"]))}
+    known = {flag.text: flag for flag in flags}
+
+    def factor(text: str) -> Factor:
+        if text not in known:
+            known[text] = parse_factor(checked(text, str), schema)
+        return known[text]
+
+    terms = tuple(tuple(map(factor, texts(term))) for term in checked(header["terms"], list))
+    require(all(terms) and len(set(terms)) == len(terms), "a term is empty or repeated")
+    bases: dict[Factor, Basis | Spline] = {}
+    for text, stored in header["bases"].items():
+        if spline := factor(text).spline:
+            knots = tuple(checked(knot, float) for knot in stored[1])
+            fits = len(knots) == factor(text).degree - spline.degree + 2 and all(map(math.isfinite, knots))
+            require(fits and list(knots) == sorted(knots) and knots[0] < knots[-1], "a spline has the wrong knots")
+            bases[factor(text)] = Spline(spline.degree, knots)
+            continue
+        origin, first, centres, norms = stored
+        require(len(centres) == len(norms) == factor(text).degree, "a polynomial has the wrong degree")
+        bases[factor(text)] = Basis(float(origin), float(first), tuple(map(float, centres)), tuple(map(float, norms)))
+    weights, counts = (None if header[role] is None else factor(header[role]) for role in ("weights", "counts"))
+    design = Design(
+        Formula(tuple(map(factor, texts(header["targets"]))), terms, checked(header["intercept"], bool)),
+        schema,
+        weights,
+        counts,
+        {Role(role): tuple(map(factor, texts(own))) for role, own in header["roles"].items()},
+        checked(header["keep_missing"], bool),
+        texts(header["skipped"]),
+        positional=checked(header["positional"], int),
+        bases=bases,
+        fills={factor(text): checked(fill, float) for text, fill in header["fills"].items()},
+        flags=flags,
+        where=checked(header["where"], str),
+        **{name: checked(header.get(name, False), bool) for name in _FLAGS},
+    )
+    require(design.learnt and not any(target.degree for target in design.formula.targets), "its design is incomplete")
+    return design
+
+
+def layout_header(layout: Layout) -> dict[str, Any]:
+    return {"design": design_header(layout.design), "levels": {f.text: labels for f, labels in layout.levels.items()}}
+
+
+def read_layout(header: Mapping[str, Any]) -> Layout:
+    design = read_design(header["design"])
+    levels = {factor: list(texts(header["levels"][factor.text])) for factor in design.categorical}
+    require(all(levels.values()), "a factor has no levels")
+    return Layout(design, levels)
+
+
+def read_dropped(header: Mapping[str, Any]) -> Dropped:
+    causes = Counter({name: checked(count, int) for name, count in header["causes"].items()})
+    sums = float(header["target_sum"]), float(header["target_count"])
+    return Dropped(checked(header["rows"], int), causes, *sums, checked(header["weightless"], int))
+
+
+class DroppedCodec(Codec):
+    def write(self, name: str, value: Dropped, archive: Archive) -> None:
+        archive.header[name] = vars(value)
+
+    def read(self, name: str, archive: Archive, sizes: Sizes) -> Dropped:
+        return read_dropped(archive.header[name])

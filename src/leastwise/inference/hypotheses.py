@@ -1,0 +1,122 @@
+"""Linear hypotheses about the coefficients, as people write them."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leastwise.design.formula import compute, names_in, parse_expression
+from leastwise.display.numbers import number, p_value
+from leastwise.errors import FormulaError, OptionError, listing
+from leastwise.numerics.extended import Floats
+
+
+@dataclass(frozen=True)
+class WaldTest:
+    """An F test that all of some linear restrictions hold. With infinite `df_residual`, `df` times F is chi-squared."""
+
+    hypothesis: str
+    f_statistic: float
+    df: int
+    df_residual: float
+    p_value: float
+
+    def __str__(self) -> str:
+        statistic = f"F({self.df:,}, {self.df_residual:,.0f}) = {number(self.f_statistic, 4)}"
+        if math.isinf(self.df_residual):
+            statistic = f"chi²({self.df:,}) = {number(self.df * self.f_statistic, 4)}"
+        return f"{self.hypothesis}: {statistic}, p {p_value(self.p_value, True)}"
+
+
+class Parameters(NamedTuple):
+    """What a hypothesis may name."""
+
+    names: Sequence[str]
+    groups: Mapping[str, Sequence[int]]  # whole terms, and the places of those of their columns that have an estimate
+
+
+def restrictions(given: Sequence[Any], value: Any, parameters: Parameters) -> tuple[Floats, Floats, str]:
+    """The matrix, right-hand side and description of some equations or terms, a list of them, or one matrix."""
+    width = len(parameters.names)
+    texts = given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
+    if all(isinstance(text, str) for text in texts):
+        if np.any(value):
+            raise OptionError("value= goes with a matrix. Put the value in the equation, as in 'a = 1'.")
+        rows = np.array([row for text in texts for row in _equations(text, parameters)]).reshape(-1, width + 1)
+        return rows[:, :-1], -rows[:, -1], ", ".join(texts)
+    with suppress(TypeError, ValueError):
+        (matrix,) = (np.atleast_2d(np.asarray(one, float)) for one in given)
+        values = np.broadcast_to(np.asarray(value, float).ravel(), len(matrix))
+        if matrix.shape[1:] == (width,) and np.isfinite(matrix).all() and np.isfinite(values).all():
+            return matrix, values, "matrix @ coef = value"
+    raise OptionError(f"Give equations, or one matrix of numbers with {width:,} columns and a value for each row.")
+
+
+def _equations(text: str, parameters: Parameters) -> Iterator[Floats]:
+    """For each restriction, the multipliers and then the constant of a sum that is zero."""
+    width = len(parameters.names)
+    spans = parameters.groups
+    # A name such as species[Gentoo] is no expression, so each is swapped for a plain one first.
+    names = [*parameters.names, *spans]
+    places = {name: i for i, name in reversed(list(enumerate(names)))}
+    present = sorted((name for name in places if name in text), key=len, reverse=True)
+    bare = "|".join(re.escape(name) for name in present if not re.fullmatch(r"[\d.]*", name)) or "(?!)"
+    pattern = rf"`({'|'.join(map(re.escape, present))})`|(?<![\w.])({bare})(?![\w.\[(])"
+    unnamed = re.sub(pattern, " ", text) if present else text
+    if re.search("[<>≤≥≠]|!=", unnamed):
+        raise FormulaError(f"The hypothesis {text!r} is an inequality. Write an equation; its test is two-sided.")
+    if stray := re.search(r"\bterm_\d+\b", unnamed):
+        raise _unreadable(stray[0], text, parameters.names)
+    plain = re.sub(pattern, lambda m: f" term_{places[m[1] or m[2] or '']} ", text) if present else text
+    whole = {f"term_{places[name]}": span for name, span in spans.items() if places[name] >= width}
+    for equation in plain.split(","):
+        sides = [side.strip() for side in re.split("==?", equation)]
+        sides += ["0"] * (len(sides) == 1)
+        if sides[-1] == "0" and not whole.keys().isdisjoint(sides):
+            for side in sides[:-1]:
+                if side in whole:
+                    yield from (np.eye(1, width + 1, i)[0] for i in whole[side])
+                else:
+                    yield _linear(side, text, parameters.names)
+        elif not whole.keys().isdisjoint(re.findall(r"\w+", equation)):
+            raise FormulaError(f"In {text!r}, a whole term can only equal 0. Name its columns, as the fit prints them.")
+        else:
+            yield from (
+                left - right for left, right in pairwise(_linear(side, text, parameters.names) for side in sides)
+            )
+
+
+def _unreadable(part: str, text: str, columns: Sequence[str]) -> FormulaError:
+    near = listing(get_close_matches(part, columns, cutoff=0.5) or columns)
+    return FormulaError(f"Cannot read {part!r} in the hypothesis {text!r}. The fit has terms such as {near}.")
+
+
+def _linear(side: str, text: str, columns: Sequence[str]) -> Floats:
+    """The multipliers and the constant of one side."""
+    known = {f"term_{i}": i for i in range(len(columns))}
+    try:
+        node = parse_expression(side)
+        used = list(names_in(node))
+    except FormulaError:
+        used = [re.sub(r"\bterm_\d+\b", "", side).strip(" +-*")]
+    if unknown := [name for name in used if name not in known]:
+        raise _unreadable(unknown[0], text, columns)
+    # An imaginary step in each term reads off its multiplier exactly; two real points check that it is linear.
+    points = np.c_[
+        np.zeros(len(used)), 2 + np.cos(np.arange(len(used))), -3 - np.arange(len(used)), 1j * np.eye(len(used))
+    ]
+    found = np.full(points.shape[1], np.nan)
+    with np.errstate(all="ignore"), suppress(TypeError, FormulaError):  # as from rounding, which has no complex form
+        found = compute(node, lambda name: points[used.index(name)]) + np.zeros(points.shape[1], complex)
+    slopes, constant = found[3:].imag, found[0].real
+    if not (np.isfinite(found).all() and np.allclose(found[1:3], constant + slopes @ points[:, 1:3], 1e-9, 1e-12)):
+        raise FormulaError(f"The hypothesis {text!r} is not linear in the terms. Write it like 'a + 2*b = 1'.")
+    row = np.zeros(len(columns) + 1)
+    row[[known[name] for name in used]], row[-1] = slopes, constant
+    return row

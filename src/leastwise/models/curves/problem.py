@@ -1,0 +1,132 @@
+"""The total cost, and its local quadratic as a least-squares problem of p + 1 rows however many the data has."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+from scipy.linalg.lapack import dgeqrf
+
+from leastwise.models.curves.costs import Cost, Squared, UserCost
+from leastwise.models.curves.derivatives import norm
+from leastwise.models.curves.functions import CurveModel
+from leastwise.models.curves.rows import CurveRows
+from leastwise.numerics.extended import Floats
+from leastwise.numerics.threads import ordered_map
+
+T = TypeVar("T")
+
+_BLOCK = 16_384
+SAMPLE = 10_000
+
+
+def triangle(columns: Floats) -> Floats:
+    """R of the QR factorisation of a matrix, given as its columns, which are overwritten."""
+    width, out = len(columns), np.zeros((len(columns), len(columns)))
+    factored = dgeqrf(columns.T, overwrite_a=True)[0]
+    for i in range(min(width, len(factored))):
+        out[i, i:] = factored[i, i:]
+    return out
+
+
+class CurveProblem:
+    def __init__(self, model: CurveModel, rows: CurveRows, cost: Cost, low: Floats, high: Floats) -> None:
+        self.model, self.rows, self.cost, self.low, self.high = model, rows, cost, low, high
+        self.bounded = bool(np.isfinite(low).any() or np.isfinite(high).any())
+        length = rows.y.shape[1]
+        step = _BLOCK if model.rowwise and not isinstance(cost, UserCost) else length
+        self.blocks = [rows.take(slice(start, start + step)) for start in range(0, length, step)]
+        self.offset = 0.0  # keeps the total positive, where the user's cost may not be
+        self._fitted: tuple[bytes, list[Floats]] = (b"", [])
+        self._local: tuple[bytes, Floats] = (b"", np.empty(0))
+        self._total = 0.0
+
+    def but(
+        self, *, model: CurveModel | None = None, rows: CurveRows | None = None, cost: Cost | None = None
+    ) -> "CurveProblem":
+        return CurveProblem(model or self.model, rows or self.rows, cost or self.cost, self.low, self.high)
+
+    def sampled(self, theta: Floats) -> "CurveProblem":
+        """On a seeded sample, where the rows are many and the model takes them one by one. Otherwise itself."""
+        length = self.rows.y.shape[1]
+        if length <= 4 * SAMPLE:
+            return self
+        index = np.sort(np.random.default_rng(0).integers(length, size=SAMPLE))
+        trial = self.but(rows=self.rows.take(index))
+        trial.offset = self.offset * SAMPLE / length
+        try:
+            alike = self.model.rowwise or np.allclose(trial.fitted(theta), self.fitted(theta)[:, index], 1e-12, 0)
+            return trial if alike and trial.total(theta) < np.inf else self
+        except Exception:  # the user's function or cost has arrays of its own, as long as the data
+            return self
+
+    def each(self, function: Callable[[int], T]) -> list[T]:
+        """Apply a function to each block's index."""
+        if len(self.blocks) == 1:
+            return [function(0)]
+        return list(ordered_map(np.errstate(all="ignore")(function), iter(range(len(self.blocks)))))
+
+    def _evaluate(self, theta: Floats) -> list[Floats]:
+        def one(index: int) -> tuple[Floats, float]:
+            x, y, weights = self.blocks[index]
+            fitted = self.model.values(x, theta)
+            costs = self.cost.value(y, fitted)
+            return fitted, float((costs if weights is None else costs * weights).sum())
+
+        if (key := theta.tobytes()) != self._fitted[0]:
+            parts = self.each(one)
+            self._fitted, self._total = (key, [part[0] for part in parts]), sum(part[1] for part in parts)
+        return self._fitted[1]
+
+    def fitted(self, theta: Floats) -> Floats:
+        return np.concatenate(self._evaluate(theta), axis=1)
+
+    def total(self, theta: Floats) -> float:
+        """Infinite where the model or the cost is undefined."""
+        self._evaluate(theta)
+        return self._total if abs(self._total) < np.inf else np.inf
+
+    def length(self, theta: Floats) -> float:
+        """The residuals' norm, or what stands for it under another cost."""
+        return float(max(self.total(theta) + self.offset, 0.0) ** 0.5)
+
+    def local(self, theta: Floats) -> Floats:
+        """An upper triangle [r, J] such that |r + J step|² changes as the total does, to second order."""
+        if (key := theta.tobytes()) == self._local[0]:
+            return self._local[1]
+        values = self._evaluate(theta)
+
+        def one(index: int) -> Floats:
+            x, y, weights = self.blocks[index]
+            columns = np.empty((len(theta) + 1, *y.shape))
+            columns[1:] = self.model.slopes(x, theta)
+            if isinstance(self.cost, Squared):
+                np.subtract(values[index], y, out=columns[0])
+            else:
+                slope, bend = self.cost.derivatives(y, values[index])
+                columns[0] = slope / bend
+                weights = bend / 2 * (1.0 if weights is None else weights)
+            if weights is not None:
+                columns *= np.sqrt(weights)
+            return triangle(columns.reshape(len(columns), -1))
+
+        parts = self.each(one)
+        found = parts[0] if len(parts) == 1 else triangle(np.concatenate(parts).T)
+        if not np.isfinite(found).all():
+            found = np.zeros_like(found)
+        if found[0, 0] < 0:
+            found[0] *= -1.0
+        self._local = key, found
+        return found
+
+    def jacobian(self, theta: Floats) -> Floats:
+        """For the residuals (length, 0, ..., 0). An optimiser cannot tell these from the real ones, rotated."""
+        local = self.local(theta)
+        slopes = local[:, 1:].copy()
+        if not isinstance(self.cost, Squared) and (length := self.length(theta)):
+            slopes[0] *= local[0, 0] / length
+        return slopes
+
+    def size(self) -> float:
+        """The norm of the weighted targets."""
+        _, y, weights = self.rows
+        return norm(y if weights is None else y * np.sqrt(weights))

@@ -1,0 +1,170 @@
+"""A fit together with its own rows, which every part of an audit reads."""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypedDict, TypeVar
+
+import numpy as np
+
+from leastwise.dataset.read import open_data
+from leastwise.design.blocks import Block
+from leastwise.design.design import Design, term_name
+from leastwise.design.encoder import Encoder
+from leastwise.design.layout import Layout
+from leastwise.design.new_rows import matched
+from leastwise.design.where import where_rows
+from leastwise.errors import DataError, OptionError, listing
+from leastwise.models.least_squares.result import LeastSquares
+from leastwise.numerics.extended import Floats, Indices
+from leastwise.solvers.least_squares import Solution
+from leastwise.solvers.refinement import residuals
+from leastwise.solvers.whitened import WhitenedRows, whitened
+from leastwise.sources.names import nearest
+from leastwise.sources.source import Request, Source, require_repeatable
+from leastwise.sources.table import Table
+
+T = TypeVar("T")
+
+
+_CACHED_VALUES = 400_000
+
+
+class RowArrays(TypedDict, total=False):
+    """What was given to the fit as an array, and so must be given again; and where to run."""
+
+    target: Any
+    weights: Any
+    counts: Any
+    cluster: Any
+    client: Any
+
+
+class FittedBlock(NamedTuple):
+    """A block's rows as the fit sees them. It may have none."""
+
+    design: Design
+    block: Block
+    rows: WhitenedRows  # whitened and times the root of their weight, so that a row's squared length is its leverage
+    errors: Floats  # the residuals, times the same root
+
+    @property
+    def positions(self) -> Indices:
+        """In the input, from 0."""
+        return self.block.positions
+
+    @property
+    def roots(self) -> Any:
+        return 1.0 if self.block.weights is None else np.sqrt(self.block.weights)
+
+    @property
+    def counts(self) -> Floats:
+        return np.ones(self.block.length) if self.block.counts is None else self.block.counts
+
+
+def _look(layout: Layout, solution: Solution, function: Callable[[FittedBlock], T], table: Table) -> tuple[T, Floats]:
+    encoder = Encoder(layout.design, table)
+    block = encoder.unchecked()
+    if block is None or not np.isfinite(errors := residuals(layout, solution, block)[:, 0]).all():
+        block = encoder.block()
+        errors = residuals(layout, solution, block)[:, 0]
+    errors = errors if block.weights is None else errors * np.sqrt(block.weights)
+    counted = errors if block.counts is None else errors * block.counts
+    totals = np.array([block.length if block.counts is None else block.counts.sum(), counted @ errors])
+    return function(
+        FittedBlock(layout.design, block, whitened(layout, solution.shift, solution.whitener, block), errors)
+    ), totals
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    fit: LeastSquares
+    source: Source
+    checked: bool = True  # whether a pass makes sure that these are the fit's rows
+
+    @staticmethod
+    def of(fit: Any, data: Any, again: RowArrays) -> "FittedRows":
+        if not isinstance(fit, LeastSquares):
+            raise OptionError(f"An audit takes the result of lw.fit first, not a {type(fit).__name__}.")
+        if len(fit.targets) > 1:
+            raise OptionError(
+                f"An audit takes one target, and this fit has {listing(fit.targets)}. LeastSquares them one by one."
+            )
+        if unknown := set(again) - set(RowArrays.__annotations__):
+            raise OptionError(f"There is no option {listing(unknown)}.")
+        design, source = fit.layout.design, open_data(data, again.get("client"))
+        require_repeatable(source, "An audit")
+        roles: dict[str, list[Any]] = {
+            "weights": [design.weights],
+            "counts": [design.counts],
+            "cluster": list(design.clusters),
+        }
+        others: dict[str, tuple[Any, list[str]]] = {}
+        for role, factors in {"target": list(design.formula.targets), **roles}.items():
+            names, given = [name for factor in factors if factor for name in factor.columns], again.get(role)
+            if given is None and source.positional and any(name not in source.schema for name in names):
+                raise OptionError(f"The fit had its {role} as an array. Pass it again, as {role}=.")
+            if given is not None and not names:
+                raise OptionError(f"The fit has no {role}. Leave out {role}=, or fit again with it.")
+            parts: Any = (
+                given if role == "cluster" and isinstance(given, list | tuple) and len(given) == len(names) else [given]
+            )
+            for i, part in enumerate(parts):
+                if part is not None and not isinstance(part, str):
+                    others[role + " " * i] = part, names[i : i + 1] if len(parts) > 1 else names
+        return FittedRows(fit, where_rows(matched(source, design, None, others), design.where))
+
+    def request(self) -> Request:
+        layout, width = self.fit.layout, len(self.fit.solution.pivots) + 1
+        return layout.design.request._replace(
+            rows=max(2048, _CACHED_VALUES // width, 8 * len(layout.keys)), positions=True
+        )
+
+    def map(self, function: Callable[[FittedBlock], T]) -> Iterator[T]:
+        """As `Source.map`. The function must pickle, and should not hold the subject."""
+        totals = np.zeros(2)
+        for result, own in self.source.map(
+            partial(_look, self.fit.layout, self.fit.solution, function), self.request()
+        ):
+            totals += own
+            yield result
+        self._require_own(totals)
+
+    def reduce(self, function: Callable[[FittedBlock], T], merge: Callable[[T, T], T] = operator.add) -> T:
+        """As `Source.reduce`."""
+        look = partial(_look, self.fit.layout, self.fit.solution, function)
+        found = self.source.reduce(look, self.request(), lambda a, b: (merge(a[0], b[0]), a[1] + b[1]))
+        self._require_own(found[1] if found else np.zeros(2))
+        assert found
+        return found[0]
+
+    def _require_own(self, totals: Floats) -> None:
+        fit, (n, rss) = self.fit, totals
+        slack = 1e-6 * fit.rss + 1e-20 * float(fit.solution.ess[0]) + float(fit.solution.negligible[0])
+        if self.checked and (n != fit.n or not abs(rss - fit.rss) <= slack):
+            found = f"there are {n:,.0f}, and it had {fit.n:,}" if n != fit.n else "their residuals differ"
+            raise DataError(f"These are not the rows that the fit was made on: {found}. Give those, or fit these.")
+
+    def column(self, term: Any) -> int:
+        """The place of a term that has an estimate."""
+        if not isinstance(term, str):
+            raise OptionError(f"term={term!r} must be one coefficient's name. Choose from {listing(self.fit.terms)}.")
+        layout = self.fit.layout
+        spans = {term_name(own): span for own, span in layout.spans.items()}
+        if term in layout.names:
+            place = layout.names.index(term)
+        elif len(span := spans.get(term, range(0))) == 1:
+            place = span[0]
+        else:
+            close = [layout.names[i] for i in span] or nearest(term, layout.names) or layout.names
+            raise OptionError(f"The fit has no single coefficient {term!r}. Choose from {listing(close)}.")
+        if self.fit.solution.aliased[place]:
+            raise OptionError(f"{term!r} is aliased with other terms, and has no estimate. Choose another.")
+        return place
+
+    def loadings(self, places: list[int]) -> Floats:
+        """A column for each of these terms: times a whitened row, it is how far a unit error there moves the term."""
+        picks = np.zeros((len(places), len(self.fit.layout.keys)))
+        picks[np.arange(len(places)), places] = 1.0
+        return self.fit.solution.whitener.unshifted().after(picks).T

@@ -1,0 +1,203 @@
+"""`lw.overturn`: a few rows whose removal changes what the fit says of a term."""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.display.numbers import number, p_value
+from leastwise.display.report import Report, Summarises
+from leastwise.errors import DataError, LeastwiseError, LeastwiseWarning, OptionError, choose
+from leastwise.models.least_squares.diagnostics.candidates import screen
+from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows, RowArrays
+from leastwise.models.least_squares.diagnostics.removal import Aim
+from leastwise.models.least_squares.result import LeastSquares
+from leastwise.numerics.distributions import t_reach
+from leastwise.numerics.extended import Floats, Indices
+from leastwise.numerics.threads import serial_blas
+from leastwise.sources.inputs import Data
+from leastwise.sources.source import Request
+from leastwise.sources.subsets import Subset
+from leastwise.sources.table import Table
+
+GOALS = {"sign": 0, "significance": -1, "opposite": 1}
+_DEEDS = {
+    "sign": "flips the sign of {}",
+    "significance": "ends the significance of {}",
+    "opposite": "makes {} significant with the opposite sign",
+}
+_ROUNDS = 12
+_MOST_LISTED = 20
+_TRAIL_POINTS = 16
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Overturn(Summarises):
+    term: str
+    goal: str
+    found: bool
+    rows: Indices  # positions in the input, from 0, in the order found; empty if nothing was
+    fit: LeastSquares | None  # without those rows
+    original: LeastSquares
+    budget: int
+    trail: Floats  # rows removed, the estimate and its standard error along the way; approximate between the ends
+
+    @property
+    def count(self) -> int:
+        """An upper bound on the fewest rows that will do."""
+        return len(self.rows)
+
+    def sentence(self) -> str:
+        deed = _DEEDS[self.goal].format(repr(self.term))
+        if not self.found:
+            rows = f"{self.budget:,} row{'s' * (self.budget != 1)}"
+            return f"No set of up to {rows} was found whose removal {deed}. One may still exist."
+        if not self.count:
+            return f"{self.term!r} is not significant as it is."
+        share = f"{100 * self.count / self.original.n:.2g}%"
+        bound = " That count is an upper bound: fewer may do." * (self.count > 1)
+        return f"Removing {self.count:,} row{'s' * (self.count > 1)} of {self.original.n:,} ({share}) {deed}.{bound}"
+
+    def listed(self, most: int | None) -> str:
+        """The first rows, as text."""
+        shown = self.rows[:most]
+        return ", ".join(map(str, shown)) + ", ..." * (len(shown) < self.count)
+
+    def _figures(self, fit: LeastSquares) -> dict[str, float]:
+        place = fit.terms.index(self.term)
+        return {"estimate": float(fit.coef[place]), "std_error": float(fit.std_error[place]), "p": float(fit.p[place])}
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("term", "goal", "found", "rows", "count", "budget")}
+        return own | {"before": self._figures(self.original), "after": self.fit and self._figures(self.fit)}
+
+    def summary(self, *, full: bool = False) -> Report:
+        lines = [self.sentence()]
+        for name, fit in (("With all rows", self.original), ("Without those", self.fit if self.count else None)):
+            if fit:
+                estimate, error, p = self._figures(fit).values()
+                lines.append(f"{name}: {number(estimate, 4)} (standard error {number(error, 4)}), p {p_value(p, True)}")
+        if self.count:
+            lines.append(f"Rows, counting from 0: {self.listed(None if full else _MOST_LISTED)}")
+        return Report([lines])
+
+
+def overturn(
+    fit: LeastSquares,
+    data: Data,
+    term: str,
+    goal: str = "sign",
+    *,
+    budget: int | None = None,
+    level: float = 0.95,
+    **again: Unpack[RowArrays],
+) -> Overturn:
+    """Search for a small set of rows whose removal changes a term's conclusion, and confirm it by an exact refit.
+
+    Args:
+        fit: The result of `lw.fit`. Its kind of standard error decides what is significant.
+        data: Its rows. Pass `target`, `weights`, `counts` and `cluster` again where they were arrays.
+        term: The coefficient's name.
+        goal: "sign" flips it, "significance" ends that, and "opposite" makes it significant the other way.
+        budget: The most rows to remove. By default a tenth of them, up to 1,000, and never under 10 or 1%.
+        level: A term is significant if its interval of this coverage excludes zero.
+
+    Example:
+        >>> import leastwise as lw
+        >>> data = {"x": [1, 2, 3, 4, 5, 20], "y": [9, 8, 8, 6, 5, 40]}
+        >>> lw.overturn(lw.fit(data, "y ~ x"), data, "x").rows.tolist()
+        [5]
+    """
+    subject = FittedRows.of(fit, data, again)
+    return overturn_column(subject, subject.column(term), choose("goal", goal, GOALS), budget, level)
+
+
+def overturn_column(
+    subject: FittedRows, place: int, goal: str, budget: int | None = None, level: float = 0.95
+) -> Overturn:
+    fit, gone = subject.fit, np.empty(0, np.int64)
+    if budget is None:
+        budget = max(10, min(fit.n // 10, 1000), fit.n // 100)
+    elif isinstance(budget, bool) or not (isinstance(budget, int | np.integer) and budget > 0):
+        raise OptionError(f"budget={budget!r} must be a whole number of rows, from 1.")
+    t_reach(level, 1)
+    term, budget = fit.terms[place], max(min(int(budget), fit.df_residual - 1), 0)
+    if GOALS[goal] and not fit.std_error[place] > 0:
+        raise DataError(f'{term!r} has no standard error, so it has no significance to change. Use goal="sign".')
+    aim = Aim(float(np.copysign(1, fit.coef[place])), GOALS[goal], level)
+    trail = [(0, fit.coef[place], fit.std_error[place])]
+    start = margin = _margin(fit, term, aim)
+    current: LeastSquares | None = fit
+    for _ in range(_ROUNDS):
+        if current is None or margin < 0 or len(gone) >= budget:
+            break
+        own = FittedRows(current, subject.source, not len(gone))
+        candidates, positions = screen(own, current.terms.index(term), aim, gone, budget - len(gone))
+        with serial_blas():  # thousands of small products, for which threads only get in each other's way
+            chosen, hoped = candidates.search(budget - len(gone))
+        for count in np.unique(np.geomspace(1, len(chosen), _TRAIL_POINTS).round()) if len(chosen) else ():
+            if state := candidates.state(chosen[: int(count)]):
+                trail.append((len(gone) + count, state.estimate, state.std_error))
+        complete = len(positions) + len(gone) >= fit.n and not (fit.sandwich and aim.side)
+        if not len(chosen) or (hoped >= 0 and (complete or hoped > start / 2)):
+            break
+        if hoped >= 0:  # the rows that matter most may have changed, so look again from half way
+            chosen = chosen[: max(1, len(chosen) // 2)]
+            trail = [point for point in trail if point[0] <= len(gone) + len(chosen)]
+        current = _refit(subject, gone := np.r_[gone, positions[chosen]])
+        margin = _margin(current, term, aim)
+    found = margin < 0
+    if found and len(gone) > 1 and ((fit.sandwich and aim.side) or fit.rank > 100):  # the search was approximate
+        gone, current = _shortest(subject, gone, current, partial(_margin, term=term, aim=aim))
+    if found and current:
+        at = current.terms.index(term)
+        trail = [
+            *(point for point in trail if point[0] < len(gone)),
+            (len(gone), current.coef[at], current.std_error[at]),
+        ]
+    return Overturn(
+        term, goal, found, gone if found else gone[:0], current if found else None, fit, budget, np.array(trail)
+    )
+
+
+def _margin(fit: LeastSquares | None, term: str, aim: Aim) -> float:
+    if fit is None or term not in fit.terms:
+        return np.inf
+    at = fit.terms.index(term)
+    margin = aim.sign * fit.coef[at] + (aim.reach(fit.df_tests) * fit.std_error[at] if aim.side else 0.0)
+    return float(np.nan_to_num(margin, nan=np.inf))
+
+
+def _refit(subject: FittedRows, gone: Indices) -> LeastSquares | None:
+    """None if the terms would no longer mean the same."""
+    fit = subject.fit
+    rest = Subset(subject.source, partial(_is_not_among, gone), Request((), positions=True))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", LeastwiseWarning)  # the first fit has given them
+            refit = fit.refit(rest)
+    except LeastwiseError:
+        return None
+    same = all(refit.layout.levels[factor][0] == levels[0] for factor, levels in fit.layout.levels.items())
+    return refit if same and set(refit.aliased) <= set(fit.aliased) else None
+
+
+def _shortest(
+    subject: FittedRows, gone: Indices, fit: LeastSquares | None, margin: Any
+) -> tuple[Indices, LeastSquares | None]:
+    """By bisection, a shorter start of `gone` that also does it."""
+    failing, trying = 0, len(gone) - 1
+    while len(gone) - failing > max(1, len(gone) // 50):
+        if margin(shorter := _refit(subject, gone[:trying])) < 0:
+            gone, fit = gone[:trying], shorter
+        else:
+            failing = trying
+        trying = (failing + len(gone)) // 2
+    return gone, fit
+
+
+def _is_not_among(gone: Indices, table: Table) -> NDArray[np.bool_]:
+    return np.isin(table.positions(), gone, invert=True)

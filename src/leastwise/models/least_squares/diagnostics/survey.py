@@ -1,0 +1,170 @@
+"""The one pass that serves every check and plot."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.inference.heteroskedastic import FULL_LEVERAGE
+from leastwise.models.least_squares.diagnostics.fitted_rows import FittedBlock, FittedRows
+from leastwise.models.least_squares.diagnostics.sketch import SAMPLED, Sketch
+from leastwise.models.least_squares.result import LeastSquares
+from leastwise.numerics.extended import Floats, Indices
+from leastwise.numerics.jit import kernel
+from leastwise.numerics.product import product
+from leastwise.solvers.whitened import Summaries
+from leastwise.sources.source import skipping_none
+
+MOST_WATCHED = 50  # terms whose errors, and columns whose squares, are followed
+
+
+class ResidualSums(NamedTuple):
+    """Over the observations. e is a weighted residual over sigma, and a pull is how far a unit e moves a term."""
+
+    spread: Floats  # the Gram matrix of 1, e² and the scaled fitted value
+    pulls: Floats  # for each watched term, the sums of pull² times: 1, e², (e / (1 - leverage))² and pull²
+    bends: Floats  # for each added column z, the sums of z e, z², z² e², z, and z e²
+    overlap: Floats  # the whitened design's products with those columns
+    across: float  # the product of the first two, which are the fitted values' square and cube
+    weight: float
+
+
+class Order(NamedTuple):
+    """How neighbours in the input compare."""
+
+    ends: Floats  # a row each for e and the target; a column each for the first row and the last
+    totals: Floats  # the sum of squared steps in e, and how often the target rises and falls
+
+    @staticmethod
+    def of(errors: Floats, target: Floats) -> "Order":
+        steps, rises = np.diff(errors), np.diff(target)
+        totals = np.array([steps @ steps, np.count_nonzero(rises > 0), np.count_nonzero(rises < 0)])
+        return Order(np.array([errors[[0, -1]], target[[0, -1]]]), totals)
+
+    def merged(self, other: "Order") -> "Order":
+        seam = Order.of(*np.c_[self.ends[:, 1], other.ends[:, 0]])
+        return Order(np.c_[self.ends[:, 0], other.ends[:, 1]], self.totals + seam.totals + other.totals)
+
+
+class Survey(NamedTuple):
+    watched: Indices  # the terms of `sums.pulls`
+    squared: Indices  # the terms whose squares are the added columns after the first two
+    sums: ResidualSums
+    order: Order
+    sketch: Sketch
+
+
+@dataclass(frozen=True)
+class _Surveyor:
+    watched: Indices
+    squared: Indices
+    loadings: Floats  # of length one, so that each term's pulls have a sum of squares of one
+    shift: Floats
+    picks: Floats  # makes of the dense columns the centred target, and the scaled columns to square
+    centre: float
+    scale: float  # of the fitted values
+    sigma: float
+    rank: int
+    share: float
+
+    def __call__(self, seen: FittedBlock) -> Survey | None:
+        block, rows, counts = seen.block, seen.rows, seen.counts
+        if not block.length:
+            return None
+        roots, errors = np.ones(block.length) * seen.roots, seen.errors / self.sigma
+        columns = product(block.dense, None, self.shift, self.picks)
+        target = columns[:, 0].copy()
+        fitted = target - seen.errors / roots
+        scaled, leverage = fitted / self.scale, rows.squares()
+        left = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.inf)
+        missed = errors / left
+
+        pulls, bends = np.zeros((4, len(self.watched))), np.zeros((5, columns.shape[1]))
+        _add_pulls(rows.times(self.loadings), errors, missed, counts, pulls)
+        across = _add_bends(columns, scaled, roots, errors, counts, bends)
+        overlap = rows.dense.T @ columns
+        overlap = overlap if rows.leading is None else np.vstack([rows.leading.T @ columns, overlap])
+        basics = np.array([np.ones(block.length), errors**2, scaled])
+        sums = ResidualSums((basics * counts) @ basics.T, pulls, bends, overlap, across, float(counts @ roots**2))
+
+        cook = missed**2 * leverage / max(self.rank, 1)
+        points = np.array([seen.positions, fitted + self.centre, errors / np.sqrt(left), leverage, cook])
+        sketch = Sketch.of(points, scaled, block.counts, self.share)
+        return Survey(self.watched, self.squared, sums, Order.of(errors, target), sketch)
+
+
+@kernel
+def _add_pulls(pulls: Floats, errors: Floats, missed: Floats, counts: Floats, out: Floats) -> None:
+    for r in range(len(pulls)):
+        count, error, miss = counts[r], errors[r] ** 2, missed[r] ** 2
+        for j in range(pulls.shape[1]):
+            square = pulls[r, j] ** 2
+            counted = count * square
+            out[0, j] += counted
+            out[1, j] += counted * error
+            out[2, j] += counted * miss
+            out[3, j] += counted * square
+
+
+@kernel
+def _add_bends(columns: Floats, fitted: Floats, roots: Floats, errors: Floats, counts: Floats, out: Floats) -> float:
+    """Leaves in `columns` the added columns, weighted and counted."""
+    across = 0.0
+    for r in range(len(columns)):
+        count, root, error = counts[r], roots[r], errors[r]
+        columns[r, 0], columns[r, 1] = fitted[r], 1.0
+        for j in range(columns.shape[1]):
+            z = root * (fitted[r] ** 3 if j == 1 else columns[r, j] ** 2)
+            columns[r, j] = counted = count * z
+            out[0, j] += counted * error
+            out[1, j] += counted * z
+            out[2, j] += counted * z * error**2
+            out[3, j] += counted
+            out[4, j] += counted * error**2
+        across += columns[r, 0] * columns[r, 1] / count
+    return across
+
+
+def slopes(fit: LeastSquares) -> Indices:
+    """The terms that have an estimate, without the intercept unless it is alone."""
+    places = np.flatnonzero(~fit.solution.aliased)
+    return places[1:] if fit.intercept and len(places) > 1 else places
+
+
+def survey(subject: FittedRows) -> Survey:
+    fit, layout, solution = subject.fit, subject.fit.layout, subject.fit.solution
+    places = slopes(fit)
+    places = places[np.argsort(-np.abs(fit.t[places]), kind="stable")]
+    watched = np.sort(places[:MOST_WATCHED])
+    loadings = subject.loadings(watched.tolist())
+    dense = {int(place): column for column, place in enumerate(layout.dense) if column}
+    squared = np.sort([place for place in places if place in dense][:MOST_WATCHED]).astype(np.int64)
+
+    shift, picks = layout.block_shift(solution.shift), np.zeros((len(layout.dense), 2 + len(squared)))
+    shift[-1], picks[-1, 0] = solution.centred[0, 0, 0] if fit.intercept else 0.0, 1.0
+    for j, place in enumerate(squared, 2):
+        picks[dense[place], j] = (fit.n / (abs(solution.variation[place]) or 1.0)) ** 0.5
+    typical = np.exp(fit.log_weight / fit.n)
+    surveyor = _Surveyor(
+        watched,
+        squared,
+        np.ascontiguousarray(loadings / np.linalg.norm(loadings, axis=0)),
+        shift,
+        picks,
+        float(shift[-1]),
+        float(solution.ess[0] / fit.n / typical) ** 0.5 if fit.df_model and solution.ess[0] > 0 else np.inf,
+        fit.sigma if fit.sigma > 0 else np.inf,
+        fit.rank,
+        1.0 if layout.design.counts else 1.2 * SAMPLED / fit.n,
+    )
+    found = subject.reduce(surveyor, skipping_none(_merged))
+    assert found
+    return found
+
+
+def _merged(first: Survey, second: Survey) -> Survey:
+    return first._replace(
+        sums=ResidualSums(*Summaries(first.sums) + second.sums),
+        order=first.order.merged(second.order),
+        sketch=first.sketch.merged(second.sketch),
+    )

@@ -1,0 +1,127 @@
+"""`lw.fit`: ordinary and weighted least squares."""
+
+import os
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+
+from leastwise.dataset.prepare import prepare
+from leastwise.inference.kinds import choose_errors
+from leastwise.models.least_squares.reduced_rank import ReducedRank, check_rank, reduce_rank
+from leastwise.models.least_squares.result import LeastSquares
+from leastwise.sources.inputs import Data, Values
+
+if TYPE_CHECKING:
+    from leastwise.display.plots import Plot
+
+
+class Fit(LeastSquares):
+    """A least-squares fit. It is immutable and holds no rows.
+
+    Example:
+        >>> import leastwise as lw
+        >>> round(lw.fit([1, 2, 3, 4], [3, 5, 6, 10]).r2, 3)
+        0.931
+    """
+
+    def plot(
+        self, data: Data, path: str | os.PathLike[str] | None = None, target: Values = None, **again: Any
+    ) -> "Plot":
+        """Draw the coefficients, residuals, Q-Q, leverage, and the estimate as rows are removed.
+
+        Args:
+            data: The fit's rows. Pass `target`, `weights`, `counts` and `cluster` again where they were arrays.
+            path: A PNG, SVG or PDF file to write the matplotlib figure to.
+
+        Example:
+            >>> import leastwise as lw
+            >>> data = {"x": [1, 2, 3, 4, 5], "y": [3, 5, 6, 10, 11]}
+            >>> len(lw.fit(data, "y ~ x").plot(data).axes)
+            5
+        """
+        from leastwise.models.least_squares.diagnostics.diagnosis import Diagnosis
+        from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows
+        from leastwise.models.least_squares.diagnostics.plots import figure
+
+        diagnosis = Diagnosis.of(FittedRows.of(self, data, {"target": target, **again}))  # type: ignore[typeddict-item]
+        return figure(diagnosis).saved(path, diagnosis.inputs)
+
+
+class _Options(TypedDict, total=False):
+    lags: int | None
+    missing: str
+    where: str | None
+    client: Any
+
+
+@overload
+def fit(
+    data: Data,
+    target: Values = None,
+    intercept: bool = True,
+    weights: Values = None,
+    counts: Values = None,
+    errors: str | None = None,
+    cluster: Values = None,
+    *,
+    rank: None = None,
+    **options: Unpack[_Options],
+) -> Fit: ...
+
+
+@overload
+def fit(
+    data: Data,
+    target: Values = None,
+    intercept: bool = True,
+    weights: Values = None,
+    counts: Values = None,
+    errors: str | None = None,
+    cluster: Values = None,
+    *,
+    rank: int,
+    **options: Unpack[_Options],
+) -> ReducedRank: ...
+
+
+def fit(
+    data: Data,
+    target: Values = None,
+    intercept: bool = True,
+    weights: Values = None,
+    counts: Values = None,
+    errors: str | None = None,
+    cluster: Values = None,
+    *,
+    rank: int | None = None,
+    **options: Unpack[_Options],
+) -> Fit | ReducedRank:
+    """Fit a linear model by least squares, and return a `Fit`.
+
+    Args:
+        data: An array, a sparse matrix, a pandas, polars or Arrow table, a path, folder or glob, an iterator
+            of tables, a Dask collection, or `Moments`.
+        target: A formula, a column's name (meaning `name ~ .`), a list of names, or an array.
+        intercept: Whether the model has one. A formula can also remove it, with `- 1`.
+        weights: Precision weights, as an array or a column's name. A zero deletes its row.
+        counts: How often each row is repeated.
+        errors: "classical", "HC0" to "HC3", or "Newey-West".
+        cluster: One or two arrays or column names, for clustered (CR1) errors.
+        lags: For Newey-West; by default floor(4 (n/100)^(2/9)).
+        missing: "drop" leaves out incomplete rows; "indicator" keeps those that have a target.
+        where: A test such as "year >= 2000 & region == 'north'". Only the rows that pass it are used.
+        rank: With several targets, limit the rank of the coefficients. The result is then a `ReducedRank`.
+        client: A Dask client or scheduler address, whose workers then read the files.
+
+    Example:
+        >>> import leastwise as lw
+        >>> fit = lw.fit({"x": [1, 2, 3, 4], "y": [3, 5, 6, 10]}, "y ~ x")
+        >>> fit.terms, fit.coef.round(6).tolist()
+        (['Intercept', 'x'], [0.5, 2.2])
+    """
+    kind, roles, second_pass, rest = choose_errors({"errors": errors, "cluster": cluster, **options})
+    if rank is not None:
+        check_rank(rank, second_pass)
+    rows = prepare(
+        data, target, intercept=intercept, weights=weights, counts=counts, roles=roles, second_pass=second_pass, **rest
+    )
+    result = Fit.of(rows, kind)
+    return result if rank is None else reduce_rank(result, rows.scatter(), rank)

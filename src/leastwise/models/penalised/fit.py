@@ -1,0 +1,181 @@
+"""`lw.ridge`, `lw.lasso` and `lw.elastic_net`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Unpack
+
+import numpy as np
+
+from leastwise.dataset.dataset import Dataset
+from leastwise.dataset.prepare import LinearOptions, prepare
+from leastwise.design.design import Role
+from leastwise.design.folds import Folds
+from leastwise.errors import ConvergenceWarning, OptionError, choose, warn
+from leastwise.models.penalised.result import PenalisedFit
+from leastwise.numerics.extended import Floats
+from leastwise.results.penalty_path import PenaltyPath
+from leastwise.solvers.cross_validation import RULES
+from leastwise.solvers.gram_problem import GramProblem
+from leastwise.solvers.penalised import FromMoments, PenalisedProblem, pose_problem
+from leastwise.solvers.penalty import Alpha, Penalty, checked_alphas, checked_ratio, factors_for
+from leastwise.solvers.rule import Rule
+from leastwise.sources.inputs import Data, Values
+
+
+class PenaltyOptions(LinearOptions, total=False):
+    penalty_factors: Mapping[str, float] | Sequence[float] | None
+    nonnegative: bool
+    rule: str
+    groups: Values
+    forward: bool
+    seed: int
+
+
+def ridge(
+    data: Data,
+    target: Values = None,
+    alpha: Alpha = "cv",
+    standardize: bool = True,
+    folds: int | str = 10,
+    **options: Unpack[PenaltyOptions],
+) -> PenalisedFit:
+    """Least squares with the penalty alpha |b|²/2. The arguments are those of `elastic_net`.
+
+    Example:
+        >>> import leastwise as lw
+        >>> lw.ridge([1, 2, 3, 4], [3, 5, 6, 10], alpha=1).coef.round(6).tolist()
+        [3.25, 1.1]
+    """
+    return elastic_net(data, target, alpha, standardize, folds, l1_ratio=0, **options)
+
+
+def lasso(
+    data: Data,
+    target: Values = None,
+    alpha: Alpha = "cv",
+    standardize: bool = True,
+    folds: int = 10,
+    **options: Unpack[PenaltyOptions],
+) -> PenalisedFit:
+    """Least squares with the penalty alpha |b|₁, which sets coefficients to zero. See `elastic_net`.
+
+    Example:
+        >>> import leastwise as lw
+        >>> lw.lasso([1, 2, 3, 4], [3, 5, 6, 10], alpha=3).coef.tolist()
+        [6.0, 0.0]
+    """
+    return elastic_net(data, target, alpha, standardize, folds, l1_ratio=1, **options)
+
+
+def elastic_net(
+    data: Data,
+    target: Values = None,
+    alpha: Alpha = "cv",
+    standardize: bool = True,
+    folds: int | str = 10,
+    *,
+    l1_ratio: float = 0.5,
+    penalty_factors: Mapping[str, float] | Sequence[float] | None = None,
+    nonnegative: bool = False,
+    rule: str = "min",
+    groups: Values = None,
+    forward: bool = False,
+    seed: int = 0,
+    **options: Unpack[LinearOptions],
+) -> PenalisedFit:
+    """Minimise RSS/2n + alpha (l1_ratio |b|₁ + (1 - l1_ratio) |b|²/2). The intercept is never penalised.
+
+    `data`, `target`, `intercept`, `weights`, `counts`, `missing`, `where` and `client` are as in `lw.fit`.
+
+    Args:
+        alpha: A number; "cv" to choose among 100 by cross-validation; or a list to choose from.
+        standardize: Penalise each coefficient times its column's standard deviation.
+        folds: How many or, for ridge, "loo" to leave out one row at a time.
+        l1_ratio: From 0, which is ridge, to 1, which is the lasso.
+        penalty_factors: Multiples of the penalty, as a mapping from terms. Zero leaves a term unpenalised.
+        nonnegative: Hold every coefficient but the intercept at or above zero.
+        rule: "min" takes the least held-out error, and "1se" the largest alpha within a standard error of that.
+        groups: A column or array. Rows that share its value share a fold.
+        forward: For time series: score each stretch of rows by a fit to the rows before it.
+        seed: Of the folds.
+
+    Example:
+        >>> import leastwise as lw
+        >>> fit = lw.elastic_net("examples/penguins.csv", "body_mass_g ~ .", rule="1se")
+        >>> fit.cv.columns, round(fit.r2, 1)
+        (['alpha', 'mse', 'std_error', 'nonzero'], 0.9)
+    """
+    alphas, l1_ratio, rule = checked_alphas(alpha), checked_ratio(l1_ratio), choose("rule", rule, RULES)
+    tuned = alphas is None or len(alphas) > 1
+    one_out = isinstance(folds, str) and folds.lower() == "loo"
+    if one_out and (l1_ratio or nonnegative or groups is not None or forward):
+        raise OptionError('folds="loo" is for plain ridge, which has a closed form. Give a number of folds.')
+    Folds.check(2 if one_out else folds, seed, groups is not None, forward)
+    again = 'folds="loo"' if one_out else "groups" if groups is not None else "Forward chaining" * forward
+
+    def opened(table: Data) -> Dataset:
+        rows = prepare(
+            table, target, **options, roles={Role.FOLD_GROUP: groups}, second_pass=again * tuned, penalised=True
+        )
+        if tuned and not one_out:
+            rows.split(int(folds), seed, forward)
+        return rows
+
+    problem = pose_problem(data, target, opened, one_out, {**options, "groups": groups})
+    penalty = Penalty(l1_ratio, factors_for(penalty_factors, problem.layout), bool(standardize), bool(nonnegative))
+    return fit_penalised(problem, penalty, alphas, rule)
+
+
+def fit_penalised(problem: PenalisedProblem, penalty: Penalty, given: Floats | None, rule: str) -> PenalisedFit:
+    """At the alphas that are given, or at a range of them. Where there are several, the held-out error chooses."""
+    whole, width, layout, training = problem.whole, len(penalty.factors), problem.layout, problem.rows.training
+    targets = range(len(whole.means) - width)
+    if given is None:
+        alphas = np.array(
+            [penalty.alphas(whole.variances[:width], whole.negative_gradient(t, penalty), training.n) for t in targets]
+        )
+    else:
+        alphas = np.array(np.broadcast_to(given, (len(targets), given.shape[-1])))
+    curve, converged = problem.held_out(alphas, penalty) if alphas.shape[1] > 1 else (None, True)
+    chosen = curve.chosen(rule) if curve else [0 for _ in targets]
+
+    exact = problem.ridge if penalty.is_ridge and isinstance(problem, FromMoments) else None
+    if curve or not exact:
+        paths, met = zip(*(whole.path(target, alphas[target], penalty) for target in targets), strict=True)
+        slopes = np.stack(paths) if len(paths) > 1 else paths[0][None]  # a wide path is too large to copy lightly
+        converged &= all(met)
+    else:
+        slopes = np.empty((len(targets), 1, width))
+    if exact:
+        best = alphas[targets, chosen]
+        for alpha in set(best.tolist()):  # targets with one alpha share a solve
+            (own,) = (best == alpha).nonzero()
+            slopes[own, np.array(chosen)[own]] = exact(own, alpha, penalty)
+    if not converged:
+        warn(
+            "The optimality conditions were not met: the columns are nearly dependent. Use a larger alpha.",
+            ConvergenceWarning,
+        )
+
+    final = slopes[targets, chosen]
+    matrix, shift = final.T, whole.means[:width]
+    if layout.intercept:
+        matrix, shift = np.concatenate([whole.means[None, width:], matrix]), np.concatenate([[0.0], shift])
+    if isinstance(whole, GramProblem):
+        errors = whole.errors(np.arange(len(targets)), final, whole.means)
+    else:
+        errors = np.concatenate([whole.errors(t, final[t : t + 1], whole.means) for t in targets])
+    entered = np.flatnonzero(slopes.any(axis=(0, 1)))
+    return PenalisedFit(
+        layout=layout,
+        training=training,
+        rule=Rule.about(shift, matrix, layout),
+        l1_ratio=penalty.l1_ratio,
+        standardize=penalty.standardize,
+        nonnegative=penalty.nonnegative,
+        tried=PenaltyPath(
+            alphas, entered, slopes if len(entered) == width else slopes[..., entered], np.array(chosen), curve, rule
+        ),
+        scales=np.sqrt(whole.variances),
+        training_errors=errors,
+        converged=bool(converged),
+    )

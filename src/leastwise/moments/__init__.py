@@ -1,0 +1,1 @@
+"""Sums of products of the design's columns: the scatter, and the `Moments` that users keep."""

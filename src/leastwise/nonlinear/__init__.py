@@ -1,1 +1,0 @@
-"""Beyond the line: curves of any form, and estimates of E[y | x]."""

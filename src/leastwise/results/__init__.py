@@ -1,0 +1,1 @@
+"""What every fitted model can do: predict, summarise, draw and save."""

@@ -1,0 +1,246 @@
+"""Models that have standard errors: their tables, tests and intervals."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from leastwise.design.design import term_name
+from leastwise.design.new_rows import for_rows
+from leastwise.display.report import Grid
+from leastwise.errors import OptionError, listing, warn
+from leastwise.inference.estimates import Estimates
+from leastwise.inference.hypotheses import Parameters, WaldTest, restrictions
+from leastwise.inference.wald import Wald
+from leastwise.numerics.distributions import f_tail, t_reach
+from leastwise.numerics.extended import Floats
+from leastwise.results.intervals import Variances, limits, linear_variances, weighted_rows
+from leastwise.results.linear import LinearModel, term_table
+from leastwise.results.model import Model, PredictionOptions
+from leastwise.results.prediction import Predictor, squeezed
+from leastwise.results.summary import (
+    MOST_TARGETS,
+    aliased_lines,
+    estimate_cells,
+    estimate_header,
+    more_lines,
+    term_rows,
+)
+from leastwise.sources.inputs import Data, Values
+from leastwise.store.archive import require
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from leastwise.results.output import Output
+
+
+class Inferential(Model):
+    """A subclass has `estimates`, as a field or a property. `_variances` gives it intervals on predictions.
+
+    With several targets, `coef` and its kin have a column for each. What is undefined is NaN.
+    """
+
+    estimates: Estimates
+    reported: ClassVar[tuple[str, ...]] = ("terms", "coef", "std_error", "p", "errors")
+    prediction_options: ClassVar[tuple[str, ...]] = ("interval", "level", "weights")
+
+    @property
+    @abstractmethod
+    def terms(self) -> list[str]: ...
+
+    def _shaped(self, values: Floats) -> Any:
+        """A copy, without the targets' axis if there is only one."""
+        if values.shape[-1] > 1:
+            return values.copy()
+        return float(values[0]) if values.ndim == 1 else values[..., 0].copy()
+
+    @property
+    def coef(self) -> Any:
+        return self._shaped(self.estimates.coef)
+
+    @property
+    def std_error(self) -> Any:
+        return self._shaped(self.estimates.std_error)
+
+    @property
+    def statistic(self) -> Any:
+        """Each coefficient over its standard error: t, or z where the model has no variance to estimate."""
+        return self._shaped(self.estimates.statistic)
+
+    @property
+    def p(self) -> Any:
+        """Two-sided p-values."""
+        return self._shaped(self.estimates.p)
+
+    @property
+    def errors(self) -> str:
+        """The kind of standard error."""
+        return self.estimates.label
+
+    def confidence_interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The lower and the upper limits of the coefficients."""
+        lower, upper = self.estimates.limits(level)
+        return self._shaped(lower), self._shaped(upper)
+
+    def covariance(self, target: str | int | None = None) -> Floats:
+        """The coefficients' covariance matrix."""
+        return self.estimates.covariance(self._equation(target))
+
+    def table(self, level: float = 0.95) -> "pl.DataFrame":
+        """A row for each term (and target): estimate, std_error, t or z, p, and the confidence limits."""
+        return term_table(self.terms, "target", self.equations, self.estimates.columns(level))
+
+    @property
+    def equations(self) -> Sequence[str]:
+        """The targets that have coefficients of their own, and so are tested one at a time."""
+        return self.targets[: self.estimates.coef.shape[1]]
+
+    def _equation(self, target: str | int | None) -> int:
+        names = self.equations
+        if target in names:
+            return names.index(str(target))
+        if (target is None and len(names) == 1) or target in range(len(names)):
+            return int(target or 0)
+        raise OptionError(f"Say which target is meant: target= takes one of {listing(names)}.")
+
+    def _parameters(self) -> Parameters:
+        return Parameters(self.terms, {})
+
+    def identities(self) -> dict[Hashable, str]:
+        """Each parameter's name, under a key that the same parameter has in other fits."""
+        return {name: name for name in self._parameters().names}
+
+    def measures(self, equation: int) -> dict[str, str]:
+        """How well it fits, as a table of several fits shows that."""
+        return {}
+
+    def test(self, *hypothesis: Any, value: ArrayLike = 0.0, target: str | int | None = None) -> WaldTest:
+        """Test linear hypotheses jointly, with the fit's kind of errors.
+
+        Each is an equation such as "a + 2*b = 1", or a term's name, meaning that all its columns are zero.
+        Or give one matrix, to test `matrix @ coef == value`.
+        """
+        estimates, parameters = self.estimates, self._parameters()
+        matrix, values, text = restrictions(hypothesis, value, parameters)
+        f, df = Wald(estimates, parameters.names, self._equation(target)).of(matrix, values), len(matrix)
+        return WaldTest(text, f, df, estimates.freedom, float(f_tail(f, df, estimates.freedom)))
+
+    def predict(
+        self,
+        new: Data,
+        interval: str | None = None,
+        level: float = 0.95,
+        *,
+        scale: str = "model",
+        weights: Values = None,
+    ) -> Any:
+        """Predictions for new rows, whose columns are matched by name. NaN where a row has a gap or a new level.
+
+        With an `interval`, the result is a polars frame of prediction, lower and upper, and otherwise an array.
+        The options are those of `predictions`.
+        """
+        if interval is None and scale == "model" and weights is None:
+            return squeezed(self._predictor().array(new))
+        frame = self.predictions(new, interval, level, scale=scale, weights=weights).collect().fill_null(np.nan)
+        if interval is None:
+            return squeezed(frame.to_numpy(writable=True))
+        if len(self.targets) == 1:
+            frame.columns = ["prediction", "lower", "upper"]
+        return frame
+
+    @abstractmethod
+    def _variances(self) -> Variances: ...
+
+    def _noise(self) -> Floats:
+        """The variance of a new observation of weight one, for each target."""
+        return self.estimates.variance
+
+    def _output(self, new: Data, options: PredictionOptions) -> "Output":
+        from leastwise.results.output import Output
+
+        predictor, fresh = self._predictor(), options.interval == "prediction"
+        if options.weights is not None and not fresh:
+            raise OptionError('Weights of new rows matter only to interval="prediction". Ask for that, or drop them.')
+        if fresh and options.weights is None and self.layout.design.weights:
+            warn("The fit is weighted, and these intervals are for new rows of weight 1. Give theirs as weights=.")
+        source, weighing = weighted_rows(new, predictor.layout.design, options.weights)
+        if options.interval:
+            reach, noise = t_reach(options.level, self.estimates.freedom), self._noise() if fresh else None
+            finish = partial(limits, self._variances(), reach, noise, weighing)
+            predictor = predictor._replace(
+                finish=finish, width=3 * predictor.width, rows=self._interval_rows(predictor)
+            )
+        request, kinds = predictor.request, ("predicted", "lower", "upper") if options.interval else ("predicted",)
+        reads = request._replace(
+            columns=tuple(dict.fromkeys([*request.columns, *(weighing.schema if weighing else ())]))
+        )
+        schema = {f"{kind}_{name}": float for name in self.targets for kind in kinds}
+        return Output(source, predictor, schema, reads=reads, keep=options.keep)
+
+    def _interval_rows(self, predictor: Predictor) -> int:
+        """A block length at which the rows' gradients fit in memory."""
+        sandwich = self.estimates.sandwich
+        width = self.estimates.whitener.root.shape[1] + (sandwich.blind.shape[1] if sandwich else 0) + 1
+        return predictor.rows or min(predictor.request.rows, max(1024, 2_000_000 // width))
+
+    def _closing(self, full: bool) -> list[str]:
+        return [f"Standard errors: {self.errors}."]
+
+    def _check(self) -> None:
+        super()._check()
+        whitener = self.estimates.whitener
+        require(len(self.estimates.coef) == len(whitener.root) == len(self._parameters().names), "its sizes differ")
+        require(not len(whitener.offset) % max(whitener.root.shape[1], 1), "its intercept does not fit")
+        whitener.unshifted()
+
+
+class Regression(Inferential, LinearModel):
+    """A linear model with standard errors, and one estimate for each of the layout's columns."""
+
+    reported: ClassVar[tuple[str, ...]] = ("aliased",)
+
+    @property
+    def terms(self) -> list[str]:
+        return list(self.layout.names)
+
+    @property
+    def aliased(self) -> list[str]:
+        """The terms that the others determine, and which therefore have no estimate."""
+        return [self.layout.names[i] for i in np.flatnonzero(self.estimates.unknown)]
+
+    def _parameters(self) -> Parameters:
+        unknown, spans = self.estimates.unknown, self.layout.spans
+        return Parameters(self.layout.names, {term_name(t): [i for i in s if not unknown[i]] for t, s in spans.items()})
+
+    def identities(self) -> dict[Hashable, str]:
+        """a:b and b:a are the same. A raw and an orthogonal polynomial are not, though they are named alike."""
+        return {(key, frozenset(name.split(":"))): name for key, name in zip(self.layout.keys, self.terms, strict=True)}
+
+    def _variances(self) -> Variances:
+        return partial(linear_variances, for_rows(self.layout, False), self.rule.shift, self.estimates)
+
+    def _coefficients(self, equation: int, level: float, full: bool) -> Grid:
+        names, unknown = self.layout.names, self.estimates.unknown
+        values = np.array([column[:, equation] for column in self.estimates.columns(level).values()]).T
+
+        def row(i: int) -> list[str]:
+            return [names[i], "aliased", *[""] * 5] if unknown[i] else [names[i], *estimate_cells(*values[i])]
+
+        header = estimate_header(self.targets[equation] if len(self.targets) > 1 else "term", self.estimates, level)
+        return Grid(header, term_rows(self.layout, row, full), narrow=not full)
+
+    def _body(self, level: float, full: bool) -> list[Grid | list[str]]:
+        shown = range(len(self.targets))[: None if full else MOST_TARGETS]
+        return [part for i in shown for part in (self._coefficients(i, level, full), self._statistics(i))]
+
+    def _statistics(self, equation: int) -> list[str]:
+        """The lines under a table of coefficients."""
+        return []
+
+    def _closing(self, full: bool) -> list[str]:
+        hidden = 0 if full else len(self.targets) - MOST_TARGETS
+        return [*super()._closing(full), *more_lines(hidden, "targets"), *aliased_lines(self.aliased)]

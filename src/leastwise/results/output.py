@@ -1,0 +1,94 @@
+"""Predictions with a row for each of the input's, as frames that are made when they are asked for."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from leastwise.errors import DataError, OptionError
+from leastwise.numerics.extended import Floats
+from leastwise.results.prediction import Predictor
+from leastwise.sources.files import write_table
+from leastwise.sources.names import match_column
+from leastwise.sources.source import Request, Source
+from leastwise.sources.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """Iterate over it for polars frames, block by block. There is at least one, and what cannot be had is null."""
+
+    source: Source
+    predictor: Predictor
+    schema: Mapping[str, Any]  # of the results
+    columns: Callable[[Table, Floats], Sequence[Any]] | None = (
+        None  # makes those of a table's values; by default, as they are
+    )
+    reads: Request | None = None  # what that needs, if it is more than the predictor does
+    keep: Sequence[str] = ()  # columns of the input to copy in front, as text, so that an id such as 007 stays as it is
+    inputs: Sequence[Path] = ()  # further files that `write` must leave alone
+
+    def _each(self, finish: Callable[[pl.DataFrame], Any]) -> Iterator[Any]:
+        wanted = [self.keep] if isinstance(self.keep, str) else self.keep
+        keep = list(dict.fromkeys(match_column(name, self.source.schema) for name in wanted))
+        if clash := set(keep) & set(self.schema):
+            raise OptionError(f"The output has its own column {clash.pop()!r}, so that one cannot be kept.")
+        request = self.reads or self.predictor.request
+        columns = tuple(dict.fromkeys([*request.columns, *keep])) or tuple(self.source.schema)[:1]
+        request = request._replace(columns=columns, labels=request.labels | set(keep))
+        parts = self.predictor.each(self.source, request, partial(_present, keep, self.schema, self.columns, finish))
+        first = next(parts, None)
+        yield finish(pl.DataFrame(schema={**dict.fromkeys(keep, pl.String), **self.schema})) if first is None else first
+        yield from parts
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        return self._each(lambda frame: frame)
+
+    def collect(self) -> pl.DataFrame:
+        return pl.concat(list(self))
+
+    def write(self, path: str | os.PathLike[str] | None) -> None:
+        """Write one file in the format of its extension, or CSV to standard output for None.
+
+        A path that ends in a slash becomes a folder of Parquet files, which a cluster's workers write themselves.
+        """
+        if path is None or not (os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(path)):
+            return write_table(self, None if path is None else Path(path), inputs=[*self.inputs, *self.source.paths])
+        folder = Path(os.path.realpath(path))
+        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+            raise OptionError(f"{os.fspath(path)!r} is not empty. Name a new folder.")
+        draft = folder.with_name(f".leastwise-{os.urandom(8).hex()}.tmp")
+        try:
+            draft.mkdir()
+            for index, name in enumerate(self._each(partial(_write_part, draft))):
+                name.rename(draft / f"part-{index:08}.parquet")
+            for stray in set(draft.iterdir()).difference(draft.glob("part-*")):  # from a task that had to run again
+                stray.unlink()
+            draft.replace(folder)
+        except OSError as error:
+            raise DataError(
+                f"Cannot write {os.fspath(path)!r}: {error.strerror}. Name a folder that all can reach."
+            ) from error
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return None
+
+
+def _present(keep: list[str], schema: Mapping[str, Any], make: Any, finish: Any, table: Table, values: Floats) -> Any:
+    columns = make(table, values) if make else list(values.T)
+    kept = [pl.Series([*labels, None], dtype=pl.String).gather(codes) for codes, labels in map(table.levels, keep)]
+    own = [
+        pl.Series(values, nan_to_null=True).cast(kind) for values, kind in zip(columns, schema.values(), strict=True)
+    ]
+    return finish(pl.DataFrame(dict(zip([*keep, *schema], kept + own, strict=True))))
+
+
+def _write_part(folder: Path, frame: pl.DataFrame) -> Path:
+    path = folder / f"{os.urandom(12).hex()}.parquet"
+    write_table([frame], path)
+    return path

@@ -1,0 +1,1 @@
+"""Least squares, Newton's method, penalties and cross-validation."""

@@ -1,0 +1,227 @@
+"""Least squares from a scatter: the coefficients, the whitening of the columns, and the digits assured."""
+
+import math
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.dataset.dataset import ENOUGH_DIGITS
+from leastwise.design.layout import Layout
+from leastwise.moments.scatter import Scatter
+from leastwise.moments.tally import out_of_range
+from leastwise.numerics.extended import ROUNDING, Floats, Indices
+from leastwise.numerics.factor import (
+    BLUR,
+    DOUBTFUL,
+    LEFT,
+    NEEDED,
+    SHIFT,
+    SQUARES,
+    VARIATION,
+    Factorisation,
+    System,
+    factorise,
+    factorise_quickly,
+)
+from leastwise.numerics.regression import describe_columns, read_targets, whiten
+from leastwise.numerics.threads import serial_blas
+from leastwise.store.fields import UNSAVED, Array, Places
+
+_ABSORB_FROM = 500  # levels from which a factor's diagonal block is eliminated first
+_THREADED_FROM = 48  # columns from which BLAS might use threads
+_LAPACK_FROM = 200  # columns from which a float64 factorisation is worth trying
+_NO_DIAGONAL, _NO_NUMBERS, _NO_PLACES = np.empty((2, 0)), np.empty(0), np.empty(0, np.int64)
+
+
+class Whitener(NamedTuple):
+    """A matrix T, with a row for each term, such that T T' is the inverse of the shifted columns' Gram matrix.
+
+    Its first columns have one entry each, `scale` in the row `absorbed`; the others are `root`.
+    """
+
+    root: Annotated[Floats, Array("parameters", "directions")]
+    absorbed: Annotated[Indices, Places("absorbed", "parameters")] = _NO_PLACES
+    scale: Annotated[Floats, Array("absorbed", finite=True)] = _NO_NUMBERS
+    # The intercept's row of `root` for unshifted columns; empty without one. Softmax has one for each class in turn.
+    offset: Annotated[Floats, Array(None)] = _NO_NUMBERS
+
+    @property
+    def rank(self) -> int:
+        return len(self.absorbed) + self.root.shape[1]
+
+    def unshifted(self) -> "Whitener":
+        if not len(self.offset):
+            return self
+        root, intercepts = self.root.copy(), self.offset.reshape(-1, self.root.shape[1])
+        root[:: len(root) // len(intercepts)] = intercepts
+        return Whitener(root, self.absorbed, self.scale)
+
+    def times(self, matrix: Floats) -> Floats:
+        leading = len(self.absorbed)
+        out = self.root @ matrix[leading:]
+        out[self.absorbed] += self.scale[:, None] * matrix[:leading]
+        return out
+
+    def after(self, matrix: Floats) -> Floats:
+        """matrix @ T."""
+        return np.concatenate([matrix[:, self.absorbed] * self.scale, matrix @ self.root], axis=1)
+
+
+class Solution(NamedTuple):
+    """The least-squares fit of each target."""
+
+    coef: Annotated[Floats, Array("terms", "targets")]  # NaN where aliased
+    # In extended precision: the coefficients of the shifted columns, zero where aliased.
+    centred: Annotated[Floats, Array(2, "terms", "targets", finite=True)]
+    shift: Annotated[Floats, Array("terms", finite=True)]
+    aliased: Annotated[NDArray[np.bool_], Array("terms", of="b")]
+    whitener: Whitener
+    unit_errors: Annotated[Floats, Array("terms")]  # the standard errors for a residual variance of one
+    # A row times this is beyond one in size if its prediction depends on what was aliased.
+    probe: Annotated[Floats, Array("terms")]
+    variation: Annotated[Floats, Array("terms")]  # each column's sum of squares, about its mean with an intercept
+    rss: Annotated[Floats, Array("targets", finite=True)]
+    negligible: Annotated[Floats, Array("targets")]  # an RSS that the rounding of float64 inputs could leave
+    ess: Annotated[Floats, Array("targets")]  # the sum of squares that the terms explain
+    effects: Annotated[Floats, Array("directions", "targets", finite=True)]  # the targets in whitened coordinates
+    pivots: Annotated[Indices, Places("directions", "terms")]  # the term that each column of the root brought in
+    conditioning: float  # the relative error of the inverse
+    digits: float
+    unresolved: Annotated[bool, UNSAVED] = False  # an RSS was called zero that may be larger than `negligible`
+
+
+def solve(scatter: Scatter, layout: Layout) -> Solution:
+    """The better of the factorisations that are worth trying. Its digits are zero if the rank is in doubt."""
+    if len(scatter.keys) < _THREADED_FROM:
+        return _solve(scatter, layout)
+    with serial_blas():
+        return _solve(scatter, layout)
+
+
+def _system(scatter: Scatter, layout: Layout, absorb: bool = True) -> tuple[System, Indices]:
+    """The layout's columns that any row has, then the targets; and each one's place in the layout."""
+    formula = layout.design.formula
+    if not formula.intercept:
+        scatter = scatter.about(np.zeros_like(scatter.shift))
+    if plain := scatter.keys == layout.design.dense_keys and not layout.levels:
+        order, leading, rounding = layout.natural_order, 0, layout.rounding
+        columns = order if formula.intercept else order + 1
+    else:
+        targets = layout.design.dense_keys[len(layout.design.dense_keys) - len(formula.targets) :]
+        places = scatter.positions([*layout.keys, *targets])
+        order, leading = _order(layout, places) if absorb else (np.flatnonzero(places >= 0), 0)
+        columns, rounding = places[order], layout.rounding[order]
+
+    about = np.zeros((6, len(order)))
+    if len(scatter.keys) > len(scatter.shift):
+        about[SQUARES] = scatter.squares()[columns]
+    described = (scatter.sums, scatter.shift, scatter.noise, columns, rounding, formula.intercept, about)
+    if (wrong := describe_columns(*described)) >= 0:
+        raise out_of_range(repr([*layout.names, *(target.name for target in formula.targets)][order[wrong]]))
+    constant = leading if formula.intercept else -1
+    matrix = (_NO_DIAGONAL, scatter.sums.copy()) if plain and formula.intercept else scatter.matrix(columns, leading)
+    return System(*matrix, len(formula.targets), constant, scatter.rows, about), order
+
+
+def triangular_root(scatter: Scatter, layout: Layout) -> Floats:
+    """The R of a QR factorisation of the weighted, shifted columns, with a row for each that is not aliased."""
+    system, order = _system(scatter, layout, absorb=False)
+    count, factors = len(order) - system.targets, factorise(system)
+    needed = np.flatnonzero(factors.state[:count] == NEEDED)
+    root = np.zeros((len(needed), len(layout.keys)))
+    root[:, order[:count]] = np.triu(factors.rows[0, :count, :count])[needed] / np.sqrt(
+        factors.results[LEFT, needed, None]
+    )
+    return root
+
+
+def _solve(scatter: Scatter, layout: Layout) -> Solution:
+    system, order = _system(scatter, layout)
+    if system.rows.shape[1] >= _LAPACK_FROM and (quick := factorise_quickly(system)):
+        solution = _read(quick, system, order, len(layout.keys), scatter.n, False)
+        if solution.digits >= ENOUGH_DIGITS:
+            return solution
+    return _read(factorise(system), system, order, len(layout.keys), scatter.n, scatter.extended)
+
+
+def _order(layout: Layout, places: Indices) -> tuple[Indices, int]:
+    """The columns that any row has, in the order of elimination, and how many of them lead as a diagonal block."""
+    present = np.flatnonzero(places >= 0)
+    if len(present) < _ABSORB_FROM:
+        return present, 0
+    spans = [span for term, span in layout.spans.items() if all(factor.categorical for factor in term)]
+    largest = max(spans, key=len, default=range(0))
+    # The last level stays behind, so that it is the one aliased if the levels add up to the intercept.
+    own = present[(present >= largest.start) & (present < largest.stop)]
+    if len(own) < _ABSORB_FROM:
+        return present, 0
+    first = np.r_[own[:-1], present[: layout.design.formula.intercept], own[-1]]
+    return np.r_[first, np.setdiff1d(present, first)], len(own) - 1
+
+
+def _read(factors: Factorisation, system: System, order: Indices, terms: int, n: int, final: bool) -> Solution:
+    targets, leading, intercept = system.targets, system.diagonal.shape[1], system.constant >= 0
+    states = factors.state.tolist()
+    rank = states.count(NEEDED) - targets
+    columns, absorbed = order[:-targets], order[:leading]
+    root, effects, pivots = np.zeros((terms, rank)), np.empty((rank, targets)), np.empty(rank, np.int64)
+    offset, scale, aliased, unit_errors = np.empty(rank), np.empty(0), np.empty(terms, bool), np.zeros(terms)
+    conditioning = whiten(*factors, order, root, effects, pivots, offset, aliased, intercept, unit_errors)
+    about = system.about
+    if leading or len(columns) < terms:  # otherwise the columns are in the model's order already
+        about = np.zeros((len(about), terms))
+        about[:, columns] = system.about[:, :-targets]
+    if conditioning > 1e-15 and rank > 8:  # the trace bounds the largest eigenvalue, but may be rank times too gloomy
+        noise = np.zeros(terms)
+        noise[columns] = factors.noise[:-targets]
+        conditioning = min(conditioning, 2 * _largest_eigenvalue(root * np.sqrt(noise)[:, None]))
+
+    if leading:
+        scale = system.diagonal[0] ** -0.5
+        aliased[absorbed], unit_errors[absorbed] = False, np.hypot(unit_errors[absorbed], scale)
+        conditioning += float((factors.noise[:leading] * scale**2).max())
+    deficient = rank + leading < terms
+    coefs, sums = np.zeros((3, terms, targets)), np.zeros((3, targets))
+    if deficient:
+        unit_errors[aliased] = coefs[0, aliased] = np.nan
+    judged = (intercept, aliased, unit_errors, conditioning, n - leading - rank, final)
+    error, unresolved = read_targets(factors.rows, factors.results, effects, system.about, order, *judged, coefs, sums)
+    sure = error < 1 and (final or DOUBTFUL not in states)
+    return Solution(
+        coef=coefs[0],
+        centred=coefs[1:],
+        shift=about[SHIFT, :terms],
+        aliased=aliased,
+        whitener=Whitener(root, absorbed, scale, offset if intercept else offset[:0]),
+        unit_errors=unit_errors,
+        probe=_probe(factors, system, columns, aliased) if deficient else np.zeros(terms),
+        variation=about[VARIATION, :terms],
+        rss=sums[0],
+        negligible=sums[1],
+        unresolved=unresolved,
+        ess=sums[2],
+        effects=effects,
+        pivots=pivots,
+        conditioning=conditioning,
+        digits=math.floor(-10 * math.log10(error + 8 * ROUNDING)) / 10 if sure else 0.0,
+    )
+
+
+def _largest_eigenvalue(root: Floats) -> float:
+    """Of root' root, from below, by a few steps of the power method."""
+    vector = np.cos(np.arange(root.shape[1]) ** 2.0)
+    for _ in range(6):
+        vector = root @ (vector / math.sqrt(vector @ vector)) @ root
+    return math.sqrt(vector @ vector)
+
+
+def _probe(factors: Factorisation, system: System, columns: Indices, aliased: NDArray[np.bool_]) -> Floats:
+    """A blend of the null vectors, each divided by what rounding could make of it in a row like the training rows."""
+    null, about = factors.null_space()[:, : len(columns)], system.about[:, : len(columns)]
+    tolerance = (
+        np.abs(null) @ (1e-6 * np.sqrt(np.abs(about[VARIATION])) + 1e3 * about[BLUR]) / math.sqrt(system.most_rank)
+    )
+    probe = np.where(aliased, 1e6, 0.0)  # for cells that no training row had
+    probe[columns] = (1 + np.cos(np.arange(len(null)) ** 2.0) / 2) / np.maximum(tolerance, 1e-130) @ null
+    return probe / math.sqrt(max(len(null), 1))

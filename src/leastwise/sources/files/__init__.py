@@ -1,0 +1,55 @@
+"""Tables in files. Each reader is imported when a file needs it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from leastwise.errors import DataError, OptionError
+from leastwise.sources.files.formats import Format, format_of, reading
+from leastwise.sources.files.options import ReadOptions, hint
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from leastwise.sources.source import Source
+
+__all__ = ["ReadOptions", "open_file", "write_table"]
+
+
+def open_file(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> "Source":
+    """One CSV, TSV, Excel, Parquet or Arrow file as a source. A binary stream is read as delimited text, once."""
+    chosen = ReadOptions.of(options)
+    origin = Path(path) if isinstance(path, str | os.PathLike) else path
+    kind = format_of(origin) if isinstance(origin, Path) else Format.TEXT
+    if isinstance(origin, Path):
+        if "://" in str(path):
+            raise DataError(f"{str(path)!r} is a URL. Download the file and give its path.")
+        if "\0" in str(path):
+            raise DataError(f"{str(path)!r} is not a file name: it holds a NUL character.")
+        with reading(str(origin), kind):
+            if not origin.stat().st_size and origin.is_file():
+                raise DataError(f"{str(origin)!r} is empty. Export the table again.")
+    if chosen.sheet is not None and kind is not Format.EXCEL:
+        raise OptionError(f"Only a workbook has sheets, and this is {kind} data. Leave out {hint(sheet=chosen.sheet)}.")
+    if kind is Format.TEXT or not isinstance(origin, Path):
+        from leastwise.sources.files.delimited import DelimitedSource
+
+        return DelimitedSource(origin, chosen)
+    if kind is Format.EXCEL:
+        from leastwise.sources.files.sheets import SheetSource
+
+        return SheetSource(origin, chosen)
+    from leastwise.sources.files.columnar import ColumnarSource
+
+    return ColumnarSource(origin, kind)
+
+
+def write_table(frames: Iterable["pl.DataFrame"], path: Path | None, *, inputs: Iterable[Path] = ()) -> None:
+    """Write frames of one schema as one table, in the format that the extension names; CSV to standard output for None.
+
+    The file appears whole or not at all, and never in the place of one of `inputs`.
+    """
+    from leastwise.sources.files.writer import write
+
+    write(frames, path, inputs)

@@ -1,0 +1,141 @@
+"""Many files as one source."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leastwise.errors import DataError
+from leastwise.sources.arrays import typed as typed_vector
+from leastwise.sources.files import open_file
+from leastwise.sources.files.folders import Found, typed
+from leastwise.sources.files.formats import Format, format_of
+from leastwise.sources.files.options import ReadOptions
+from leastwise.sources.parts import Concatenation, Part, combined
+from leastwise.sources.source import Mark, Source
+from leastwise.sources.table import Column, Schema
+
+_MOST_KEPT_BYTES = 1 << 24  # a text file holds its first rows while it is open, so only small ones stay open
+_RUN_BYTES = 1 << 21
+_COLUMNAR = (Format.PARQUET, Format.ARROW)
+
+
+def open_files(found: Sequence[Found], options: ReadOptions, *, shared: bool = False) -> Concatenation:
+    """Every file is opened now, so that a damaged one is named before the work starts.
+
+    Files that will be `shared` between workers are joined only where they are tiny.
+    """
+    partition_columns, constants = _partitions(found)
+    parts: list[Part] = []
+    marks: dict[str, Mark] = {}
+    notes: dict[str, None] = {}
+    real_folder = cache(os.path.realpath)
+
+    def schemas() -> Iterator[tuple[Part, Schema]]:
+        kept = done = 0
+        for run in _runs(found):
+            for files, opener, source in _opened(run, options, len(run) >= (32 if shared else 4)):
+                label = repr(str(files[0].path)) + f" and the {len(files) - 1} files after it" * (len(files) > 1)
+                if not source.repeatable:
+                    raise DataError(f"{label} is a pipe, which cannot be one of several files. Save it first.")
+                variant = source.marks()[0].variant if len(files) == 1 else ""
+                variant += label if source.length == 0 else ""  # files without rows are not copies of each other
+                for path, partition in files:
+                    folder, name = os.path.split(path)
+                    real = os.path.realpath(path) if os.path.islink(path) else os.path.join(real_folder(folder), name)
+                    if real in marks:
+                        raise DataError(f"{marks[real].name!r} and {str(path)!r} are the same file. Name it once.")
+                    folders = repr(sorted(partition.items())) if partition else ""
+                    marks[real] = Mark(path.absolute(), str(path), variant + folders)
+                    kept += 1024 if format_of(path) in _COLUMNAR else _size(path)
+                notes.update(dict.fromkeys(source.notes))
+                part = Part(opener, label, constants[done])
+                part.kept, part.length = source if kept <= _MOST_KEPT_BYTES else None, source.length
+                parts.append(part)
+                done += len(files)
+                yield part, {**source.schema, **{k: c for k, c in partition_columns.items() if k not in source.schema}}
+
+    schema = combined(schemas())
+    joined = Concatenation(parts, schema, list(marks.values()))
+    joined.notes = tuple(notes)[:4]
+    return joined
+
+
+def _size(path: Path) -> int:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):  # opening it will say why
+        return 0
+    return status.st_size if stat.S_ISREG(status.st_mode) else 0
+
+
+def _runs(found: Sequence[Found]) -> Iterator[list[Found]]:
+    """Neighbours of one format and partition that are small together."""
+    for _, alike in groupby(found, lambda file: (format_of(file.path), file.partition)):
+        run, total = list[Found](), 0
+        for file in alike:
+            size = _size(file.path) or _RUN_BYTES  # a pipe, or a file that will be refused, stands alone
+            if run and total + size > _RUN_BYTES:
+                yield run
+                run, total = [], 0
+            run.append(file)
+            total += size
+        yield run
+
+
+def _opened(
+    run: list[Found], options: ReadOptions, many: bool
+) -> Iterator[tuple[list[Found], Callable[[], Source], Source]]:
+    """The run as one source where that gives the same rows, and otherwise each of its files."""
+    kind = format_of(run[0].path)
+    laid_out = any(getattr(options, name) is not None for name in ("sheet", "header_row", "data_row", "footer"))
+    if many and kind is Format.TEXT and not (laid_out or options.decimal):
+        from leastwise.sources.files.joined import JoinedText
+
+        opener = partial(JoinedText, [(str(path), path.absolute()) for path, _ in run], options)
+        try:
+            source = opener()
+        except DataError:
+            pass  # one by one, the files are either read or the fault is named
+        else:
+            yield run, opener, source
+            return
+    sources: Iterable[Any] = (open_file(path, **vars(options)) for path, _ in run)
+    if many and kind in _COLUMNAR:
+        from leastwise.sources.files.columnar import ColumnarSource, JoinedColumnar
+
+        first = next(iter(sources))  # which checks the options
+        if JoinedColumnar.suits(sources := [first, *(ColumnarSource(path, kind, first) for path, _ in run[1:])]):
+            yield run, partial(JoinedColumnar, sources), JoinedColumnar(sources)
+            return
+    for file, source in zip(run, sources, strict=True):
+        yield [file], partial(open_file, file.path.absolute(), **vars(options)), source
+
+
+def _partitions(found: Sequence[Found]) -> tuple[dict[str, Column], list[dict[str, Any]]]:
+    """The columns that the folders' names make, and each file's values of them."""
+    columns: dict[str, Column] = {}
+    constants: list[dict[str, Any]] = [{} for _ in found]
+    for key in dict.fromkeys(key for file in found for key in file.partition):
+        if stray := next((file.path for file in found if key not in file.partition), None):
+            raise DataError(f"{str(stray)!r} is not in a folder named {key}=..., as other files are. Move it.")
+        columns[key], values = typed_vector(key, np.array(typed([file.partition[key] for file in found]), object))
+        for own, value in zip(constants, values, strict=True):
+            own[key] = value if value == value else None
+    return columns, constants
+
+
+def pieces_of(source: Concatenation) -> list[Part]:
+    """Parts that workers can read independently: the files or, where they are long, runs of their row groups."""
+    parts = []
+    for member in source.members:
+        pieces = member.kept.pieces() if member.kept else []
+        for opener, length in pieces if len(pieces) > 1 else [(member.opener, member.length)]:
+            parts.append(Part(opener, member.label, member.constants))
+            parts[-1].length = length
+    return parts

@@ -1,0 +1,191 @@
+"""Parquet and Arrow files as sources.
+
+pyarrow reads them: polars holds a whole row group in memory, and forgets the order of a category's levels.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from functools import lru_cache, partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from leastwise.numerics.threads import is_alone, ordered_map
+from leastwise.sources.files.formats import Format, reading
+from leastwise.sources.polars_frames import PolarsTable, describe
+from leastwise.sources.source import Request, Source
+from leastwise.sources.table import INDEX_NAMES, Column, Kind, Table, counts_rows, label_of
+
+BLOCK_CELLS = 1 << 21
+PIECE_CELLS = 1 << 24  # what one task of a cluster reads
+READ_AHEAD_BYTES = 1 << 24  # shared between the columns of a Parquet file
+_FEWEST_THREADED_CELLS = 1 << 15
+_TASK_FILES = 16
+
+
+class FileTable(PolarsTable):
+    def __init__(self, frame: pl.DataFrame, start: int, name: str, skipped: int) -> None:
+        super().__init__(frame, start)
+        self.name, self.skipped = name, skipped
+
+    def where(self, row: int) -> str:
+        return f"row {self.skipped + self.start + row + 1} of {self.name!r}"
+
+
+class ColumnarSource(Source):
+    by_types: bool
+    declared: Any
+
+    def __init__(self, path: Path, kind: Format, like: "ColumnarSource | None" = None) -> None:
+        """`like` is a file that probably has the same columns."""
+        self.name, self.kind, self.paths = str(path), kind, (path.absolute(),)
+        self.sizes: list[int] = []  # of the row groups
+        self.groups: range | None = None  # those to read, if not all
+        with self._open() as file:
+            if kind is Format.PARQUET:
+                parquet = _parquet(file, 1)
+                declared, self.length = parquet.schema_arrow, parquet.metadata.num_rows
+                self.sizes = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
+            else:
+                reader = _arrow(file, [])
+                declared, self.length = reader.schema, reader.count_rows() if hasattr(reader, "count_rows") else None
+            self.declared, self.names = declared, list[str](declared.names)
+        if like and like.by_types and declared.equals(like.declared, True):
+            self.schema, self.by_types = like.schema, True
+            return
+        self.schema = {field.name: self._describe(field, declared) for field in declared}
+        self.by_types = not any(  # whether the schema owes nothing to this file's values or name
+            name in INDEX_NAMES or column.kind in (Kind.CATEGORY, Kind.UNUSABLE) for name, column in self.schema.items()
+        )
+
+    def _describe(self, field: Any, declared: Any) -> Column:
+        name = field.name
+        if len(declared.get_all_field_indices(name)) > 1:
+            return Column(Kind.UNUSABLE, problem=f"{self.name!r} has several columns named {name!r}. Rename them.")
+        column = _column(field, tuple((field.metadata or {}).items()))
+        from_polars = any(key.startswith(b"_PL_") for key in field.metadata or ())  # which declares an Enum's order
+        if pa.types.is_dictionary(field.type) and not from_polars:
+            first = next((batch for batch in self._batches([name], 1) if batch.num_rows), None)
+            levels = first.column(0).dictionary.to_pylist() if first else []
+            return Column(Kind.CATEGORY, order=tuple(dict.fromkeys(map(label_of, levels))))
+        if name in INDEX_NAMES and pa.types.is_integer(field.type):
+            first = next((batch for batch in self._batches([name], 1024) if batch.num_rows), None)
+            return column._replace(counter=bool(first) and counts_rows(np.asarray(first and first.column(0))))
+        return column._replace(counter=name == "__index_level_0__" and pa.types.is_integer(field.type))
+
+    def pieces(self) -> list[tuple[Callable[[], Source], int]]:
+        cuts, rows = [0], 0
+        for index, size in enumerate(self.sizes[:-1], 1):
+            if (rows := rows + size) * len(self.names) >= PIECE_CELLS:
+                cuts, rows = [*cuts, index], 0
+        stretches = [range(a, b) for a, b in pairwise([*cuts, len(self.sizes)])]
+        return [(partial(self._stretch, own), sum(self.sizes[own.start : own.stop])) for own in stretches]
+
+    def _stretch(self, groups: range) -> Source:
+        part = copy(self)
+        part.groups, part.length = groups, sum(self.sizes[groups.start : groups.stop])
+        return part
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        # Not mapped: mapped pages would count as the process's memory.
+        with reading(self.name, self.kind, pa.ArrowException, ValueError), pa.OSFile(str(self.paths[0])) as file:
+            yield file
+
+    def _batches(self, names: Sequence[str], rows: int) -> Iterator[Any]:
+        with self._open() as file:
+            if self.kind is Format.PARQUET:
+                threads = not is_alone() and (self.length or 0) * len(names) > _FEWEST_THREADED_CELLS
+                batches = _parquet(file, len(names)).iter_batches(rows, self.groups, list(names), threads)
+            else:
+                wanted = set(names)
+                batches = _arrow(file, [index for index, name in enumerate(self.names) if name in wanted])
+                if hasattr(batches, "get_batch"):
+                    batches = map(batches.get_batch, range(batches.num_record_batches))
+            count = 0
+            for batch in batches:
+                batch.validate(full=True)  # polars trusts offsets and UTF-8, and would crash on damaged ones
+                yield from (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
+                count += batch.num_rows
+            if self.length not in (None, count):
+                raise ValueError(f"{count} of its {self.length} rows can be read")
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        names = list(dict.fromkeys(request.columns)) or self.names[:1]
+        start = 0
+        for batch in self._batches(names, max(1024, min(request.rows, BLOCK_CELLS // max(1, len(names))))):
+            with reading(self.name, self.kind, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+                frame = pl.DataFrame({name: pl.from_arrow(batch.column(name)) for name in names})
+            yield FileTable(frame, start, self.name, sum(self.sizes[: self.groups.start]) if self.groups else 0)
+            start += frame.height
+
+
+class JoinedTable(PolarsTable):
+    def __init__(self, frame: pl.DataFrame, start: int, files: Sequence[tuple[str, int]]) -> None:
+        super().__init__(frame, start)
+        self.files = files  # their names and lengths
+
+    def where(self, row: int) -> str:
+        files, row = iter(self.files), self.start + row
+        while row >= (file := next(files))[1]:
+            row -= file[1]
+        return f"row {row + 1} of {file[0]!r}"
+
+
+class JoinedColumnar(Source):
+    """Small files with the same columns, read as one block."""
+
+    def __init__(self, members: Sequence[ColumnarSource]) -> None:
+        self.members, self.schema = members, members[0].schema
+        self.paths = tuple(member.paths[0] for member in members)
+        self.length = sum(member.length or 0 for member in members)
+
+    @staticmethod
+    def suits(members: Sequence[ColumnarSource]) -> bool:
+        first = members[0]
+        alike = all(one.length and one.declared.equals(first.declared, True) for one in members)
+        small = sum(one.length or 0 for one in members) * len(first.names) <= BLOCK_CELLS
+        return alike and small and all(one.schema == first.schema for one in members)
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        first = self.members[0]
+        names = list(dict.fromkeys(request.columns)) or first.names[:1]
+
+        def read(at: int) -> list[Any]:
+            return [batch for one in self.members[at : at + _TASK_FILES] for batch in one._batches(names, BLOCK_CELLS)]
+
+        parts = ordered_map(read, iter(range(0, len(self.members), _TASK_FILES)))
+        whole = pa.Table.from_batches([batch for part in parts for batch in part])
+        with reading(first.name, first.kind, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            frame = pl.DataFrame({name: pl.from_arrow(whole.column(name).combine_chunks()) for name in names})
+        files = [(one.name, one.length or 0) for one in self.members]
+        rows = max(1024, request.rows)
+        for start in range(0, frame.height, rows):
+            yield JoinedTable(frame.slice(start, rows), start, files)
+
+
+@lru_cache(maxsize=1024)  # thousands of files may have the same columns
+def _column(field: Any, _metadata: object) -> Column:
+    try:
+        return describe(field.name, pl.DataFrame(pa.Table.from_batches([], pa.schema([field]))).dtypes[0])
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        return describe(field.name, pl.Object())
+
+
+def _parquet(file: Any, columns: int) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    buffer = min(1 << 20, max(1 << 12, READ_AHEAD_BYTES // columns))
+    return ParquetFile(file, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True)
+
+
+def _arrow(file: Any, fields: list[int]) -> Any:
+    is_file = file.read(6) == b"ARROW1"
+    file.seek(0)
+    options = pa.ipc.IpcReadOptions(included_fields=fields)
+    return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file, options=options)

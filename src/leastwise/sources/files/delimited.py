@@ -1,0 +1,199 @@
+"""CSV and other delimited text as a source, streamed piece by piece."""
+
+import zlib
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import polars as pl
+
+from leastwise.errors import DataError
+from leastwise.numerics.threads import ordered_map
+from leastwise.sources.files import records
+from leastwise.sources.files.cell_columns import CellColumns, WrittenTable, title_note
+from leastwise.sources.files.dialect import find_separator, is_aligned, squeezed
+from leastwise.sources.files.fields import Parser, heading, undecodable
+from leastwise.sources.files.formats import Format, reading
+from leastwise.sources.files.header import HEAD_ROWS, Header, Place, find_header, refuse_totals
+from leastwise.sources.files.options import ReadOptions
+from leastwise.sources.files.records import Piece, RecordError
+from leastwise.sources.source import Request, Source
+from leastwise.sources.table import Kind, Table
+
+SAMPLE_CELLS = 200_000
+_PARSERS = 4  # pieces at a time; polars shares each out among all the cores
+Blocks = Iterator[tuple[bytes, bool]]
+
+
+class DelimitedSource(Source):
+    schema: CellColumns
+    sample_cells = SAMPLE_CELLS
+
+    def __init__(self, origin: Path | BinaryIO, options: ReadOptions) -> None:
+        self.options = options
+        self.name = str(origin if isinstance(origin, Path) else getattr(origin, "name", "<stream>"))
+        self.place = Place(repr(self.name), "line")
+        self.origin = origin.absolute() if isinstance(origin, Path) else origin
+        self.paths = (self.origin,) if isinstance(self.origin, Path) else ()
+        self.repeatable = any(path.is_file() for path in self.paths)
+        self.size = sum(path.stat().st_size for path in self.paths if self.repeatable)
+        blocks, seen = self._blocks([]), []
+
+        def remembered() -> Blocks:
+            for block in blocks:
+                seen.append(block)
+                yield block
+
+        try:
+            self._examine(remembered())
+        except RecordError as error:
+            raise self._located(error, 0) from None
+        self.unread = None if self.repeatable else chain(seen, blocks)
+        if self.repeatable and self.length is None:
+            self.schema.further = self._cells_of
+
+    def _blocks(self, shares: list[float]) -> Blocks:
+        """The file's text. `shares` gets how much of the file was read up to each block."""
+        with (
+            reading(self.name, Format.TEXT, EOFError, zlib.error),
+            open(self.origin, "rb") if isinstance(self.origin, Path) else nullcontext(self.origin) as raw,
+        ):
+            try:
+                for block in records.blocks(raw, self.options.encoding):
+                    if self.size:
+                        shares.append(min(1.0, raw.tell() / self.size))
+                    yield block
+            except UnicodeError as error:
+                raise DataError(f"{self.name!r} {undecodable(self.options.encoding)}") from error
+
+    def _whole_lines(self, blocks: Blocks, top: bytes) -> Iterator[Piece]:
+        for piece in records.pieces(blocks, self.separator, top):
+            yield Piece(top + squeezed(piece.data[len(top) :]), piece.last) if self.aligned else piece
+
+    def _located(self, error: RecordError, line: int) -> DataError:
+        """The message for a fault in a piece that follows `line`."""
+        return DataError(f"Line {line + error.line} of {self.name!r} {error.fault}")
+
+    def _examine(self, blocks: Blocks) -> None:
+        """Learn the separator, the header and the columns from the first piece."""
+        first, complete = next(blocks)
+        if b"\0" in first[:8] or first.startswith((b"PK\3\4", b"PAR1\x15", b"ARROW1\0", b"\x28\xb5\x2f\xfd")):
+            raise DataError(f"{self.name!r} {undecodable(self.options.encoding)}")
+        head = first[: records.FIRST_BYTES].decode(errors="replace")
+        self.separator = self.options.separator or find_separator(head, complete)
+        self.aligned = self.separator == " " and is_aligned(head)
+        pieces = self._whole_lines(chain([(first, complete)], blocks), b"\n")
+        data, last = next(pieces)
+        # Very long lines leave too few in the first piece.
+        while not last and len(records.survey(data, self.separator).ends) < 8:
+            more, last = next(pieces)
+            data += more[1:]
+        found = records.survey(data, self.separator)
+        count = max(HEAD_ROWS + (self.options.header_row or 0), self.sample_cells // int(found.fields.max()))
+        if count < len(found.ends):
+            data, last = data[: found.ends[count - 1] + 1], False
+        width = int(found.fields[:count].max())
+        loose = Parser(self.separator, width, 0, width, dict.fromkeys(range(width), pl.String))
+        grid, lines, *_ = loose.parse(Piece(heading(width, self.separator) + data[1:], last), self.options.footer)
+        numbers = lines.tolist()
+        if head.lstrip('"')[:4].lower() == "sep=" and not self.options.header_row:
+            grid, numbers = grid[1:], numbers[1:]
+        header = find_header(grid, numbers, self.options, self.place)
+        self.first_line = max(self.options.data_row or 0, header.row + 1, numbers[0])
+        skipped = bisect_left(numbers, self.first_line)
+        self.sample, fields = (
+            grid[skipped:],
+            found.fields[np.searchsorted(found.lines, lines[len(lines) - len(numbers) :])],
+        )
+        if header.row:
+            header = self._fit_header(header, int(fields[numbers.index(header.row)]), fields[skipped:])
+        self.schema = CellColumns(header, self.sample, self.options, self.place, trust_points=self.separator != ";")
+        self.width = max(self.schema.positions.values(), default=0) + 1
+        self.usual_width = max(self.width, int(np.median(fields[skipped:]))) if self.sample.height else self.width
+        self.notes = (*title_note(header, numbers, self.place), *self.schema.notes)
+        if last:
+            self.length = self.sample.height
+            self.schema.check_ending(self.sample, numbers[-1])
+
+    def _fit_header(self, header: Header, named: int, fields: records.Positions) -> Header:
+        """Cut the names to the header's own fields. R's write.table leaves out the one above its row numbers."""
+        names = header.names[:named]
+        counted = self.sample.to_series().to_list() == [str(row + 1) for row in range(self.sample.height)]
+        if len(fields) > 1 and (fields == named + 1).all() and counted and (self.sample[:, named] != "").any():
+            names = ["", *names]
+        return header._replace(names=names)
+
+    def _cells_of(self, names: list[str]) -> Iterator[pl.DataFrame]:
+        tables = self._read(names, {self.schema.positions[name]: pl.String for name in names}, SAMPLE_CELLS)
+        return (table.frame for table in tables)
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        names = list(dict.fromkeys(request.columns)) or list(self.schema)[:1]
+        # The quick parse cannot be told that a value such as -999 is missing.
+        numerals_missing = pl.Series(self.options.na_values, dtype=pl.String).str.contains(r"(?i)\d|inf").any()
+        parsed = {
+            name: self.schema.spelling(name).kind is Kind.NUMBER and name not in request.labels and not numerals_missing
+            for name in names
+        }
+        types: dict[int, type[pl.DataType]] = {
+            self.schema.positions[name]: pl.Float64 if parsed[name] else pl.String for name in names
+        }
+        return self._read(names, types, request.rows)
+
+    def _parser(self, names: list[str], types: dict[int, type[pl.DataType]]) -> Parser:
+        numeric = {
+            at: self.schema.spellings[name] for name, at in zip(names, types, strict=True) if types[at] is pl.Float64
+        }
+        gaps: dict[str, str] = {}
+        for at in numeric.keys() - self.schema.plain.keys():
+            cells = self.sample.to_series(at)
+            marks = cells.filter(cells.is_in(numeric[at].missing[1:]))
+            gaps |= {str(at): marks[0]} if len(marks) else {}
+        return Parser(
+            self.separator,
+            self.width,
+            0 if self.options.pad_rows else self.width,
+            self.usual_width,
+            types,
+            gaps,
+            decimal_comma=any(spelling.decimal == "," for spelling in numeric.values()),
+            mixed=len({spelling.decimal for spelling in numeric.values()} - {None}) > 1,
+            doubt_points=any(not (s.decimal == "." or (not s.decimal and s.trust_points)) for s in numeric.values()),
+        )
+
+    def _pieces(self, shares: list[float]) -> Iterator[Piece]:
+        """The pieces from the first line of data on."""
+        blocks = self._blocks(shares) if self.repeatable else self.unread
+        if blocks is None:
+            raise DataError(f"{self.name!r} is a stream, and this needs its rows twice. Save it as a file first.")
+        self.unread = None
+        top, skip = heading(self.usual_width, self.separator), self.first_line - 1
+        for data, last in self._whole_lines(blocks, top):
+            if skip:
+                _, *skipped, rest = data.split(b"\n", skip + 1)
+                data, skip = top + rest, skip - len(skipped)
+            yield Piece(data, last)
+
+    def _read(self, names: list[str], types: dict[int, type[pl.DataType]], rows: int) -> Iterator[WrittenTable]:
+        parser, shares = self._parser(names, types), list[float]()
+        pieces, footer = self._pieces(shares), self.options.footer
+        parts = ordered_map(lambda piece: (piece.last, parser.read(piece, footer)), pieces, _PARSERS)
+        start, line = 0, self.first_line - 1
+        for index, (last, part) in enumerate(parts):
+            if isinstance(part, RecordError):
+                raise self._located(part, line)
+            frame = pl.DataFrame({name: part.frame[str(at)] for name, at in zip(names, types, strict=True)})
+            lines = line + part.lines
+            if last and len(lines) and self.length is None and self.options.footer is None:
+                refuse_totals(part.ending, self.sample.head(-1), False, self.place.row(lines[-1]))
+            for table in self.schema.tables(frame, start, lines, rows, last):
+                table.share = shares[index] if shares else None
+                yield table
+            start, line = start + frame.height, line + part.span
+
+    def share_read(self, table: Table) -> float | None:
+        return table.share if isinstance(table, WrittenTable) else None

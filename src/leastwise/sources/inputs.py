@@ -1,0 +1,175 @@
+"""Turns what users pass as data, targets and weights into one source."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from leastwise.errors import DataError
+from leastwise.sources.arrays import VectorsSource, array_source, as_array
+from leastwise.sources.dask import DaskCollection, DaskSource, connect
+from leastwise.sources.parts import Concatenation, Stream
+from leastwise.sources.paths import find_all, open_paths
+from leastwise.sources.source import MemorySource, Source
+from leastwise.sources.table import Kind
+from leastwise.sources.views import Origins, View, mismatch
+from leastwise.store.archive import is_archive
+
+# An array, a sparse matrix, a pandas, polars or Arrow table, a mapping of columns, a path, folder or glob, an iterator
+# of tables, a Dask collection or moments. Most of those libraries are optional, so their types cannot be named.
+Data: TypeAlias = object
+Values: TypeAlias = str | Sequence[str] | ArrayLike | None  # a formula or columns' names, or a value for each row
+
+
+def _is(value: object, module: str, *classes: str) -> bool:
+    """An instance check that does not import the library: if it is not loaded, this is none of its objects."""
+    library = sys.modules.get(module)
+    return library is not None and isinstance(value, tuple(getattr(library, name, ()) for name in classes))
+
+
+def _is_dask(value: object) -> bool:
+    return _is(value, "dask.array", "Array") or _is(value, "dask.dataframe", "DataFrame", "Series")
+
+
+def as_source(data: Any, client: Any = None) -> Source:
+    """With a client, files and Dask's collections are read by its workers. What is already here stays here."""
+    if isinstance(data, np.ndarray):
+        return array_source(data)
+    if isinstance(data, Source):
+        return data
+    if names_files(data):
+        found = find_all(data)
+        if saved := next((file.path for file in found if is_archive(file.path)), None):
+            raise DataError(f"{str(saved)!r} holds a saved model or moments, and no rows. Give the rows themselves.")
+        return open_paths(data, found, client)
+    if isinstance(data, io.TextIOBase):
+        return as_source(data.buffer if isinstance(data, io.TextIOWrapper) else io.BytesIO(data.read().encode()))
+    if _is_dask(data):
+        return DaskCollection(data, as_source, client and connect(client))
+    if isinstance(data, Iterator) or _is(data, "pyarrow", "RecordBatchReader"):
+        return Stream(map(as_source, data))
+    if isinstance(data, list | tuple) and data and _is_table(data[0]):
+        return Concatenation.of([as_source(table) for table in data])
+    return _frame(data) or array_source(data)
+
+
+def names_files(data: object) -> bool:
+    """Whether it is a path, a list of them, or a binary stream."""
+    if isinstance(data, list | tuple):
+        return bool(data) and _is_path(data[0])
+    return isinstance(data, str | os.PathLike | io.BufferedIOBase | io.RawIOBase)
+
+
+def _is_table(value: object) -> bool:
+    frame = _is(value, "polars", "DataFrame", "LazyFrame") or _is(value, "pyarrow", "Table", "RecordBatch")
+    return frame or isinstance(value, Source) or getattr(value, "ndim", 0) == 2
+
+
+def view(base: Source, origins: Origins, roles: Mapping[str, str]) -> Source:
+    """A source with columns added or renamed. On Dask, the added ones go to the workers."""
+    return base.viewed(origins, roles) if isinstance(base, DaskSource) else View(base, origins, roles)
+
+
+def _is_path(value: object) -> bool:
+    """Whether a list that starts with this names files, and is not a column of text."""
+    return isinstance(value, os.PathLike) or (isinstance(value, str) and bool(re.search(r"[/*]|\.[A-Za-z]\w+$", value)))
+
+
+def _frame(data: Any) -> MemorySource | None:
+    """The source for a table whose columns have names."""
+    if isinstance(data, MemorySource):
+        return data
+    if _is(data, "pandas", "DataFrame", "Series"):
+        from leastwise.sources.pandas_frames import PandasSource
+
+        return PandasSource(data if data.ndim == 2 else data.to_frame("x0" if data.name is None else data.name))
+    if _is(data, "scipy.sparse", "sparray", "spmatrix"):
+        from leastwise.sources.sparse_matrices import SparseSource
+
+        return SparseSource(data)
+    if _is(data, "polars", "DataFrame", "Series", "LazyFrame") or _is(data, "pyarrow", "Table", "RecordBatch"):
+        from leastwise.sources.polars_frames import polars_source
+
+        return polars_source(data)
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        data = {name: [row.get(name) for row in data] for name in dict.fromkeys(name for row in data for name in row)}
+    if isinstance(data, Mapping):
+        return VectorsSource({str(name): np.atleast_1d(as_array(values, repr(name))) for name, values in data.items()})
+    return None
+
+
+def _is_nameless(values: Any) -> bool:
+    """A frame is not asked for its name: it would answer with its column of that name."""
+    is_series = getattr(values, "ndim", len(getattr(values, "shape", ()))) == 1
+    return _is(values, "dask.array", "Array") or (is_series and getattr(values, "name", True) in (None, ""))
+
+
+class Inputs:
+    """The data, with the arrays that were given beside it as further columns."""
+
+    def __init__(self, data: Any, source: Source | None = None) -> None:
+        """`source` is that of `data`, if it has been opened already."""
+        self.data, self.base = data, source or as_source(data)
+        self.extras: dict[str, tuple[Source, str]] = {}  # a name's source, and its name there
+        self.roles: dict[str, str] = {}
+
+    def attach(
+        self, values: Any, role: str, default: str, names: Sequence[str] | None = None, *, shadow: bool = True
+    ) -> list[str]:
+        """Add an array, series or frame, and return its columns' names.
+
+        With `shadow`, named columns keep their names and hide the data's, so that a target is not its own regressor.
+        """
+        source: Source | None = None
+        if _is_dask(values) and isinstance(self.base, DaskCollection):
+            source = self.base.aligned(values, role)
+        elif not isinstance(values, np.ndarray):
+            values = values.compute() if _is_dask(values) else values
+            source = _frame(values)
+        named = source is not None and not _is_nameless(values)
+        source = source or array_source(values, role, default)
+        if self.base.length is not None and source.length is not None and source.length != self.base.length:
+            raise mismatch(role, source.length, f"{self.base.length:,}")
+        if (
+            not isinstance(values, np.ndarray)
+            and _is(values, "pandas", "Series", "DataFrame")
+            and _is(self.data, "pandas", "Series", "DataFrame")
+        ):
+            ours, theirs = self.data.index, values.index
+            if not ours.equals(theirs) and ours.isin(theirs).all():
+                raise DataError(
+                    f"The data and {role} have the same index in different orders. Align them with "
+                    ".loc[data.index], or pass .to_numpy() to pair the rows by position."
+                )
+        own = list(source.schema)
+        if names is None and named and shadow and self.extras.keys().isdisjoint(own) and not self._clash(source):
+            names = own
+        elif names is None:
+            schema, extras = self.base.schema, self.extras
+            while default in schema or default in extras or f"{default}0" in schema or f"{default}0" in extras:
+                default += "_"
+            names = [default] if len(own) == 1 else [f"{default}{j}" for j in range(len(own))]
+        if len(names) != len(own) or not own:
+            raise DataError(f"Expected {len(names) or 1} column(s) of {role}, but got {len(own)}.")
+        for name, inner in zip(names, own, strict=True):
+            self.extras[name], self.roles[name] = (source, inner), role
+        return list(names)
+
+    def _clash(self, source: Source) -> bool:
+        """Whether a name that a library made up, such as 0, stands for another column in the data."""
+        base, rows = self.base, min(source.length or 0, 1000)
+        return any(
+            not (isinstance(base, MemorySource) and isinstance(source, MemorySource))
+            or not base.schema[name].kind is column.kind is Kind.NUMBER
+            or not np.array_equal(base.slice(0, rows).numbers(name), source.slice(0, rows).numbers(name), True)
+            for name, column in source.schema.items()
+            if name in base.schema and (source.positional or re.fullmatch(r"(column_)?\d+", name))
+        )
+
+    def source(self) -> Source:
+        return view(self.base, self.extras, self.roles) if self.extras else self.base

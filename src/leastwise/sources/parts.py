@@ -1,0 +1,243 @@
+"""Several tables or files, one after another, as one source."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leastwise.errors import DataError, FormulaError
+from leastwise.sources.names import Names
+from leastwise.sources.source import Mark, Request, Source
+from leastwise.sources.table import Column, Kind, Levels, Schema, Table, label_of
+from leastwise.sources.views import ViewTable
+
+_FAMILIES = {Kind.BOOLEAN: Kind.NUMBER, Kind.CATEGORY: Kind.TEXT}
+_MOST_PEEKED_CELLS = 4_000_000
+
+
+def family(kind: Kind) -> Kind:
+    """Kinds of one family can stand for each other."""
+    return _FAMILIES.get(kind, kind)
+
+
+class Part:
+    """One of the tables or files. It pickles without its rows, if `opener` does."""
+
+    def __init__(self, opener: Callable[[], Source], label: str, constants: Mapping[str, Any] | None = None) -> None:
+        self.opener, self.label, self.constants = opener, label, constants or {}
+        self.kept: Source | None = None
+        self.length: int | None = None
+
+    @staticmethod
+    def holding(source: Source, label: str) -> "Part":
+        part = Part(lambda: source, label)
+        part.length = source.length
+        return part
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"kept": None}
+
+    def open(self) -> Source:
+        return self.kept or self.opener()
+
+    def is_blank(self, name: str) -> bool:
+        """Whether a column has no values, so that its type says nothing."""
+        source = self.open()
+        name = Names(source.schema).match(name)
+        tables = source.tables(Request((name,), frozenset([name]))) if source.repeatable else ()
+        if source.in_memory and source.schema[name].kind is Kind.NUMBER:
+            return all(np.isnan(table.numbers(name)).all() for table in tables)
+        return source.repeatable and all((table.levels(name).codes < 0).all() for table in tables)
+
+    def tables(self, schema: Schema, request: Request, start: int = 0) -> Iterator["PartTable"]:
+        """The blocks, under the names and with the types of `schema`."""
+        source = self.open()
+        names = Names(source.schema)
+        wanted = [name for name in request.columns if name in source.schema or name not in self.constants]
+        try:
+            own = {name: names.match(name) for name in wanted}
+        except FormulaError as error:
+            raise DataError(f"A column that the others have is not in {self.label}. {error}") from None
+        odd = {}
+        for name, inner in own.items():
+            column = source.schema[inner]
+            if column.kind is Kind.UNUSABLE:
+                raise DataError(f"In {self.label}: {column.problem}")
+            if family(column.kind) is not family(schema[name].kind):
+                odd[name] = _conflict(name, column.kind, self.label, schema[name].kind, "the others")
+        as_labels = {own[name] for name in own if name in request.labels or family(schema[name].kind) is Kind.TEXT}
+        inner_request = request._replace(columns=tuple(own.values()), labels=frozenset(as_labels))
+        renamed = {name: (None, inner) for name, inner in own.items() if name != inner}
+        constants = {name: value for name, value in self.constants.items() if name not in own}
+        for table in source.tables(inner_request):
+            shown = PartTable(ViewTable(table, renamed) if renamed else table, start, constants, odd)
+            shown.label, shown.share = "" if source.paths else self.label, source.share_read(table)
+            yield shown
+
+
+class PartTable(Table):
+    label = ""
+    share: float | None = None
+
+    def __init__(self, table: Table, start: int, constants: Mapping[str, Any], odd: Mapping[str, str]) -> None:
+        """`odd` has the complaint about each column that is of another kind here."""
+        self.table, self.constants, self.odd = table, constants, odd
+        self.start, self.length = start + table.start, table.length
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        if name in self.constants:
+            value = self.constants[name]
+            return np.full(self.length, np.nan if value is None else np.array(value).astype(np.float64))
+        if name not in self.odd:
+            return self.table.numbers(name)
+        if (self.table.levels(name).codes >= 0).any():
+            raise DataError(self.odd[name])
+        return np.full(self.length, np.nan)
+
+    def levels(self, name: str) -> Levels:
+        if name not in self.constants:
+            return self.table.levels(name)
+        value = self.constants[name]
+        return Levels(np.full(self.length, -(value is None), np.int32), [] if value is None else [label_of(value)])
+
+    def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
+        plain = self.constants.keys().isdisjoint(names) and self.odd.keys().isdisjoint(names)
+        return self.table.panels(names) if plain else super().panels(names)
+
+    def compressed(self, names: Sequence[str]) -> Any:
+        return self.table.compressed(names)
+
+    def where(self, row: int) -> str:
+        return self.table.where(row) + (f" of {self.label}" if self.label else "")
+
+
+def _conflict(name: str, kind: Kind, label: str, other: Kind, other_label: str) -> str:
+    return f"Column {name!r} has type {kind} in {label}, but {other} in {other_label}. Give it one type."
+
+
+def combined(schemas: Iterable[tuple[Part, Schema]]) -> dict[str, Column]:
+    """The columns of them all, under the first spelling of each name."""
+    found: dict[str, dict[Column, list[Part]]] = {}
+    parts: list[Part] = []
+    for part, schema in schemas:
+        parts.append(part)
+        for name, column in schema.items():
+            if name not in found and len(parts) > 1:
+                alike = (known for known in found if known not in schema and known.casefold() == name.casefold())
+                name = next(alike, name)
+            found.setdefault(name, {}).setdefault(column, []).append(part)
+    return {name: _combined(name, variants, parts) for name, variants in found.items()}
+
+
+def _combined(name: str, variants: dict[Column, list[Part]], parts: list[Part]) -> Column:
+    holders = set(chain.from_iterable(variants.values()))
+    if lacking := next((part for part in parts if part not in holders), None):
+        problem = f"Column {name!r} is not in {lacking.label}. Add it there, or leave it out of the formula."
+        return Column(Kind.UNUSABLE, problem=problem)
+    if unusable := next((column for column in variants if column.kind is Kind.UNUSABLE), None):
+        return unusable
+    if len({column.kind for column in variants}) > 1:
+        filled = {c: own for c, own in variants.items() if not all(part.is_blank(name) for part in own)}
+        variants = filled or dict([next(iter(variants.items()))])
+    kinds = {column.kind: own[0].label for column, own in variants.items()}
+    families = {family(kind): label for kind, label in kinds.items()}
+    if len(families) > 1 and families.keys() != {Kind.NUMBER, Kind.TEXT}:  # codes may be digits in one part
+        first, second, *_ = families.items()
+        return Column(Kind.UNUSABLE, problem=_conflict(name, *first, *second))
+    kind = next((kind for kind in (Kind.CATEGORY, Kind.TEXT, Kind.NUMBER) if kind in kinds), next(iter(kinds)))
+    return widest(variants)._replace(kind=kind, counter=any(column.counter for column in variants))
+
+
+def widest(columns: Iterable[Column]) -> Column:
+    """A column with the coarsest rounding and all the declared levels of these."""
+    first, *others = columns = list(columns)
+    order = tuple(dict.fromkeys(label for column in columns for label in column.order)) if others else first.order
+    sparse = all(column.sparse for column in columns)
+    return first._replace(rounding=max(column.rounding for column in columns), order=order, sparse=sparse)
+
+
+class Concatenation(Source):
+    def __init__(self, members: Sequence[Part], schema: Schema, marks: Sequence[Mark] = ()) -> None:
+        self.members, self.schema, self._marks = members, schema, marks
+        self.paths: tuple[Path, ...] = tuple(mark.path for mark in marks)
+        lengths = [part.length for part in members if part.length is not None]
+        self.length = sum(lengths) if len(lengths) == len(members) else None
+
+    @staticmethod
+    def of(sources: Sequence[Source]) -> "Concatenation":
+        parts = [Part.holding(source, f"table {i} (counting from 0)") for i, source in enumerate(sources)]
+        schema = combined((part, source.schema) for part, source in zip(parts, sources, strict=True))
+        joined = Concatenation(parts, schema, [mark for source in sources for mark in source.marks()])
+        joined.in_memory = all(source.in_memory for source in sources)
+        joined.positional = all(source.positional for source in sources)
+        joined.repeatable = all(source.repeatable for source in sources)
+        return joined
+
+    def marks(self) -> Sequence[Mark]:
+        return self._marks
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        rows = 0
+        for done, part in enumerate(self.members):
+            for table in part.tables(self.schema, request, rows):
+                table.share = (done + (table.share or 0)) / len(self.members)
+                rows += table.length
+                yield table
+
+    def share_read(self, table: Table) -> float | None:
+        return table.share if isinstance(table, PartTable) else None
+
+
+class Stream(Source):
+    """Tables that can be had only once. Nothing is read until the columns are asked for."""
+
+    repeatable = False
+
+    def __init__(self, sources: Iterator[Source]) -> None:
+        self.unread: Iterator[Part] | None = (
+            Part.holding(source, f"table {i} (counting from 0)") for i, source in enumerate(sources)
+        )
+
+    @cached_property
+    def _head(self) -> list[Part]:
+        """Enough tables to show each column's type: readers take an empty one for numbers."""
+        head, cells, blank = [], 0, list[str]()
+        for part in self.unread or ():
+            schema = part.open().schema
+            head.append(part)
+            cells += len(schema) * (part.length or 0) + 1000
+            asked = blank if len(head) > 1 else [name for name in schema if schema[name].kind is not Kind.UNUSABLE]
+            blank = [name for name in asked if name in schema and part.is_blank(name)]
+            if not blank or cells > _MOST_PEEKED_CELLS:
+                break
+        if not head:
+            raise DataError("The stream has no tables. If it was read before, make a new one.")
+        return head
+
+    @cached_property
+    def schema(self) -> Schema:  # type: ignore[override]
+        return combined((part, part.open().schema) for part in self._head)
+
+    @cached_property
+    def positional(self) -> bool:  # type: ignore[override]
+        return self._head[0].open().positional
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self._head[0].open().notes
+
+    def tables(self, request: Request) -> Iterator[Table]:
+        if self.unread is None:
+            raise DataError("This needs the rows twice, and a stream can be read only once. Save it to a file first.")
+        schema, parts, rows = self.schema, chain(self._head, self.unread), 0
+        self.unread = None
+        for part in parts:
+            if self.positional and (width := len(part.open().schema)) != len(schema):
+                raise DataError(f"There are {width} columns in {part.label}, but {len(schema)} in the first.")
+            for table in part.tables(schema, request, rows):
+                rows += table.length
+                yield table

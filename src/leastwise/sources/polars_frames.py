@@ -1,0 +1,139 @@
+"""polars and Arrow tables as sources."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from leastwise.errors import DataError
+from leastwise.sources.source import MemorySource
+from leastwise.sources.table import (
+    INDEX_NAMES,
+    Column,
+    Kind,
+    Levels,
+    Table,
+    as_levels,
+    counts_rows,
+    label_of,
+    levels_of_numbers,
+    require_distinct,
+)
+
+_TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
+_SIMPLE: dict[object, Column] = {
+    pl.Float32: Column(Kind.NUMBER, 2.0**-24),
+    pl.Float16: Column(Kind.NUMBER, 2.0**-11),
+    pl.Null: Column(Kind.NUMBER),
+    pl.Boolean: Column(Kind.BOOLEAN),
+    pl.String: Column(Kind.TEXT),
+    pl.Categorical: Column(Kind.CATEGORY),
+    pl.Date: Column(Kind.DATE),
+    pl.Datetime: Column(Kind.DATETIME),
+    pl.Duration: Column(Kind.DURATION),
+    pl.Time: Column(Kind.DURATION),
+}
+
+
+def describe(name: str, dtype: pl.DataType) -> Column:
+    """The column that a polars type stands for."""
+    if simple := _SIMPLE.get(dtype.base_type()):
+        return simple
+    if dtype.is_numeric():
+        return Column(Kind.NUMBER)
+    if isinstance(dtype, pl.Enum):
+        return Column(Kind.CATEGORY, order=tuple(as_levels(np.empty(0, np.int32), dtype.categories).labels))
+    return _unusable(name, dtype)
+
+
+def _unusable(name: str, dtype: object) -> Column:
+    return Column(Kind.UNUSABLE, problem=f"Column {name!r} has type {dtype}. Convert it to numbers or text.")
+
+
+class PolarsTable(Table):
+    def __init__(self, frame: pl.DataFrame, start: int) -> None:
+        self.frame, self.start, self.length = frame, start, frame.height
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        column = self.frame.get_column(name)
+        dtype = column.dtype
+        if dtype.is_float():
+            return column.to_numpy()
+        values = (column.to_physical() if dtype.is_temporal() else column).cast(pl.Float64).to_numpy()
+        if isinstance(dtype, pl.Datetime | pl.Duration | pl.Time):
+            # Split first: a count of nanoseconds does not fit a float64, and would be rounded twice.
+            ticks, unit = column.to_physical(), _TICKS_PER_SECOND[getattr(dtype, "time_unit", "ns")]
+            return np.asarray((ticks // unit).to_numpy() + (ticks % unit).to_numpy() / unit)
+        return values
+
+    def levels(self, name: str) -> Levels:
+        column = self.frame.get_column(name)
+        if column.dtype.is_float() or column.dtype in (pl.Null, pl.Date, pl.Datetime, pl.Duration):
+            return levels_of_numbers(column.to_numpy())
+        if isinstance(column.dtype, pl.Enum):
+            return as_levels(_codes(column), column.dtype.categories)
+        if column.dtype == pl.String or column.dtype == pl.Categorical:
+            own = pl.Categories.random()  # the global categories would grow for ever
+            coded = column.cast(pl.String).cast(pl.Categorical(own))  # `own` is emptied when this is freed
+            return as_levels(_codes(coded), own.to_series())
+        distinct = column.drop_nulls().unique().sort()
+        return as_levels(_codes(column.rank("dense") - 1), distinct)
+
+
+def _codes(column: pl.Series) -> NDArray[np.int32]:
+    return column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+class PolarsSource(MemorySource):
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.frame, self.length = frame, frame.height
+        self.schema = {name: describe(name, dtype) for name, dtype in zip(frame.columns, frame.dtypes, strict=True)}
+        for name in INDEX_NAMES:
+            if (
+                name in frame
+                and frame[name].dtype.is_integer()
+                and counts_rows(frame[name].cast(pl.Int64, strict=False).to_numpy())
+            ):
+                self.schema[name] = self.schema[name]._replace(counter=True)
+
+    def slice(self, start: int, length: int) -> Table:
+        return PolarsTable(self.frame.slice(start, length), start)
+
+
+def polars_source(data: Any) -> PolarsSource:
+    """The source for a polars frame or series, or an Arrow table, whose numbers are not copied."""
+    if isinstance(data, pl.LazyFrame):
+        try:
+            return PolarsSource(data.collect())
+        except (pl.exceptions.PolarsError, OSError) as error:
+            raise DataError(f"Cannot collect the lazy frame: {error}") from error
+    if isinstance(data, pl.Series):
+        return PolarsSource(data.to_frame(data.name or "x0"))
+    if isinstance(data, pl.DataFrame):
+        return PolarsSource(data)
+    require_distinct(data.column_names)
+    return arrow_source(dict(zip(data.column_names, data.columns, strict=True)))
+
+
+def arrow_source(arrays: Mapping[str, Any]) -> PolarsSource:
+    """The source for named Arrow arrays. One that polars cannot hold is an error only if it is used."""
+    series: dict[str, Any] = {}
+    known = {}
+    for name, array in arrays.items():
+        try:
+            series[name] = pl.from_arrow(array, rechunk=False)
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            series[name], known[name] = pl.repeat(None, len(array), eager=True), _unusable(name, array.type)
+            continue
+        if name == "__index_level_0__" and series[name].dtype.is_integer():  # pandas' own row labels
+            known[name] = Column(Kind.NUMBER, counter=True)
+        if str(array.type).startswith(
+            "dictionary"
+        ):  # polars forgets a dictionary's order, and that numbers in one are levels
+            labels = (value for chunk in getattr(array, "chunks", [array]) for value in chunk.dictionary.to_pylist())
+            known[name] = Column(Kind.CATEGORY, order=tuple(dict.fromkeys(map(label_of, labels))))
+    source = PolarsSource(pl.DataFrame(series))
+    source.schema = {**source.schema, **known}
+    return source

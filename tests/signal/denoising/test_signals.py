@@ -1,0 +1,235 @@
+"""`lw.signal.denoise` on signals whose clean form is known."""
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter, oaconvolve, resample, resample_poly
+
+import leastwise as lw
+from leastwise.sources.progress import watcher
+
+RATE = 16_000
+PATH = (0.6, -0.3, 0.2, 0.1)
+
+
+def db(signal, error):
+    return 10 * np.log10(np.sum(signal**2) / np.sum(error**2))
+
+
+def white(length, seed=0):
+    """The primary, the reference and the wanted signal."""
+    x, wanted = np.random.default_rng(seed).normal(size=(2, length)) * [[0.1], [0.001]]
+    return lfilter(PATH, 1, x) + wanted, x, wanted
+
+
+def rumble(length, seed=0):
+    """Noise with nothing near half the rate, as a recorder's filter leaves it."""
+    return 0.1 * resample(np.random.default_rng(seed).normal(size=length * 3 // 4), length)
+
+
+def talk(length, seed):
+    """Syllables of gliding harmonics and breath, with pauses."""
+    rng, speech = np.random.default_rng(seed), np.zeros(length)
+    for start in range(0, length - 4000, 4000):
+        phase = 2 * np.pi * np.cumsum(np.linspace(*rng.uniform(90, 260, 2), 4000)) / RATE
+        sound = sum(rng.uniform() / k * np.sin(k * phase) for k in range(1, 25)) + rumble(4000, start + seed)
+        speech[start : start + 4000] = 0.05 * sound * np.hanning(4000) * (rng.uniform() < 0.7)
+    return speech
+
+
+def beats(length, a_minute, width, seed):
+    times = np.arange(length) / 500
+    peaks = np.cumsum(60 / a_minute * np.random.default_rng(seed).normal(1, 0.03, length * a_minute // 25_000))
+    return sum(np.exp(-(((times - at) / width) ** 2)) - np.exp(-(((times - at) / width - 2) ** 2)) / 4 for at in peaks)
+
+
+def late(signal, samples):
+    return np.r_[np.zeros(samples), signal] if samples >= 0 else signal[-samples:]
+
+
+def fitted(signal, length):
+    return np.r_[signal, np.zeros(length)][:length]
+
+
+def fast_clock(signal, ppm):
+    size = 10**6 if len(signal) > 95_000 else 10**5
+    return resample(fitted(signal, size), size + ppm * size // 10**6)[: len(signal)]
+
+
+def test_a_late_reference_is_found_and_the_output_stays_aligned():
+    primary, x, wanted = white(RATE)
+    result = lw.signal.denoise(primary, late(x, 20)[:RATE], RATE)
+    assert (result.lag, result.drift) == (20 / RATE, 0)
+    assert db(primary[:-20], result.cleaned[:-20]) > 35
+    assert db(wanted[:-20], (result.cleaned - wanted)[:-20]) > 20
+    assert result.reduction == pytest.approx(db(primary, wanted), abs=0.5)
+    assert 4 <= result.taps <= 16
+
+
+@pytest.mark.parametrize(("lag", "ppm"), [(0, 100), (RATE, -300), (-RATE, 300), (500, 10)])
+def test_lag_and_drift_are_found_and_corrected(lag, ppm):
+    x, voice = rumble(4 * RATE), talk(4 * RATE, 1) / 5
+    reference = fitted(late(fast_clock(x, ppm), lag), len(x))
+    result = lw.signal.denoise(voice + lfilter(PATH, 1, x), reference, RATE)
+    both = slice(RATE + 200, -RATE - 200)
+    assert result.drift == pytest.approx(ppm, abs=0.1)
+    assert result.lag * RATE == pytest.approx(lag, abs=2)
+    assert db(voice[both], (result.cleaned - voice)[both]) > 25
+
+
+def test_an_echo_goes_while_both_people_talk():
+    length, rng = 8 * RATE, np.random.default_rng(0)
+    far, near = talk(length, 1) * (np.arange(length) // 24_000 != 2), talk(length, 2)
+    room = np.r_[np.zeros(1920), 0.7, rng.normal(size=1500) * 0.05 * np.exp(-np.arange(1500) / 250)]
+    wanted = near + 1e-4 * rng.normal(size=length)
+    echo = oaconvolve(far, room)[:length]
+    result = lw.signal.denoise(wanted + echo, fast_clock(far, 120), RATE)
+    assert result.lag == pytest.approx(-0.120, abs=0.001)
+    assert result.drift == pytest.approx(120, abs=0.5)
+    assert db(echo, result.cleaned - wanted) > 30
+
+
+@pytest.mark.parametrize("level", [0, 3])
+def test_a_silent_reference_changes_nothing(level):
+    primary = white(RATE)[0] + 0.2
+    result = lw.signal.denoise(primary, np.full(RATE, level), RATE)
+    assert np.array_equal(result.cleaned, primary)
+    assert (result.taps, result.reduction) == (0, 0)
+    assert "unchanged" in str(result)
+
+
+@pytest.mark.parametrize("length", [300, 4000, 3 * RATE])
+def test_an_unrelated_reference_changes_nothing(length):
+    primary = talk(length, 1) + white(length)[2]
+    for reference in (rumble(length, 5), talk(length, 2), np.sin(np.arange(length) / 9)):
+        assert np.array_equal(lw.signal.denoise(primary, reference, RATE).cleaned, primary)
+
+
+@pytest.mark.parametrize(("gain", "samples"), [(1e-4, 4000), (100, 200)])
+def test_a_reference_that_fades_or_is_knocked_never_makes_the_output_loud(gain, samples):
+    primary, x, wanted = white(RATE)
+    primary += 9 * wanted
+    x[6000 : 6000 + samples] *= gain
+    cleaned = lw.signal.denoise(primary, x, RATE).cleaned
+    assert (cleaned.reshape(-1, 200).std(axis=1) < 2 * primary.std()).all()
+    assert cleaned[11_000:].std() < 0.011
+
+
+def test_integers_offsets_and_scales_cancel_alike():
+    primary, x, wanted = white(RATE)
+    whole = lw.signal.denoise(*((one * 32_768).round().astype(np.int16) for one in (primary, x)), RATE)
+    assert db(wanted, whole.cleaned / 32_768 - wanted) > 20
+    shifted = lw.signal.denoise((primary + 3) * 1e-80, (x - 50) * 1e80, RATE).cleaned * 1e80
+    assert db(wanted, shifted - shifted.mean() - wanted) > 20
+    assert shifted.mean() == pytest.approx(3, abs=0.01)
+
+
+def test_unequal_lengths_and_rates_are_reported():
+    primary, x, _ = white(RATE)
+    with pytest.warns(lw.LeastwiseWarning, match="16,000 samples.*12,000"):
+        result = lw.signal.denoise(primary, x[:12_000], RATE)
+    assert db(primary[:12_000], result.cleaned[:12_000]) > 35
+    assert np.array_equal(result.cleaned[12_500:], primary[12_500:])
+    x = rumble(RATE)
+    primary = resample_poly(lfilter(PATH, 1, x), 3, 1)
+    with pytest.warns(lw.LeastwiseWarning, match="16000 to 48000"):
+        result = lw.signal.denoise(primary, x, 48_000, reference_rate=RATE)
+    assert result.cleaned.shape == primary.shape
+    assert db(primary, result.cleaned) > 30
+
+
+def test_several_references_have_their_own_lags_and_may_repeat_or_be_useless():
+    primary, x, wanted = white(RATE)
+    other = white(RATE, 1)[1]
+    result = lw.signal.denoise(primary + late(other, 900)[:RATE], np.c_[x, other, x, 0 * x, rumble(RATE, 7)], RATE)
+    assert (result.lag[:3] * RATE).round().tolist() == [0, -900, 0]
+    assert result.cleaned[1000:].std() < 1.05 * wanted.std()
+
+
+def test_each_column_of_the_primary_is_cleaned():
+    primary, x, wanted = white(8000)
+    cleaned = lw.signal.denoise(np.c_[primary, 2 * wanted - x], x, RATE).cleaned
+    assert cleaned.std(axis=0) == pytest.approx([0.001, 0.002], rel=0.05)
+
+
+def test_a_path_that_jumps_is_followed_to_the_sample():
+    x, voice = rumble(4 * RATE), talk(4 * RATE, 1) / 5
+    moved = (np.arange(len(x)) >= 23_456) & (np.arange(len(x)) < 41_000)
+    noise = np.where(moved, lfilter([0, 0, -0.2, 0.7, 0.3], 1, x), lfilter(PATH, 1, x))
+    result = lw.signal.denoise(voice + noise + white(len(x))[2] / 10, x, RATE)
+    assert result.changes * RATE == pytest.approx([23_456, 41_000], abs=3)
+    assert db(voice, result.cleaned - voice) > 20
+
+
+def test_a_path_that_wanders_is_followed():
+    x, voice = rumble(2 * RATE), talk(2 * RATE, 1) / 5 + white(2 * RATE)[2]
+    noise = lfilter(PATH, 1, x) * (1 + 0.2 * np.sin(2 * np.arange(len(x)) / RATE))
+    assert db(noise, lw.signal.denoise(voice + noise, x, RATE).cleaned - voice) > 35  # a fixed filter gives 20
+
+
+def test_a_voice_only_clip_undoes_leakage():
+    x, voice, other = rumble(4 * RATE), talk(4 * RATE, 1) / 5, talk(RATE, 2)
+    hiss = white(len(x))[2] / 100
+
+    def leaked(signal):
+        return lfilter([0, 0, 0.3, 0.2], 1, signal)
+
+    pair = voice + lfilter(PATH, 1, x) + hiss, x + leaked(voice)
+    assert db(voice, lw.signal.denoise(*pair, RATE).cleaned - voice) < 12
+    clip = np.c_[other, leaked(other)] + hiss[: 2 * RATE].reshape(-1, 2)
+    assert db(voice, lw.signal.denoise(*pair, RATE, voice_only=clip).cleaned - voice) > 25
+
+
+def test_a_foetal_heartbeat_survives_its_mothers():
+    mother, hiss = beats(5000, 72, 0.012, 0), 0.005 * np.random.default_rng(0).normal(size=(3, 5000))
+    foetus = 0.15 * beats(5000, 140, 0.006, 1) + hiss[0]
+    chest = np.c_[mother, lfilter([0.5, 0.3, -0.4], 1, mother)] + hiss[1:].T
+    result = lw.signal.denoise(foetus + lfilter([0.2, 0.7, -0.2], 1, mother), chest, 500)
+    assert db(foetus, result.cleaned - foetus) > 17
+    assert result.taps < 100
+
+
+@pytest.mark.parametrize("mains", [50, 50.01])
+def test_hum_goes_from_the_first_sample_to_the_last(mains):
+    heart, turns = beats(10_000, 72, 0.012, 0), 2 * np.pi * np.arange(10_000) / 500
+    cleaned = lw.signal.denoise(heart + np.sin(mains * turns + 1), np.sin(50 * turns), 500).cleaned
+    assert np.abs(cleaned - heart).max() < 0.03
+
+
+def test_a_wanted_tone_is_kept():
+    primary, x, _ = white(2 * RATE)
+    tone = 0.02 * np.sin(np.arange(2 * RATE) * 0.17)
+    assert db(tone, lw.signal.denoise(primary + tone, x, RATE).cleaned - tone) > 22
+
+
+def test_a_long_recording_has_no_seams_and_reports_progress():
+    length, shares = 100_000, []
+    x, wanted = rumble(length), white(length, 1)[2]
+    token = watcher.set(shares.append)
+    result = lw.signal.denoise(wanted + lfilter(PATH, 1, x), fast_clock(x, 250), 1000)
+    watcher.reset(token)
+    assert shares == pytest.approx([1 / 3, 2 / 3, 1], abs=0.001)
+    assert result.drift == pytest.approx(250, abs=0.1)
+    assert np.abs(result.cleaned - wanted)[50:-50].max() < 0.001
+    assert len(result.times) == 100
+    assert np.nanmin(result.reductions[1:-1]) > 30
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"reference": white(1000)[0]}, "same signal is in the primary and in the reference"),
+        ({"primary": np.ones(10)}, "10 samples in the primary"),
+        ({"reference": []}, "0 samples in the reference"),
+        ({"reference": np.ones((2, 1000))}, "Transpose"),
+        ({"reference": np.ones((1000, 17))}, "limit is 16"),
+        ({"reference": np.full(1000, np.nan)}, "nan in the reference"),
+        ({"primary": np.ones(1000) * 1j}, "complex"),
+        ({"rate": 0}, "rate=0"),
+        ({"voice_only": np.arange(1000)}, "needs 2"),
+        ({"voice_only": np.zeros((1000, 2))}, "silence"),
+    ],
+)
+def test_bad_input_is_refused_by_name(change, message):
+    primary, x, _ = white(1000)
+    with pytest.raises(lw.LeastwiseError, match=message):
+        lw.signal.denoise(**{"primary": primary, "reference": x, "rate": RATE} | change)

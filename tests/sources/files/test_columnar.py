@@ -1,0 +1,62 @@
+import pickle
+from datetime import date
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from leastwise.errors import DataError
+from leastwise.sources.files import open_file
+from leastwise.sources.source import Request
+from leastwise.sources.table import Kind
+
+FRAME = pl.DataFrame({"^x.*$": [1.5, None], "x.y": ["a", "b"], "day": [date(1970, 1, 3), None], "list": [[1], [2]]})
+WRITERS = {
+    "t [1].PARQUET": pl.DataFrame.write_parquet,
+    "t.arrow": pl.DataFrame.write_ipc,
+    "t.arrows": pl.DataFrame.write_ipc_stream,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_values_and_kinds(tmp_path, columns, name):
+    WRITERS[name](FRAME, tmp_path / name)
+    source = pickle.loads(pickle.dumps(open_file(tmp_path / name)))
+    assert [column.kind for column in source.schema.values()] == [Kind.NUMBER, Kind.TEXT, Kind.DATE, Kind.UNUSABLE]
+    assert columns(source, ["day", "x.y", "^x.*$"]) == {"day": [2, None], "x.y": ["a", "b"], "^x.*$": [1.5, None]}
+
+
+@pytest.mark.parametrize("group", [100, 10_000])
+def test_blocks_do_not_follow_row_groups(tmp_path, columns, group):
+    pq.write_table(pa.table({"x": range(5000)}), tmp_path / "t.parquet", row_group_size=group)
+    source = open_file(tmp_path / "t.parquet")
+    tables = list(source.tables(Request(("x",), rows=2000)))
+    assert [table.length for table in tables] == [2000, 2000, 1000]
+    assert tables[1].where(0).startswith("row 2001 of")
+    assert columns(source) == {"x": list(range(5000))}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather"])
+def test_declared_order_of_levels(tmp_path, columns, suffix):
+    path, order = tmp_path / f"t.{suffix}", ("z", "c", "b", "a")
+    getattr(pd.DataFrame({"g": pd.Categorical(list("bca"), order)}, index=[0, 5, 7]), f"to_{suffix}")(path)
+    source = open_file(path)
+    assert source.schema["g"].order == order
+    assert source.schema["__index_level_0__"].counter
+    assert columns(source)["g"] == list("bca")
+
+    frame = pl.DataFrame({"g": list("bca"), "h": list("bca")}, {"g": pl.Enum(order), "h": pl.Categorical})
+    (frame.write_parquet if suffix == "parquet" else frame.write_ipc)(path)
+    source = open_file(path)
+    assert (source.schema["g"].order, source.schema["h"].order) == (order, ())
+    assert columns(source) == {"g": list("bca"), "h": list("bca")}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("kept", [0, 3, 200, -50])
+def test_a_truncated_file_is_named(tmp_path, read, name, kept):
+    WRITERS[name](FRAME.drop("list"), tmp_path / name)
+    with pytest.raises(DataError, match=name[-6:]):
+        read((tmp_path / name).read_bytes()[:kept], name=name)

@@ -1,0 +1,91 @@
+from datetime import date, datetime, time
+
+import openpyxl
+import pytest
+
+from leastwise.errors import DataError, OptionError
+from leastwise.sources.files import open_file
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def save_and_open(rows, others=None, **options):
+        book = openpyxl.Workbook()
+        book.remove(book.active)
+        for name, content in {"Data": rows, **(others or {})}.items():
+            sheet = book.create_sheet(name)
+            for row in content:
+                sheet.append(row)
+        book.save(tmp_path / "Book [1].XLSX")
+        return open_file(tmp_path / "Book [1].XLSX", **options)
+
+    return save_and_open
+
+
+def test_cells_keep_their_values(workbook, columns):
+    rows = [
+        [],
+        ["A title"],
+        [],
+        [None, " x ", "ok", "day", "when", "clock", "region", 2024],
+        [None, 1 / 3, True, date(1970, 1, 3), datetime(1970, 1, 1, 0, 1, 2), time(1, 0), "EU", 1.234],
+        [],
+        [None, 1e-12, False, "1970-01-05", None, None, "NA", " 7 "],
+        [None, "#N/A", None, None, None, None, None, 1.5e22],
+    ]
+    assert columns(workbook(rows)) == {
+        "x": [1 / 3, 1e-12, None],
+        "ok": [1, 0, None],
+        "day": [2, 4, None],
+        "when": [62, None, None],
+        "clock": [3600, None, None],
+        "region": ["EU", "NA", None],
+        "2024": [1.234, 7, 1.5e22],
+    }
+
+
+def test_stored_numbers_beside_typed_decimal_commas(workbook, columns):
+    source = workbook([["x", "y"], [1.234, 1.234], ["2,5", 2]])
+    assert columns(source) == {"x": [1.234, 2.5], "y": [1.234, 2]}
+
+
+@pytest.mark.parametrize("cell", ["?", "3 kg", "#DIV/0!", True])
+@pytest.mark.parametrize("row", [3, 1500])
+def test_text_among_numbers_is_named(workbook, columns, cell, row):
+    source = workbook([[], ["x", "y"], *([cell if number == row else number, 1] for number in range(3, 1510))])
+    with pytest.raises(DataError, match=f"'x', row {row} of sheet 'Data'") as caught:
+        columns(source)
+    assert str(cell).lower() in str(caught.value).lower()
+    assert len(columns(source, ["y"])["y"]) == 1507
+
+
+@pytest.mark.parametrize("sheet", [None, "More", "more", 2, "2"])
+def test_choice_of_sheet(workbook, columns, sheet):
+    assert columns(workbook([], {"More": [["x"], [5]], "Last": [["z"], [1]]}, sheet=sheet)) == {"x": [5]}
+
+
+def test_a_sheet_of_notes_is_passed_over(workbook, columns):
+    source = workbook([["Read me"], ["Exported today"]], {"Table": [["x", "y"], [1, 2]]})
+    assert columns(source) == {"x": [1], "y": [2]}
+    assert "Sheet 'Table' is read" in source.notes[0]
+
+
+@pytest.mark.parametrize("sheet", ["Other", 0, 2])
+def test_an_unknown_sheet(workbook, sheet):
+    with pytest.raises(OptionError, match="Choose from 'Data'"):
+        workbook([["x"], [1]], sheet=sheet)
+
+
+def test_a_row_of_totals(workbook, columns):
+    rows = [["g", "x"], ["a", 1], ["b", 2], ["Total", 3]]
+    with pytest.raises(DataError, match="totals, at row 4"):
+        workbook(rows)
+    assert columns(workbook(rows, footer=1))["x"] == [1, 2]
+
+
+def test_empty_and_damaged_workbooks(workbook, opened):
+    with pytest.raises(DataError, match="empty"):
+        workbook([])
+    content = workbook([["x"], [1]]).paths[0].read_bytes()
+    with pytest.raises(DataError, match=r"cut\.xlsx"):
+        opened(content[:-200], "cut.xlsx")
