@@ -29,13 +29,12 @@ if TYPE_CHECKING:
     from leastwise.audit.examine import examine
     from leastwise.audit.influence import influence
     from leastwise.audit.perturbation import worst_perturbation
-    from leastwise.audit.simulation.run import simulate
+    from leastwise.audit.simulation.simulate import simulate
     from leastwise.comparison.trials import compare
     from leastwise.dataset.read import read
     from leastwise.models.curves.fit import curve_fit
     from leastwise.models.curves.result import Curve
-    from leastwise.models.descent.fit import descend
-    from leastwise.models.descent.result import Descent
+    from leastwise.models.descent.fit import Descent, descend
     from leastwise.models.least_squares.diagnostics.overturn import overturn
     from leastwise.models.least_squares.fit import Fit, fit
     from leastwise.models.linear_classifier import LinearClassifier, linear_classifier
@@ -44,8 +43,7 @@ if TYPE_CHECKING:
     from leastwise.models.logistic.fit import logistic
     from leastwise.models.logistic.result import Logistic
     from leastwise.models.moments import moments
-    from leastwise.models.penalised.fit import elastic_net, lasso, ridge
-    from leastwise.models.penalised.result import PenalisedFit
+    from leastwise.models.penalised import PenalisedFit, elastic_net, lasso, ridge
     from leastwise.models.singular_values import singular_values
     from leastwise.models.smoothers.conditional_mean import ConditionalMean, conditional_mean
     from leastwise.models.smoothers.kernel import KernelRegression, kernel_regression
@@ -60,44 +58,35 @@ __version__ = "0.2.0"
 
 # Each name is imported on first use, so that `leastwise --help` loads no numerical library.
 _HOMES = {
-    "examine": "audit.examine",
-    "influence": "audit.influence",
-    "worst_perturbation": "audit.perturbation",
-    "simulate": "audit.simulation.run",
-    "compare": "comparison.trials",
-    "read": "dataset.read",
-    "curve_fit": "models.curves.fit",
-    "Curve": "models.curves.result",
-    "descend": "models.descent.fit",
-    "Descent": "models.descent.result",
-    "overturn": "models.least_squares.diagnostics.overturn",
-    "Fit": "models.least_squares.fit",
-    "fit": "models.least_squares.fit",
-    "LinearClassifier": "models.linear_classifier",
-    "linear_classifier": "models.linear_classifier",
-    "lmmse": "models.lmmse",
-    "load": "models.load",
-    "logistic": "models.logistic.fit",
-    "Logistic": "models.logistic.result",
-    "moments": "models.moments",
-    "ridge": "models.penalised.fit",
-    "lasso": "models.penalised.fit",
-    "elastic_net": "models.penalised.fit",
-    "PenalisedFit": "models.penalised.result",
-    "singular_values": "models.singular_values",
-    "ConditionalMean": "models.smoothers.conditional_mean",
-    "conditional_mean": "models.smoothers.conditional_mean",
-    "KernelRegression": "models.smoothers.kernel",
-    "kernel_regression": "models.smoothers.kernel",
-    "Neighbours": "models.smoothers.neighbours",
-    "knn": "models.smoothers.neighbours",
-    "Network": "models.smoothers.network",
-    "mlp": "models.smoothers.network",
-    "Moments": "moments.summary",
-    "Evaluation": "results.evaluation.result",
-    "Model": "results.model",
-    "side_by_side": "results.side_by_side",
+    "audit.examine": "examine",
+    "audit.influence": "influence",
+    "audit.perturbation": "worst_perturbation",
+    "audit.simulation.simulate": "simulate",
+    "comparison.trials": "compare",
+    "dataset.read": "read",
+    "models.curves.fit": "curve_fit",
+    "models.curves.result": "Curve",
+    "models.descent.fit": "descend Descent",
+    "models.least_squares.diagnostics.overturn": "overturn",
+    "models.least_squares.fit": "Fit fit",
+    "models.linear_classifier": "LinearClassifier linear_classifier",
+    "models.lmmse": "lmmse",
+    "models.load": "load",
+    "models.logistic.fit": "logistic",
+    "models.logistic.result": "Logistic",
+    "models.moments": "moments",
+    "models.penalised": "ridge lasso elastic_net PenalisedFit",
+    "models.singular_values": "singular_values",
+    "models.smoothers.conditional_mean": "ConditionalMean conditional_mean",
+    "models.smoothers.kernel": "KernelRegression kernel_regression",
+    "models.smoothers.neighbours": "Neighbours knn",
+    "models.smoothers.network": "Network mlp",
+    "moments.summary": "Moments",
+    "results.evaluation.result": "Evaluation",
+    "results.model": "Model",
+    "results.side_by_side": "side_by_side",
 }
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 
 __all__ = [
     "ClusterError",
@@ -156,8 +145,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'leastwise' has no attribute {name!r}")
-    home = import_module(f"leastwise.{_HOMES.get(name, name)}")
-    globals()[name] = getattr(home, name) if name in _HOMES else home
+    home = import_module(f"leastwise.{_HOME_OF.get(name, name)}")
+    globals()[name] = getattr(home, name) if name in _HOME_OF else home
     return globals()[name]
 
 
@@ -169,7 +158,7 @@ class _Package(ModuleType):
     """Importing the package `leastwise.moments` would put it in the place of the function `lw.moments`."""
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not (name in _HOMES and isinstance(value, ModuleType)):
+        if not (name in _HOME_OF and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 
 

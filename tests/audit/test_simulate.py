@@ -9,7 +9,8 @@ import statsmodels.api as sm
 from scipy import stats
 
 import leastwise as lw
-from leastwise.audit.simulation import draws, run
+from leastwise.audit.simulation import draws
+from leastwise.audit.simulation import simulate as run
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows
 
 

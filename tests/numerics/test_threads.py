@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import leastwise as lw
 from leastwise.numerics.threads import LIMIT_VARIABLES, ordered_map
-from leastwise.sources.progress import watcher
+from leastwise.sources.source import watcher
 
 
 def bits(shape=(90_000, 60)):

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from sklearn import metrics
 
 import leastwise as lw
-from leastwise.results.evaluation.ranking import Ranking
+from leastwise.results.evaluation.confusion import Ranking
 from leastwise.sources.source import merge_in_order
 
 

@@ -1,20 +1,24 @@
-"""Checks of the residuals. A problem must be both beyond chance and large enough to matter."""
+"""Checks of the residuals and the design. A problem must be both beyond chance and large enough to matter."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
-from leastwise.audit.collinearity import collinearity
-from leastwise.audit.finding import UNLIKELY, Check
 from leastwise.display.numbers import number
 from leastwise.display.text import named
 from leastwise.inference.heteroskedastic import FULL_LEVERAGE
-from leastwise.models.least_squares.diagnostics.fragility import LEVEL
-from leastwise.models.least_squares.diagnostics.sketch import COOK, LEVERAGE, POSITION, RESIDUAL
-from leastwise.models.least_squares.diagnostics.survey import Survey
+from leastwise.models.least_squares.diagnostics.diagnosis import LEVEL
+from leastwise.models.least_squares.diagnostics.survey import COOK, LEVERAGE, POSITION, RESIDUAL, Survey
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.distributions import f_tail, normal_tails, t_tails
 
+UNLIKELY = 0.001  # a departure counts only if chance would give it less often than this, and it is large as well
+NAME = "collinearity"
+_INFLATED = 10.0  # a variance inflation factor
+_MOST_COLUMNS = 500
+_MOST_GROUPS = 2  # in a sentence
 _ERROR_RATIO = 1.2  # of a robust standard error to the classical one, or the reverse
 _SPREAD_RATIO = 1.5  # of the residuals' size in one outer third of the fitted values to that in the other
 _CURVED_SHARE = 0.02  # of the residual variance
@@ -24,6 +28,60 @@ _MANY_LEVELS = 20  # among more, levels of one row are usual, and are seldom rea
 _FEWEST_SPARE = 5  # residual degrees of freedom
 _NEW = 1e-9  # of an added column's sum of squares: less than this outside the design, and it adds nothing
 _CURVE_FIRST = "The curve may be the cause, so mend that first and audit again."
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["fine", "problem", "skipped"]
+    text: str  # what was seen
+    advice: str = ""  # what to do about a problem
+    figures: Mapping[str, Any] = field(default_factory=dict)
+
+    def sentence(self) -> str:
+        return f"{self.text} {self.advice}".strip()
+
+
+def collinearity(fit: LeastSquares) -> Check:
+    solution, names = fit.solution, fit.terms
+    places = np.setdiff1d(np.flatnonzero(~solution.aliased)[fit.intercept :], solution.whitener.absorbed)
+    lengths = np.sqrt(np.abs(solution.variation))
+    if len(places) > _MOST_COLUMNS:
+        places = np.sort(places[np.argsort(-(solution.unit_errors * lengths)[places])[:_MOST_COLUMNS]])
+    # This times its transpose inverts the columns' correlation matrix, so its singular values invert theirs.
+    inverse = solution.whitener.root[places] * lengths[places, None]
+    singular = 1 / np.linalg.svd(inverse, compute_uv=False)[::-1]
+    inflation = np.square(inverse).sum(axis=1)
+    condition = float(singular[0] / singular[-1]) if len(places) else 1.0
+
+    reads = {i: {name for f in term for name in f.columns} for term, span in fit.layout.spans.items() for i in span}
+    unsure = ~(fit.p[places] < 0.05) & (fit.sigma > 0)
+    groups: list[list[str]] = []
+    harmful: list[tuple[list[str], float]] = []
+    for j in sorted(np.flatnonzero(inflation >= _INFLATED), key=lambda j: (not unsure[j], -inflation[j])):
+        if any(names[places[j]] in group for group in groups):
+            continue
+        parts = np.abs(inverse @ inverse[j])  # in proportion to the coefficients of this column on the others
+        members = places[parts >= min(np.delete(parts, j).max(initial=0.0) / 4, parts[j])]
+        # Levels of one factor, or x and its square, are alike by construction, and are read together anyway.
+        if not all(reads[i] & reads[places[j]] for i in members):
+            groups.append([names[i] for i in members])
+            harmful += [(groups[-1], float(inflation[j]) ** 0.5)] * bool(unsure[j])
+
+    figures = {"condition_number": condition, "singular_values": singular, "collinear": groups, "aliased": fit.aliased}
+    faults = [
+        f"{named(group)} move almost together, so their separate effects are up to {number(by, 2)} times less certain."
+        for group, by in harmful[:_MOST_GROUPS]
+    ]
+    if fit.aliased:
+        faults.append(f"There is no estimate for {named(fit.aliased)}, which the other terms determine exactly.")
+    if faults:
+        advice = "Drop or combine such terms before reading their coefficients; predictions are not harmed."
+        return Check(NAME, "problem", " ".join(faults), advice, figures)
+    text = "No terms are hard to tell apart"
+    if groups:
+        text = f"{named(groups[0])} move almost together, but the data still tell them apart"
+    return Check(NAME, "fine", f"{text} (condition number {number(condition, 3)}).", "", figures)
 
 
 def run_checks(fit: LeastSquares, survey: Survey) -> list[Check]:

@@ -4,14 +4,12 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
-from leastwise.audit.checks import run_checks
-from leastwise.audit.finding import Check
+from leastwise.audit.checks import Check, run_checks
 from leastwise.display.numbers import number, p_value
 from leastwise.display.report import Grid, Report, Summarises
 from leastwise.display.text import named
-from leastwise.models.least_squares.diagnostics.diagnosis import Diagnosis
+from leastwise.models.least_squares.diagnostics.diagnosis import LEVEL, Diagnosis, Fragility
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows, RowArrays
-from leastwise.models.least_squares.diagnostics.fragility import LEVEL, Fragility
 from leastwise.models.least_squares.diagnostics.survey import slopes
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.results.summary import brief

@@ -43,7 +43,7 @@ def denoise(
         plot: Draw spectrograms before and after into this PNG, SVG or PDF file.
         json: Print the report as JSON, at full precision.
     """
-    from leastwise.signal.denoising.files import denoise_files
+    from leastwise.signal.denoising.jobs import denoise_files
     from leastwise.signal.inputs import positive
 
     inputs = [path for path in (primary, reference, voice_only) if path]

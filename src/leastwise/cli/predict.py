@@ -8,14 +8,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import leastwise as lw
-from leastwise.cli.options import (
-    Flag,
-    Reading,
-    Surplus,
-    files_of,
-    refuse_surplus,
-    source,
-)
+from leastwise.cli.options import Flag, Reading, Surplus, files_of, refuse_surplus, source
 from leastwise.cli.terminal import progress
 from leastwise.errors import OptionError
 

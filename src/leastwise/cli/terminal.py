@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from leastwise.display.text import printable
-from leastwise.sources.progress import watcher
+from leastwise.sources.source import watcher
 
 _PATIENCE = 0.5  # seconds before a bar is worth drawing
 

@@ -15,8 +15,7 @@ from leastwise.design.blocks import Block
 from leastwise.errors import DataError
 from leastwise.moments.tally import ScatterPass, Tally
 from leastwise.numerics.threads import ordered_map
-from leastwise.sources.progress import tracked
-from leastwise.sources.source import merge_in_order
+from leastwise.sources.source import merge_in_order, tracked
 
 T = TypeVar("T")
 MOST_BYTES = 1 << 28  # of blocks from a file or a stream that stay in memory; the rest go to a temporary file

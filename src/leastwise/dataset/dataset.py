@@ -1,25 +1,83 @@
-"""`Dataset`: the one way from an estimator to encoded rows."""
+"""`Dataset`: the one way from an estimator to encoded rows, and what it counts of them."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Protocol, Self, TypeVar
 
-from leastwise.dataset.training import Census, Training, warn_of_loss
+import numpy as np
+
 from leastwise.design.blocks import NOTHING_DROPPED, Block, Dropped
-from leastwise.design.design import Design
+from leastwise.design.design import Design, Key
 from leastwise.design.encoder import Encoder
 from leastwise.design.folds import Folds
 from leastwise.design.layout import Layout, numeric_layout
 from leastwise.design.levels import check_levels, levels_in
-from leastwise.errors import DataError, OptionError
+from leastwise.design.saved import DroppedCodec
+from leastwise.errors import DataError, OptionError, warn
 from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import ScatterPass, Tally, no_rows, with_folds
 from leastwise.sources.source import Request, Rowless, Source, merge_in_order, skipping_none
 from leastwise.sources.table import Table
+from leastwise.store.fields import UNSAVED
 
+_WORRYING_LOSS = 0.05
 T = TypeVar("T")
 ENOUGH_DIGITS = 10.0
+
+
+def warn_of_loss(design: Design, dropped: Dropped, n: int, kept_mean: float | None = None) -> None:
+    """`kept_mean` is the first target's, if that is a number."""
+    if dropped.rows <= _WORRYING_LOSS * (n + dropped.rows):
+        return None
+    message = f"{dropped.rows:,} of {n + dropped.rows:,} rows ({dropped.rows / (n + dropped.rows):.0%}) were dropped"
+    message += f" for missing values: {dropped.explained()}."
+    if kept_mean is not None:
+        message += f" The mean of {design.formula.targets[0].name} is {kept_mean:.4g} in the rows kept"
+        if not dropped.target_count:
+            return warn(f"{message}, and unknown in the others.")
+        message += f" and {dropped.target_sum / dropped.target_count:.4g} in those dropped."
+    return warn(f'{message} To keep them, leave out those columns or use missing="indicator" (--missing indicator).')
+
+
+class Training(NamedTuple):
+    n: int  # observations used, with counts
+    dropped: Annotated[Dropped, DroppedCodec()]
+    notes: tuple[str, ...]  # what the reader decided that the user should know
+    inputs: Annotated[tuple[Path, ...], UNSAVED] = ()  # the files that were read, which `save` will not overwrite
+
+
+class Census(NamedTuple):
+    """What the first pass counts, whatever else it does."""
+
+    rows: int
+    n: int  # the same, with counts
+    dropped: Dropped
+    keys: Collection[Key]  # of the columns of levels that occur
+    weight: float  # the total of weights times counts
+    target_sum: float  # of the first target, times those
+
+    @staticmethod
+    def of_block(design: Design, block: Block) -> "Census":
+        n = block.length if block.counts is None else int(block.counts.sum())
+        scale, total = block.scale, 0.0
+        if design.formula.targets and not design.labelled:
+            target = block.select(block.factors.numbers(design.formula.targets[0]))
+            with np.errstate(all="ignore"):
+                total = float(target.sum() if scale is None else scale @ target)
+        return Census(block.length, n, block.dropped, block.keys, n if scale is None else float(scale.sum()), total)
+
+    @staticmethod
+    def of_scatter(design: Design, scatter: Scatter, dropped: Dropped) -> "Census":
+        first = len(scatter.shift) - len(design.formula.targets)
+        mean = float(scatter.means()[first]) if dropped.rows and design.formula.targets else 0.0
+        return Census(scatter.rows, scatter.n, dropped, scatter.keys, scatter.weight, mean * scatter.weight)
+
+    def plus(self, other: "Census") -> "Census":
+        sums = self.weight + other.weight, self.target_sum + other.target_sum
+        keys = {*self.keys, *other.keys}
+        return Census(self.rows + other.rows, self.n + other.n, self.dropped + other.dropped, keys, *sums)
 
 
 class HasDigits(Protocol):
@@ -75,8 +133,9 @@ class Dataset:
 
     @property
     def training(self) -> Training:
-        census, inputs = self.census, tuple(path.absolute() for path in self.source.paths)
-        return Training(census.n, census.dropped, tuple(self.source.notes), inputs)
+        census, source = self.census, self.source
+        inputs = tuple(map(Path.absolute, source.paths))
+        return Training(census.n, census.dropped, tuple(source.notes), inputs)
 
     def _counted(self, census: Census | None) -> None:
         if not (census and census.rows):

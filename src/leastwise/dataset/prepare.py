@@ -21,14 +21,7 @@ from leastwise.design.binding import (
     unused_columns,
 )
 from leastwise.design.design import Design, Role
-from leastwise.design.formula import (
-    Factor,
-    Formula,
-    names_in,
-    parse_expression,
-    parse_factor,
-    render,
-)
+from leastwise.design.formula import Factor, Formula, names_in, parse_expression, parse_factor, render
 from leastwise.design.formula.syntax import layers
 from leastwise.design.where import where_rows
 from leastwise.design.whole_columns import learn

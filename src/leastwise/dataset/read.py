@@ -5,8 +5,7 @@ from typing import Any
 from leastwise.moments.source import MomentsSource, load_moments
 from leastwise.moments.summary import Moments
 from leastwise.sources.files.options import ReadOptions
-from leastwise.sources.inputs import Data, as_source, names_files
-from leastwise.sources.paths import find_all, open_paths
+from leastwise.sources.inputs import Data, as_source, find_all, names_files, open_paths
 from leastwise.sources.source import Source
 from leastwise.store.archive import is_archive
 

@@ -7,11 +7,11 @@ from itertools import chain
 from math import prod
 from typing import Literal
 
+from leastwise.design.bases import Spline
 from leastwise.design.design import Design, Role, powers
 from leastwise.design.formula.factors import Factor, column_factor, parse_factor
 from leastwise.design.formula.formulas import Formula, all_columns, parse_formula
 from leastwise.design.levels import refuse_text
-from leastwise.design.splines import Spline
 from leastwise.errors import DataError, FormulaError, LimitError, OptionError
 from leastwise.sources.source import Source
 from leastwise.sources.table import MAX_COLUMNS, MAX_WIDE_COLUMNS, Column, Kind, Schema

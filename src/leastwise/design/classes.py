@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from leastwise.design.blocks import Block
 from leastwise.design.design import Design
 from leastwise.design.formula import Factor
-from leastwise.design.formula.kinds import typed
+from leastwise.design.formula.functions import typed
 from leastwise.design.levels import ordered_levels
 from leastwise.errors import DataError, LimitError, OptionError, listing
 from leastwise.numerics.extended import Indices

@@ -6,9 +6,8 @@ from enum import StrEnum
 from functools import cached_property
 from itertools import groupby, product
 
+from leastwise.design.bases import Basis, Spline
 from leastwise.design.formula import Factor, Formula, render
-from leastwise.design.polynomials import Basis
-from leastwise.design.splines import Spline
 from leastwise.sources.source import Request
 from leastwise.sources.table import MAX_COLUMNS, MAX_WIDE_COLUMNS, Kind, Schema
 

@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from leastwise.design.bases import Basis, Spline
 from leastwise.design.blocks import Dropped
 from leastwise.design.design import Design, Role, flag_of
 from leastwise.design.formula import Factor, Formula, parse_factor
 from leastwise.design.layout import Layout
-from leastwise.design.polynomials import Basis
-from leastwise.design.splines import Spline
 from leastwise.sources.table import Column, Kind
 from leastwise.store.archive import Archive, checked, require, texts
 from leastwise.store.fields import Codec, Sizes

@@ -4,11 +4,11 @@ from functools import partial
 
 from leastwise.design.blocks import Mask
 from leastwise.design.formula import Factor, evaluate, parse_factor
-from leastwise.design.formula.kinds import typed
+from leastwise.design.formula.functions import typed
 from leastwise.errors import FormulaError, excerpt
 from leastwise.sources.source import Request, Source
-from leastwise.sources.subsets import Subset
 from leastwise.sources.table import Kind, Schema, Table
+from leastwise.sources.views import Subset
 
 
 def where_rows(source: Source, test: str) -> Source:

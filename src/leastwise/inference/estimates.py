@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +17,7 @@ from leastwise.solvers.whitened import WhitenedRows
 from leastwise.store.fields import UNSAVED, Array
 
 
-@dataclass(frozen=True, eq=False)
-class Estimates:
+class Estimates(NamedTuple):
     """Arrays have a row for each parameter, and a column for each equation, such as each target of least squares.
 
     The covariance is kept factored, as T M T'. T is the whitener, and M is the sandwich's meat or, for classical
@@ -73,7 +70,7 @@ class Estimates:
     def statistic_name(self) -> str:
         return "z" if math.isinf(self.freedom) else "t"
 
-    @cached_property
+    @property
     def statistic(self) -> Floats:
         return ratio(self.coef, self.std_error)
 

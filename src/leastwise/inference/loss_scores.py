@@ -9,8 +9,8 @@ from leastwise.dataset.dataset import Dataset
 from leastwise.design.blocks import Block
 from leastwise.inference.sandwich import Errors, Sandwich, Scores, Scoring
 from leastwise.numerics.extended import Floats, Indices
+from leastwise.solvers.loss import Objective
 from leastwise.solvers.newton import inverse_root
-from leastwise.solvers.objective import Objective
 from leastwise.solvers.whitened import WhitenedRows
 
 

@@ -31,10 +31,10 @@ from leastwise.results.penalty_path import penalty_note
 from leastwise.results.prediction import Finish, squeezed
 from leastwise.results.summary import aliased_lines, more_lines, term_rows
 from leastwise.solvers.cross_validation import cross_validate, squared_errors
-from leastwise.solvers.gram_problem import GramProblem, exact_ridge
 from leastwise.solvers.least_squares import Solution, solve
 from leastwise.solvers.penalised import gram_splits
 from leastwise.solvers.penalty import Alpha, Penalty, checked_alphas
+from leastwise.solvers.problems import GramProblem, exact_ridge
 from leastwise.solvers.rule import Rule
 from leastwise.sources.inputs import Data, Values
 from leastwise.sources.source import Source
@@ -66,7 +66,7 @@ class LinearClassifier(Classifier):
 
     kind = "linear-classifier"
     method = "Least-squares classifier"
-    reported = ("aliased", "alpha", "standardize")
+    reported = "aliased alpha standardize"
     probabilistic = False
 
     @property

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import Any
 
 from leastwise.errors import DataError
-from leastwise.moments.saved import MOMENTS
 from leastwise.moments.source import read_moments
+from leastwise.moments.summary import MOMENTS
 from leastwise.store.archive import opened
 from leastwise.store.atomic import StrPath
 
@@ -16,12 +16,12 @@ _MODELS = {
     "knn": "smoothers.neighbours:Neighbours",
     "mlp": "smoothers.network:Network",
     "curve": "curves.result:Curve",
-    "descent": "descent.result:Descent",
+    "descent": "descent.fit:Descent",
     "least-squares": "least_squares.fit:Fit",
     "linear-classifier": "linear_classifier:LinearClassifier",
     "logistic": "logistic.result:Logistic",
     "reduced-rank": "least_squares.reduced_rank:ReducedRank",
-    "penalised": "penalised.result:PenalisedFit",
+    "penalised": "penalised:PenalisedFit",
 }
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from leastwise.design.formula import Node, names_in, parse_expression, parse_factor, render
 from leastwise.errors import DataError, FormulaError
 from leastwise.moments.origins import Origin, distinct
-from leastwise.moments.saved import MOMENTS, read_moment_fields
-from leastwise.moments.summary import Moments
+from leastwise.moments.summary import MOMENTS, Moments, read_moment_fields
 from leastwise.sources.source import Mark, Rowless, merge_in_order
 from leastwise.store.archive import Archive, opened
 

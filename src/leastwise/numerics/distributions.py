@@ -27,10 +27,6 @@ def normal_tails(z: Floats) -> Floats:
     return t_tails(z, np.inf)
 
 
-def normal_reach(level: float) -> float:
-    return t_reach(level, np.inf)
-
-
 def f_tail(f: Any, df: Any, freedom: float) -> Floats:
     from scipy.special import chdtrc, fdtrc
 

@@ -17,8 +17,7 @@ from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.results.evaluation.confusion import Judged, tally
 from leastwise.results.evaluation.result import Evaluation
-from leastwise.results.linear import LinearModel
-from leastwise.results.model import PredictionOptions
+from leastwise.results.model import LinearModel, PredictionOptions
 from leastwise.results.prediction import Finish, Predictor
 from leastwise.solvers.rule import Rule
 from leastwise.sources.inputs import Data, Values
@@ -48,7 +47,7 @@ class Classifier(LinearModel):
     signature: Signature
 
     probabilistic: ClassVar[bool]  # whether its strengths are probabilities
-    reported: ClassVar[tuple[str, ...]] = ("classes",)
+    reported = "classes"
     prediction_options: ClassVar[tuple[str, ...]] = ("threshold",)
 
     @property

@@ -1,25 +1,27 @@
 """Models that have standard errors: their tables, tests and intervals."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from leastwise.design.design import term_name
-from leastwise.design.new_rows import for_rows
+from leastwise.design.blocks import Block
+from leastwise.design.design import Design, term_name
+from leastwise.design.encoder import row_weights
+from leastwise.design.formula.factors import column_factor
+from leastwise.design.layout import Layout
+from leastwise.design.new_rows import for_rows, matched
 from leastwise.display.report import Grid
 from leastwise.errors import OptionError, listing, warn
 from leastwise.inference.estimates import Estimates
-from leastwise.inference.hypotheses import Parameters, WaldTest, restrictions
-from leastwise.inference.wald import Wald
+from leastwise.inference.hypotheses import Parameters, Wald, WaldTest, restrictions
 from leastwise.numerics.distributions import f_tail, t_reach
 from leastwise.numerics.extended import Floats
-from leastwise.results.intervals import Variances, limits, linear_variances, weighted_rows
-from leastwise.results.linear import LinearModel, term_table
-from leastwise.results.model import Model, PredictionOptions
+from leastwise.results.model import LinearModel, Model, PredictionOptions, term_table
 from leastwise.results.prediction import Predictor, squeezed
 from leastwise.results.summary import (
     MOST_TARGETS,
@@ -29,13 +31,50 @@ from leastwise.results.summary import (
     more_lines,
     term_rows,
 )
-from leastwise.sources.inputs import Data, Values
+from leastwise.solvers.whitened import whitened
+from leastwise.sources.inputs import Data, Inputs, Values
+from leastwise.sources.source import Source
 from leastwise.store.archive import require
 
 if TYPE_CHECKING:
     import polars as pl
 
     from leastwise.results.output import Output
+
+Variances = Callable[[Block], Floats]  # of a block's fitted values, with a column for each
+
+
+def limits(
+    variances: Variances, reach: float, noise: Floats | None, weighing: Design | None, block: Block, fitted: Floats
+) -> Floats:
+    """For each column of `fitted`: itself, and its lower and upper limits, `reach` standard errors away.
+
+    `noise` is the variance of a new observation of weight one, if the limits are for that and not for the mean.
+    """
+    total = variances(block)
+    if noise is not None:
+        weights = row_weights(weighing, block.table)[0] if weighing else None
+        with np.errstate(divide="ignore", invalid="ignore"):
+            total = total + noise / (1.0 if weights is None else block.select(weights)[:, None])
+    width = reach * np.sqrt(total)
+    return np.stack([fitted, fitted - width, fitted + width], axis=2).reshape(len(fitted), -1)
+
+
+def linear_variances(layout: Layout, shift: Floats, estimates: Estimates, block: Block) -> Floats:
+    """For a linear model, the gradient of a prediction is the row itself."""
+    return estimates.variances(whitened(layout, shift, estimates.whitener, block))
+
+
+def weighted_rows(new: Data, design: Design, weights: Values) -> tuple[Source, Design | None]:
+    """The new rows, and a design that reads their precision weights if they have any."""
+    if weights is None:
+        return matched(new, design), None
+    if not isinstance(weights, str):
+        inputs = Inputs(new)
+        weights, new = inputs.attach(weights, "weights", "weights", ["(weights)"])[0], inputs.source()
+    source = matched(new, design)
+    factor = column_factor(weights, source.schema)
+    return source, replace(design, weights=factor, schema={name: source.schema[name] for name in factor.columns})
 
 
 class Inferential(Model):
@@ -45,7 +84,7 @@ class Inferential(Model):
     """
 
     estimates: Estimates
-    reported: ClassVar[tuple[str, ...]] = ("terms", "coef", "std_error", "p", "errors")
+    reported = "terms coef std_error p errors"
     prediction_options: ClassVar[tuple[str, ...]] = ("interval", "level", "weights")
 
     @property
@@ -201,7 +240,7 @@ class Inferential(Model):
 class Regression(Inferential, LinearModel):
     """A linear model with standard errors, and one estimate for each of the layout's columns."""
 
-    reported: ClassVar[tuple[str, ...]] = ("aliased",)
+    reported = "aliased"
 
     @property
     def terms(self) -> list[str]:

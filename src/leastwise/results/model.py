@@ -1,19 +1,21 @@
-"""`Model`: what every fitted model can do."""
+"""`Model`: what every fitted model can do. `LinearModel`: one that is a weighted sum of the design's columns."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
 
+from leastwise.dataset.dataset import Training
 from leastwise.dataset.matrix_layout import MatrixLayout
-from leastwise.dataset.training import Training
 from leastwise.design.layout import Layout
-from leastwise.design.new_rows import matched
+from leastwise.design.new_rows import for_rows, matched
 from leastwise.design.saved import layout_header, read_layout
 from leastwise.display.report import Grid, Report, Summarises
 from leastwise.errors import OptionError, choose
-from leastwise.results.prediction import Predictor, squeezed
+from leastwise.numerics.extended import Floats
+from leastwise.results.prediction import Predictor, linear_predictor, squeezed
 from leastwise.results.summary import brief, design_notes, rows_line, title_line
+from leastwise.solvers.rule import Rule
 from leastwise.sources.inputs import Data, Values
 from leastwise.store import archive
 from leastwise.store.archive import Archive, checked, require
@@ -74,7 +76,7 @@ class Model(Summarises):
     training: Training
 
     kind: ClassVar[str]  # of its saved file
-    reported: ClassVar[tuple[str, ...]] = ("formula", "targets", "n", "n_dropped")  # each class adds to `to_dict`
+    reported: ClassVar[str] = "formula targets n n_dropped"  # the attributes that each class adds to `to_dict`
     prediction_options: ClassVar[tuple[str, ...]] = ()  # those of `predictions` that it honours, besides `keep`
 
     @property
@@ -162,7 +164,7 @@ class Model(Summarises):
 
     def to_dict(self) -> dict[str, Any]:
         """The result under its attributes' names."""
-        names = (name for base in type(self).__mro__[::-1] for name in vars(base).get("reported", ()))
+        names = (name for base in type(self).__mro__[::-1] for name in vars(base).get("reported", "").split())
         return {name: getattr(self, name) for name in names} | {"dropped_by": dict(self.training.dropped.causes)}
 
     def summary(self, level: float = 0.95, *, full: bool = False) -> Report:
@@ -197,3 +199,48 @@ class Model(Summarises):
     def _check(self) -> None:
         """Use `require` on whatever a saved file must satisfy beyond its fields' types and shapes."""
         require(self.n > 0 and bool(self.targets), "it has no rows or no target")
+
+
+class LinearModel(Model):
+    """A subclass has `rule`, as a field or a property. With several targets, `coef` has a column for each."""
+
+    rule: Rule
+    reported = "terms coef intercept"
+
+    @property
+    def intercept(self) -> bool:
+        return self.layout.intercept
+
+    @property
+    def terms(self) -> list[str]:
+        return list(self.layout.names)
+
+    @property
+    def coef(self) -> Any:
+        return squeezed(self.rule.unshifted(self.intercept))
+
+    def _predictor(self) -> Predictor:
+        return linear_predictor(for_rows(self.layout, False), self.rule)
+
+    def _equations(self) -> tuple[str, Sequence[str]]:
+        """What each column of `coef` is for: a heading, and their names."""
+        return "target", self.targets
+
+    def table(self) -> "pl.DataFrame":
+        """A row for each term (and target or class), with its estimate."""
+        return term_table(self.terms, *self._equations(), {"estimate": self.coef})
+
+    def _check(self) -> None:
+        super()._check()
+        require(self.layout.size > 0 and self.rule.matrix.shape[1] == len(self._equations()[1]), "its sizes differ")
+
+
+def term_table(
+    terms: list[str], heading: str, equations: Sequence[str], columns: Mapping[str, Floats]
+) -> "pl.DataFrame":
+    """From arrays that have a row for each term and a column for each equation."""
+    import polars as pl
+
+    labels = {heading: [name for name in equations for _ in terms]} if len(equations) > 1 else {}
+    numbers = {name: values.T.ravel() for name, values in columns.items()}
+    return pl.DataFrame({**labels, "term": terms * len(equations), **numbers})

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from leastwise.dataset.dataset import Training
 from leastwise.dataset.matrix_layout import MatrixLayout
-from leastwise.dataset.training import Training
 from leastwise.design.layout import Layout
 from leastwise.display.numbers import number, p_value
 from leastwise.display.text import WIDTH, shortened

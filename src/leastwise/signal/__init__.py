@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from leastwise.signal.adaptive.interface import AdaptiveFilter
     from leastwise.signal.adaptive.partitioned import BlockNLMS
     from leastwise.signal.adaptive.recursive import RLS
-    from leastwise.signal.denoising.arrays import denoise
+    from leastwise.signal.denoising.jobs import denoise
     from leastwise.signal.denoising.result import Denoised
     from leastwise.signal.filtered import Filtered
     from leastwise.signal.wiener_filter import Wiener, wiener, wiener_from_correlations
@@ -28,7 +28,7 @@ _HOMES = {
     "NLMS": "adaptive.gradient",
     "RLS": "adaptive.recursive",
     "Wiener": "wiener_filter",
-    "denoise": "denoising.arrays",
+    "denoise": "denoising.jobs",
     "wiener": "wiener_filter",
     "wiener_from_correlations": "wiener_filter",
 }

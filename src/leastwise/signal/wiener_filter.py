@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from leastwise.errors import DataError
-from leastwise.signal.correlations import convolve, correlate
 from leastwise.signal.filtered import Filtered
 from leastwise.signal.inputs import Samples, channels, numbers, pair, positive, whole
-from leastwise.signal.normal_equations import Inverse, check_size, sample_gram, stationary_gram
+from leastwise.signal.normal_equations import Inverse, check_size, convolve, correlate, sample_gram, stationary_gram
 
 _SLACK = 1e-9  # for the rounding of correlations that the caller computed
 

@@ -9,12 +9,12 @@ from leastwise.dataset.dataset import Dataset, Summed
 from leastwise.errors import OptionError
 from leastwise.inference.sandwich import Classical
 from leastwise.models.least_squares.fit import Fit
-from leastwise.models.penalised.fit import fit_penalised
+from leastwise.models.penalised import fit_penalised
 from leastwise.numerics.extended import Floats
 from leastwise.sklearn.front import Front, Given, centred_root, refuse, shortest
-from leastwise.solvers.gram_problem import GramProblem
 from leastwise.solvers.penalised import FromMoments, PenalisedProblem
 from leastwise.solvers.penalty import Penalty
+from leastwise.solvers.problems import GramProblem
 
 
 class Shrinking(Front):

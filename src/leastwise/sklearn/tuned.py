@@ -12,9 +12,9 @@ from leastwise.errors import ConvergenceWarning, OptionError, warn
 from leastwise.sklearn.front import Given, refuse
 from leastwise.sklearn.regressors import Ridge, Shrinking, Sparsifying, refuse_gram
 from leastwise.solvers.cross_validation import Split, squared_errors
-from leastwise.solvers.gram_problem import Problem
 from leastwise.solvers.penalised import FromMoments, PenalisedProblem, gram_splits
 from leastwise.solvers.penalty import Penalty
+from leastwise.solvers.problems import Problem
 from leastwise.sources.source import merge_in_order
 
 _SQUARED = "neg_mean_squared_error"

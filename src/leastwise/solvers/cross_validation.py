@@ -11,8 +11,8 @@ from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel
 from leastwise.numerics.product import product
 from leastwise.numerics.threads import ordered_map
-from leastwise.solvers.gram_problem import GramProblem, Problem
 from leastwise.solvers.penalty import Penalty
+from leastwise.solvers.problems import GramProblem, Problem
 from leastwise.store.fields import Array, Named
 
 RULES = ("min", "1se")

@@ -1,11 +1,24 @@
-"""`Loss`: what one row costs, given its scores. Newton's method minimises the total of any of them."""
+"""`Loss`: what one row costs. `Objective`: the total over a dataset, with its derivatives."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from leastwise.dataset.dataset import Dataset
 from leastwise.design.blocks import Block
+from leastwise.design.layout import Layout
 from leastwise.numerics.extended import Floats, Indices
-from leastwise.numerics.softmax import Sums
+from leastwise.numerics.packing import Columns
+from leastwise.numerics.product import product
+from leastwise.numerics.softmax import Sums, padded_width
+from leastwise.solvers.least_squares import Whitener
+from leastwise.solvers.whitened import Summaries, WhitenedRows
+
+_NO_PLACES = np.empty(0, np.int64)
 
 
 class Sweep(NamedTuple):
@@ -37,3 +50,154 @@ class Loss(ABC):
     @abstractmethod
     def derivatives(self, block: Block, scores: Floats) -> tuple[Floats, Floats]:
         """For each row and score, and a weight of one: the loss's slope downhill, and its expected curvature."""
+
+
+L = TypeVar("L", bound=Loss)
+
+
+class Point(NamedTuple):
+    theta: Floats  # a row for each score
+    hessian: bool = True  # whether that is wanted
+    held: int | None = None  # the fold that is scored instead of fitted
+
+
+class Value(NamedTuple):
+    """Sums over the rows. Parameters are numbered score by score."""
+
+    loss: float  # the total
+    negative_gradient: Floats
+    hessian: Floats | None
+    wrong: float  # rows that bound the parameters; if there are none, the loss falls for ever
+    weight: float
+    held_loss: float = 0.0
+    held_weight: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Objective(Generic[L]):
+    """A row's score is (columns - shift) @ theta, with `basis` between them if the columns are nearly dependent."""
+
+    layout: Layout
+    loss: L
+    shift: Floats
+    basis: Floats | None = None
+    forward: bool = False  # rows after the held fold take no part
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.shift) if self.basis is None else self.basis.shape[1]
+
+    @cached_property
+    def coded(self) -> bool:
+        """Whether the blocks that `seen` gives have sparse columns."""
+        return self.basis is None and bool(self.layout.design.coded_terms or self.layout.design.sparse_terms)
+
+    @cached_property
+    def dense(self) -> tuple[Indices, Indices]:
+        """Those of their dense columns that have a parameter, and which."""
+        places = self.layout.dense if self.basis is None else np.arange(-1, self.width)
+        return np.flatnonzero(places >= 0), places[places >= 0]
+
+    @cached_property
+    def block_shift(self) -> Floats:
+        return self.layout.block_shift(self.shift) if self.basis is None else np.zeros(self.width + 2)
+
+    def seen(self, block: Block) -> Block:
+        """The block in the parameters' own columns."""
+        if self.basis is None:
+            return block
+        matrix = self.layout.for_block(self.basis, block)
+        rows = product(block.dense, block.sparse, self.layout.block_shift(self.shift), matrix)
+        return Block(
+            block.table, Columns([rows, block.dense.panels[-1]], block.length), None, [], block.weights, block.counts
+        )
+
+    def matrix(self, theta: Floats) -> Floats:
+        """The coefficients of the shifted columns, with a column for each score."""
+        return theta.T if self.basis is None else self.basis @ theta.T
+
+    def _sums(self, points: Sequence[Point], original: Block) -> Summaries:
+        block, own, sums = self.seen(original), self.dense[1], []
+        places = self.layout.places(block)[block.dense.width :] if self.coded else _NO_PLACES
+        first = block.dense.width - 1 - len(own)  # after the constant, if that has no parameter
+        for theta, hessian, held in points:
+            coef = np.zeros((block.dense.width, padded_width(len(theta))))
+            coef[first : first + len(own), : len(theta)] = theta.take(own, 1).T
+            weights, folds = block.scale, original.folds
+            if held is not None:
+                assert folds is not None
+                signs = np.where(folds == held, -1.0, (folds < held) if self.forward else 1.0)
+                weights = signs if weights is None else signs * weights
+            sparse_coef = theta.T[: self.width * self.coded].copy()
+            sums.append(
+                self.loss.sums(
+                    Sweep(block, original, places, self.block_shift, coef, sparse_coef, weights, held, hessian)
+                )
+            )
+        return Summaries(sums)
+
+    def rows(self, block: Block) -> WhitenedRows:
+        """A block's shifted rows: its sparse columns by parameter, if it has any, and then its dense ones."""
+        from scipy.sparse import csr_array
+
+        block = self.seen(block)
+        dense = block.dense.shifted(self.block_shift)[:, self.dense[0]]
+        if not block.sparse:
+            return WhitenedRows(dense)
+        places = self.layout.places(block)[block.dense.width :][block.sparse.columns]
+        entries = (block.sparse.values * (places >= 0), np.maximum(places, 0), block.sparse.starts)
+        return WhitenedRows(dense, csr_array(entries, (block.length, self.width)))
+
+    def parameters(self, scores: int = 1) -> Indices:
+        """The parameter of each column of `rows`, or of those rows side by side for so many scores."""
+        dense = (np.arange(scores)[:, None] * self.width + self.dense[1]).ravel()
+        return np.r_[np.arange(scores * self.width * self.coded), dense]
+
+    def whitener(self, root: Floats) -> Whitener:
+        """From a root of the parameters' covariance, that of the coefficients."""
+        own = root.reshape(self.loss.scores, self.width, -1)
+        own = own if self.basis is None else self.basis @ own
+        offset = own[:, 0] - self.shift @ own if self.layout.intercept else np.empty(0)
+        return Whitener(own.reshape(self.loss.scores * self.layout.size, -1), offset=offset.ravel())
+
+    def at(self, rows: Dataset, points: Sequence[Point]) -> list[Value]:
+        """All the points share one pass."""
+        return [self._value(sums) for sums in rows.reduce(partial(self._sums, points))]
+
+    def _value(self, sums: Sums) -> Value:
+        free, (columns, own) = self.loss.scores, self.dense
+        negative_gradient = sums.gradient[:free].take(columns, 1)
+        if self.coded:
+            negative_gradient, dense = sums.sparse_gradient.T.copy(), negative_gradient
+            negative_gradient[:, own] = dense
+        loss, wrong, held_loss, held_weight, weight = sums.totals.tolist()
+        return Value(
+            loss,
+            negative_gradient.ravel(),
+            self._hessian(sums) if len(sums.hessian) else None,
+            wrong,
+            weight,
+            held_loss,
+            held_weight,
+        )
+
+    @cached_property
+    def _mirror(self) -> Indices:
+        """Where each entry of the dense parameters' square lies in a lower triangle."""
+        columns = self.dense[0]
+        size = padded_width(len(self.block_shift))
+        return np.maximum.outer(columns, columns) * size + np.minimum.outer(columns, columns)
+
+    def _hessian(self, sums: Sums) -> Floats:
+        free, (columns, own), p = self.loss.scores, self.dense, self.width
+        blocks = sums.hessian.reshape(len(sums.hessian), -1).take(self._mirror, 1)
+        if self.coded:
+            dense, blocks = blocks, sums.sparse_hessian[:, :, -p:].copy()
+            blocks += np.tril(blocks, -1).transpose(0, 2, 1)
+            blocks[:, :, own] = across = sums.sparse_hessian[:, :, columns]
+            blocks[:, own] = across.transpose(0, 2, 1)
+            blocks[:, own[:, None], own] = dense
+        if free == 1:
+            return blocks[0]
+        later, earlier = np.maximum.outer(*[np.arange(free)] * 2), np.minimum.outer(*[np.arange(free)] * 2)
+        return blocks[later * (later + 1) // 2 + earlier].transpose(0, 2, 1, 3).reshape(free * p, free * p)

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 from leastwise.numerics.coordinate import Costs, descend
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.threads import serial_blas
-from leastwise.solvers.objective import Point, Value
+from leastwise.solvers.loss import Point, Value
 
 T = TypeVar("T")
 Search = Generator[Point, Value, T]

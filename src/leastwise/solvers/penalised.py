@@ -22,9 +22,8 @@ from leastwise.moments.tally import out_of_range
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.regression import LARGEST
 from leastwise.solvers.cross_validation import HeldOutError, Split, cross_validate, leave_one_out, squared_errors
-from leastwise.solvers.gram_problem import GramProblem, Problem, exact_ridge, is_off_centre
 from leastwise.solvers.penalty import Penalty
-from leastwise.solvers.row_problem import RowProblem
+from leastwise.solvers.problems import GramProblem, Problem, RowProblem, exact_ridge, is_off_centre
 from leastwise.sources.inputs import Data, Values
 from leastwise.sources.source import MemorySource, Source
 from leastwise.sources.sparse_matrices import is_sparse

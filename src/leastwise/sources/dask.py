@@ -16,8 +16,7 @@ from leastwise.errors import ClusterError, DataError
 from leastwise.numerics.threads import alone
 from leastwise.sources.arrays import VectorsSource
 from leastwise.sources.parts import Concatenation, Part, PartTable, family
-from leastwise.sources.progress import watcher
-from leastwise.sources.source import Mark, MemorySource, Request, Source, merge_in_order
+from leastwise.sources.source import Mark, MemorySource, Request, Source, merge_in_order, watcher
 from leastwise.sources.table import INDEX_NAMES, Kind, Schema, Table
 from leastwise.sources.views import Origins, View, mismatch
 

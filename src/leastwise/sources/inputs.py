@@ -12,9 +12,11 @@ from numpy.typing import ArrayLike
 
 from leastwise.errors import DataError
 from leastwise.sources.arrays import VectorsSource, array_source, as_array
-from leastwise.sources.dask import DaskCollection, DaskSource, connect
+from leastwise.sources.dask import DaskCollection, DaskSource, connect, limit_parsers
+from leastwise.sources.files import ReadOptions, open_file
+from leastwise.sources.files.folders import Found, find
+from leastwise.sources.files.formats import Format, format_of
 from leastwise.sources.parts import Concatenation, Stream
-from leastwise.sources.paths import find_all, open_paths
 from leastwise.sources.source import MemorySource, Source
 from leastwise.sources.table import Kind
 from leastwise.sources.views import Origins, View, mismatch
@@ -24,6 +26,34 @@ from leastwise.store.archive import is_archive
 # of tables, a Dask collection or moments. Most of those libraries are optional, so their types cannot be named.
 Data: TypeAlias = object
 Values: TypeAlias = str | Sequence[str] | ArrayLike | None  # a formula or columns' names, or a value for each row
+
+
+def find_all(path: Any) -> list[Found]:
+    """The files that it names; none if it is an open stream."""
+    if not isinstance(path, str | os.PathLike | list | tuple):
+        return []
+    found = [file for one in (path if isinstance(path, list | tuple) else [path]) for file in find(os.fspath(one))]
+    if not found:
+        raise DataError("The list of files is empty.")
+    return found
+
+
+def open_paths(path: Any, found: list[Found], client: Any = None, **options: Any) -> Source:
+    """The rows of the files that `find_all` found for `path`, or of a stream. The options are those of `lw.read`."""
+    chosen, paths = ReadOptions.of(options), [file.path for file in found]
+    if not found:
+        return Stream(open_file(stream, **options) for stream in [path])
+    if len(found) == 1 and not found[0].partition and (client is None or not paths[0].is_file()):
+        return open_file(path if isinstance(path, str) and "://" in path else paths[0], **options)
+    from leastwise.sources.files.collection import open_files, pieces_of
+
+    if client is None:
+        return open_files(found, chosen)
+    client = connect(client)
+    files = open_files(found, chosen, shared=True)
+    if any(format_of(path) is Format.TEXT for path in paths):
+        limit_parsers(client)
+    return DaskSource.of_files(files, pieces_of(files), client)
 
 
 def _is(value: object, module: str, *classes: str) -> bool:

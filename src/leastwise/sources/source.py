@@ -1,19 +1,29 @@
-"""The one way to touch rows: a reduction over blocks, and its sibling that keeps each block's result."""
+"""`Source`: rows that can be reduced or mapped block by block, with a report of the progress."""
 
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from leastwise.errors import OptionError
 from leastwise.numerics.threads import ordered_map
-from leastwise.sources.progress import tracked
 from leastwise.sources.table import Schema, Table
 
 T = TypeVar("T")
 
+# Called after each block with the share of the pass that is done, or None if that is unknown.
+watcher: ContextVar[Callable[[float | None], None] | None] = ContextVar("watcher", default=None)
 _HELD = 12  # blocks of a file or stream that are worked on at once, whatever the cores
+
+
+def tracked(blocks: Iterator[T], share: Callable[[T], float | None]) -> Iterator[T]:
+    report = watcher.get()
+    for block in blocks:
+        yield block
+        if report:
+            report(share(block))
 
 
 class Request(NamedTuple):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import leastwise as lw
-from leastwise.design import quantiles
+from leastwise.design import whole_columns as quantiles
 from leastwise.sources.inputs import as_source
 from leastwise.sources.source import Request
 

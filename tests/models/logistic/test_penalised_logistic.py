@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 import leastwise as lw
 from leastwise.design.folds import Folds
-from leastwise.models.logistic import held
+from leastwise.models.logistic import penalised as held
 from leastwise.solvers import newton as quadratic
 
 

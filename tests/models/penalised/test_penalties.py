@@ -15,7 +15,7 @@ import leastwise as lw
 from leastwise.cli import main
 from leastwise.design.folds import Folds
 from leastwise.errors import ConvergenceWarning, DataWarning, OptionError
-from leastwise.solvers import gram_problem as problem
+from leastwise.solvers import problems as problem
 
 X, Y = load_diabetes(return_X_y=True, scaled=False)
 W = np.random.default_rng(0).uniform(0.2, 3, len(Y))

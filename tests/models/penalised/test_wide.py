@@ -10,7 +10,7 @@ import leastwise as lw
 from leastwise.errors import DataError
 from leastwise.numerics import working_set
 from leastwise.solvers import penalised as wide
-from leastwise.solvers import row_problem as rows
+from leastwise.solvers import problems as rows
 
 
 def problem(n, p, density=None):

@@ -5,7 +5,7 @@ import pytest
 from scipy.signal import lfilter, oaconvolve, resample, resample_poly
 
 import leastwise as lw
-from leastwise.sources.progress import watcher
+from leastwise.sources.source import watcher
 
 RATE = 16_000
 PATH = (0.6, -0.3, 0.2, 0.1)

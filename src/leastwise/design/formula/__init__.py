@@ -1,11 +1,9 @@
 """The formula language: its grammar, its algebra of terms, and its evaluator."""
 
-from leastwise.design.formula.arithmetic import compiled, compute
 from leastwise.design.formula.factors import Factor, column_factor, parse_factor
 from leastwise.design.formula.formulas import Formula, all_columns, parse_formula
-from leastwise.design.formula.parser import parse_expression
-from leastwise.design.formula.syntax import Node, names_in, quote, render
-from leastwise.design.formula.values import evaluate, evaluate_levels
+from leastwise.design.formula.syntax import Node, names_in, parse_expression, quote, render
+from leastwise.design.formula.values import compiled, compute, evaluate, evaluate_levels
 
 __all__ = [
     "Factor",

@@ -4,10 +4,18 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from leastwise.design.formula.backticks import backtick_advice
-from leastwise.design.formula.functions import bind, standard_call
-from leastwise.design.formula.kinds import literal_label, require_numbers, typed, usable
-from leastwise.design.formula.parser import parse_expression
-from leastwise.design.formula.syntax import SPELLINGS, Node, cite, names_in, number, quote, render, ungroup
+from leastwise.design.formula.functions import bind, literal_label, require_numbers, standard_call, typed, usable
+from leastwise.design.formula.syntax import (
+    SPELLINGS,
+    Node,
+    cite,
+    names_in,
+    number,
+    parse_expression,
+    quote,
+    render,
+    ungroup,
+)
 from leastwise.errors import FormulaError, LimitError
 from leastwise.sources.names import Names, match_column
 from leastwise.sources.table import Kind, Schema

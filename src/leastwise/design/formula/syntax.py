@@ -1,11 +1,11 @@
-"""The expression tree, and its canonical text."""
+"""The syntax tree of a formula: reading it from text, and writing it out again."""
 
 import math
 import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from leastwise.errors import excerpt
+from leastwise.errors import FormulaError, LimitError, excerpt
 
 # Nearly all of Unicode, since `\w` would cut a name at a combining accent.
 LETTER = r"(?:[A-Za-z0-9_.]|[^\x00-\x7f\s])"
@@ -23,6 +23,30 @@ CONSTANTS = {"True": 1.0, "False": 0.0, "np.pi": math.pi, "NA": math.nan, "Inf":
 
 _TIGHT = ("*", "/", "**", ":")
 _ESCAPING = {mark: str.maketrans({mark: "\\" + mark} | {v: "\\" + k for k, v in ESCAPES.items()}) for mark in '`"'}
+MAX_LENGTH = 1_000_000
+MAX_DEPTH = 100
+_LEVELS = (("=",), ("~",), ("|",), ("&",), (), COMPARISONS, ("+", "-"), ("*", "/"), ("%%", "%/%", "%in%"), (":",))
+_INFIX = {op: level for level, ops in enumerate(_LEVELS, 1) for op in ops} | {"**": 12}
+_PREFIX = {"~": 2, "!": 5, "+": 11, "-": 11}
+_UNCHAINED = {"=", "~", *COMPARISONS}
+_TOKEN = re.compile(
+    r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)"
+    rf"|(?P<word>{NAME.pattern})"
+    r"""|(?P<quoted>`(?:[^`\\]|\\.)*+`|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
+    r"|(?P<symbol>%[a-z/*]{0,8}%|\*\*|[=!<>]=|<-|&&|\|\||//|\S)",
+    re.DOTALL,
+)
+_REMEDIES = {
+    "%": "Write %% for a remainder.",
+    "//": "Write %/% for whole division.",
+    "&&": "Write &.",
+    "||": "Write |.",
+    "<-": "Write '< -' to compare with a negative number.",
+    "$": "Name the column alone.",
+    ")": "Check the parentheses, and that each operator has its operands.",
+    ",": "Join terms with +.",
+    **dict.fromkeys("`'\"", "This quote is never closed."),
+}
 
 
 class Node(NamedTuple):
@@ -96,3 +120,122 @@ def render(node: Node, *, shown: bool = False) -> str:
 def cite(part: Node | str) -> str:
     """A part of a formula, as a message shows it."""
     return excerpt(part if isinstance(part, str) else render(part, shown=True))
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+
+
+def parse_expression(text: str) -> Node:
+    """The tree of an expression, an equation or a formula."""
+    if not isinstance(text, str):
+        raise FormulaError(f"A formula must be text, such as 'y ~ x', not {type(text).__name__}.")
+    if len(text) > MAX_LENGTH:
+        raise LimitError(f"The formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}. Use '.' for columns.")
+    if not text.strip():
+        raise FormulaError("The formula is empty. Write one such as 'y ~ x'.")
+    parser = _Parser(text)
+    node = parser.expression(0, 1)
+    parser.expect("")
+    # Left operands deepen the tree without deepening the parser's own recursion.
+    _check_depth(sum(1 for _ in layers(node)))
+    return node
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise LimitError(f"The formula is nested more than {MAX_DEPTH} deep. Compute part of it as a column first.")
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.matches = _TOKEN.finditer(text)
+        self.next = self._scan()
+
+    def _scan(self) -> _Token:
+        if found := next(self.matches, None):
+            return _Token(found.lastgroup or "", "**" if found[0] == "^" else found[0], found.start())
+        return _Token("end", "", len(self.text))
+
+    def take(self) -> _Token:
+        token, self.next = self.next, self._scan()
+        return token
+
+    def expect(self, text: str) -> None:
+        if self.next.text != text:
+            raise self.unexpected(self.next, "A ')' is missing.")
+        self.take()
+
+    def unexpected(self, token: _Token, at_end: str) -> FormulaError:
+        if token.kind == "end":
+            return FormulaError(f"The formula {cite(self.text)} ends too soon. {at_end}")
+        if token.text in _INFIX:
+            return self.error(token, "An operand is missing before it.")
+        usual = "Check for a missing operator, and put a name with spaces or symbols in backticks."
+        return self.error(token, _REMEDIES.get(token.text, usual))
+
+    def error(self, token: _Token, remedy: str) -> FormulaError:
+        return FormulaError(
+            f"Cannot read {cite(token.text)} at character {token.start + 1} of {cite(self.text)}. {remedy}"
+        )
+
+    def expression(self, floor: int, depth: int) -> Node:
+        """The longest expression whose operators bind more tightly than `floor`."""
+        _check_depth(depth)
+        node = self.operand(depth)
+        while (level := _INFIX.get(self.next.text, 0)) > floor:
+            args, ops = [node], list[str]()
+            while _INFIX.get(self.next.text) == level:
+                token = self.take()
+                if ops and token.text in _UNCHAINED:
+                    joined = "Join comparisons with &, as in a < x & x < b."
+                    raise self.error(token, joined if token.text in COMPARISONS else "There can be only one.")
+                ops.append(token.text)
+                args.append(self.expression(level - (token.text == "**"), depth + 1))  # powers group to the right
+            node = Node("chain", "", tuple(args), tuple(ops))
+        return node
+
+    def operand(self, depth: int) -> Node:
+        token = self.take()
+        kind, text, _ = token
+        if kind == "number":
+            if math.isinf(value := float(text.removesuffix("L"))):
+                raise self.error(token, "The number is too large for a float64.")
+            return number(value)
+        if kind == "quoted":
+            return Node("name" if text[0] == "`" else "string", self.unescape(token))
+        if kind == "word" and self.next.text == "(":
+            return Node("call", text, self.arguments(depth + 1))
+        if kind == "word":
+            return Node("dot" if text == "." else "constant" if text in SPELLINGS else "name", text)
+        if text in _PREFIX:
+            return Node("unary", text, (self.expression(_PREFIX[text], depth + 1),))
+        if text == "(":
+            inner = self.expression(0, depth + 1)
+            self.expect(")")
+            return Node("group", "", (inner,))
+        raise self.unexpected(token, "Add the term that should follow.")
+
+    def arguments(self, depth: int) -> tuple[Node, ...]:
+        self.expect("(")
+        args: list[Node] = []
+        while self.next.text != ")":
+            if args:
+                self.expect(",")
+            node = self.expression(0, depth)
+            if node.ops == ("=",) and node.args[0].kind == "name":
+                node = Node("keyword", node.args[0].value, node.args[1:])
+            args.append(node)
+        self.take()
+        return tuple(args)
+
+    def unescape(self, token: _Token) -> str:
+        def replace(found: re.Match[str]) -> str:
+            if found[1] not in ESCAPES and found[1] not in "`'\"":
+                raise self.error(token, "Write two backslashes for one.")
+            return ESCAPES.get(found[1], found[1])
+
+        return re.sub(r"(?s)\\(.)", replace, token.text[1:-1])

@@ -1,14 +1,66 @@
-"""A factor's numbers or levels in a block of rows."""
+"""Evaluates expressions: on any arrays, and as a factor's numbers or levels in a block of rows."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.design.formula.arithmetic import compute
 from leastwise.design.formula.factors import Factor
-from leastwise.design.formula.kinds import typed
-from leastwise.design.formula.syntax import Node, cite
-from leastwise.errors import DataError
+from leastwise.design.formula.functions import BINARY, FUNCTIONS, UNARY, operator, standard_call, typed
+from leastwise.design.formula.syntax import CONSTANTS, SPELLINGS, Node, cite
+from leastwise.errors import DataError, FormulaError
 from leastwise.sources.table import Kind, Levels, Schema, Table, label_of, levels_of_numbers
+
+
+def compute(node: Node, lookup: Callable[[str], Any], encode: Callable[[str], float] | None = None) -> Any:
+    """Evaluate `node`, without NumPy's warnings. Logicals are 0, 1 or NaN.
+
+    `lookup` gives each name's float or complex value, a scalar or an array. Strings are refused unless
+    `encode` turns them into numbers.
+    """
+    with np.errstate(all="ignore"):
+        return compiled(node)(lambda name: np.asarray(lookup(name)), encode)
+
+
+@lru_cache(maxsize=256)
+def compiled(node: Node) -> Callable[[Any, Any], Any]:
+    """`compute` as a function of `lookup`, which gives NumPy values, and `encode`. NumPy's warnings stay on."""
+    text = node.value
+    match node.kind:
+        case "name":
+            return lambda lookup, _: lookup(text)
+        case "number" | "constant":
+            number = np.float64(text if node.kind == "number" else CONSTANTS[SPELLINGS[text]])
+            return lambda *_: number
+        case "group":
+            return compiled(node.args[0])
+        case "unary":
+            unary, only = operator(UNARY, text, node), compiled(node.args[0])
+            return lambda lookup, encode: unary(only(lookup, encode))
+        case "call":
+            call = standard_call(node)
+            function, args = FUNCTIONS[call.value].apply, list(map(compiled, call.args))
+            return lambda lookup, encode: function(*[arg(lookup, encode) for arg in args])
+        case "chain":
+            first, *others = map(compiled, node.args)
+            steps = [(operator(BINARY, symbol, node), other) for symbol, other in zip(node.ops, others, strict=True)]
+
+            def chain(lookup: Any, encode: Any) -> Any:
+                result = first(lookup, encode)
+                for binary, operand in steps:
+                    result = binary(result, operand(lookup, encode))
+                return result
+
+            return chain
+
+    def other(_: Any, encode: Any) -> Any:
+        if node.kind == "string" and encode:
+            return np.float64(encode(text))
+        raise FormulaError(f"{cite(node)} is not a number. Put a name with spaces or symbols in backticks.")
+
+    return other
 
 
 def evaluate(factor: Factor, table: Table, schema: Schema) -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.errors import OptionError
-from leastwise.models.curves.functions import required
+from leastwise.models.curves.forms import required
 from leastwise.numerics.extended import Floats
 
 

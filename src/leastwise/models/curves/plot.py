@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from leastwise.display.plots import BLUE, GREY, ORANGE, Plot, describe, label, panels
-from leastwise.models.curves.functions import CurveModel
-from leastwise.models.curves.rows import CurveRows
+from leastwise.models.curves.forms import CurveModel
+from leastwise.models.curves.problem import CurveRows
 from leastwise.numerics.extended import Floats
 
 _MOST_TARGETS = 4

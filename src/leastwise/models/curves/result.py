@@ -17,13 +17,11 @@ from leastwise.display.numbers import number
 from leastwise.display.report import Grid
 from leastwise.errors import OptionError, listing
 from leastwise.inference.estimates import Estimates
-from leastwise.models.curves.equations import parse_equations
-from leastwise.models.curves.functions import CurveFunction, CurveModel
-from leastwise.models.curves.rows import CurveRows, gather_curve
+from leastwise.models.curves.forms import CurveFunction, CurveModel, parse_equations
+from leastwise.models.curves.problem import CurveRows, gather_curve
 from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats
-from leastwise.results.inferential import Inferential
-from leastwise.results.intervals import Variances
+from leastwise.results.inferential import Inferential, Variances
 from leastwise.results.prediction import Predictor
 from leastwise.results.summary import estimate_cells, estimate_header
 from leastwise.solvers.whitened import WhitenedRows
@@ -77,19 +75,7 @@ class Curve(Inferential):
 
     kind = "curve"
     method = "Curve"
-    reported = (
-        "t",
-        "covariance",
-        "undetermined",
-        "at_bounds",
-        "cost",
-        "delta",
-        "mean_cost",
-        "df_residual",
-        "rss",
-        "sigma",
-        "r2",
-    )
+    reported = "t covariance undetermined at_bounds cost delta mean_cost df_residual rss sigma r2"
 
     @property
     def formula(self) -> str:

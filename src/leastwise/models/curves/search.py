@@ -1,15 +1,97 @@
-"""Runs SciPy's optimisers, the quickest first, until one reaches a point that stands examination."""
+"""Finds the minimum for each kind of cost: SciPy's optimisers, until the Newton step that is left is nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares, leastsq, minimize
+from numpy.typing import NDArray
+from scipy.optimize import least_squares, leastsq, lsq_linear, minimize
 
+from leastwise.errors import DataError, OptionError, listing
+from leastwise.models.curves.costs import Absolute, Huber, Squared, UserCost, is_smooth, spread
+from leastwise.models.curves.forms import EPSILON, CurveFunction, norm
 from leastwise.models.curves.problem import SAMPLE, CurveProblem
-from leastwise.models.curves.stationary import Iterate, examine, polish
 from leastwise.numerics.extended import Floats
 
+Mask = NDArray[np.bool_]
 _TOLERANCE = 1e-10  # polishing does the rest
+Choice = str | Callable[..., Any]
+
+
+class Iterate(NamedTuple):
+    theta: Floats
+    total: float
+    ahead: Floats  # where the Newton step leads
+    remaining: float  # the step's length, roughly in standard errors, less what rounding explains
+    whitening: Floats  # a column for each direction that the data determines; along each, the curvature is one
+    undetermined: Mask
+    held: Mask  # by a bound
+    condition: float
+
+    @property
+    def settled(self) -> bool:
+        return self.remaining < 1e-4
+
+    @property
+    def sound(self) -> bool:
+        return self.settled and not self.undetermined.any()
+
+
+def _is_flat(problem: CurveProblem, theta: Floats, j: int) -> bool:
+    """Whether a derivative is only the tail of a plateau: no move gives the small change that it promises."""
+    x, y, _ = problem.rows
+    centre, slope = problem.fitted(theta), norm(problem.model.slopes(x, theta)[j])
+    step = max(1e-11 * (norm(y) or 1.0) / slope, 64 * EPSILON * abs(theta[j])) if slope else np.inf
+    moved = theta.copy()
+    moved[j] += step if theta[j] + step <= problem.high[j] else -step
+    return not (step < np.inf and 0.5 < norm(problem.model.values(x, moved) - centre) / (step * slope) < 2)
+
+
+def examine(problem: CurveProblem, theta: Floats, fixed: Mask | None = None) -> Iterate:
+    """`fixed` names the parameters that bounds hold, if that is known."""
+    local, total = problem.local(theta), problem.total(theta)
+    residual, norms = local[:, 0], np.sqrt(np.square(local[:, 1:]).sum(axis=0))
+    reach = norms * np.abs(theta)
+    flat = (norms == 0) | (norms == np.inf)
+    for j in np.flatnonzero(~flat & (reach < 1e-7 * max(reach.max(), problem.length(theta)))):
+        flat[j] = _is_flat(problem, theta, int(j))
+    norms[flat] = np.inf
+    slopes, held, ahead = local[:, 1:] / norms, np.zeros(len(theta), bool), theta.copy()
+    if fixed is not None:
+        held = fixed
+    elif problem.bounded and not flat.all() and (unit := residual[0]):
+        room = [((limit - theta) * norms / unit)[~flat] for limit in (problem.low, problem.high)]
+        side = np.zeros(len(theta))
+        side[~flat] = lsq_linear(slopes[:, ~flat], -residual / unit, room, "bvls", tol=1e-14).active_mask
+        held, ahead = side != 0, np.where(side < 0, problem.low, np.where(side > 0, problem.high, theta))
+    forced = local[:, 1:] @ (ahead - theta)
+    left, values, right = np.linalg.svd(slopes * ~held, full_matrices=False)
+    kept = values > (1e-12 if problem.model.exact else 1e-8)
+    undetermined = (np.square(right[~kept]).sum(axis=0) > 1e-10) & ~held
+    whitening = right[kept].T / values[kept] / norms[:, None] * ~held[:, None]
+    along = -(residual + forced) @ left[:, kept]
+    ahead = np.clip(ahead + whitening @ along, problem.low, problem.high)
+    rounding = 8 * EPSILON * float(reach[~flat].sum() + problem.size())
+    excess = max(norm(forced + left[:, kept] @ along) - rounding, 0.0)
+    remaining = excess and excess * problem.rows.y.size**0.5 / (problem.length(theta) or 1e-300)
+    condition = float(values[0] / values[kept][-1]) if kept.any() else 1.0
+    return Iterate(theta, total, ahead, remaining, whitening, undetermined, held, condition)
+
+
+def polish(problem: CurveProblem, theta: Floats, goal: float = 1e-9) -> Iterate:
+    """Newton steps, while they shrink. Comparing costs, as an optimiser does, finds only half the digits."""
+    point = examine(problem, theta)
+    for _ in range(50):
+        if point.remaining <= goal and (point.ahead == point.theta)[point.held].all():
+            break
+        if not problem.total(point.ahead) <= point.total + 1e-9 * (abs(point.total) + problem.offset):
+            break
+        following = examine(problem, point.ahead)
+        if following.remaining >= point.remaining > goal:
+            break
+        point = following
+    return point
 
 
 def _budget(problem: CurveProblem, theta: Floats) -> int:
@@ -123,3 +205,109 @@ def search(problem: CurveProblem, theta: Floats) -> Iterate:
     if not best.settled and best.condition < 1e4 and (corner := simplex(problem, best)) is not None:
         return examine(problem, corner)._replace(remaining=0.0)
     return best
+
+
+def _spread(problem: CurveProblem, theta: Floats) -> Floats:
+    return spread(problem.rows.y, problem.fitted(theta), len(theta))
+
+
+def _touching(problem: CurveProblem, theta: Floats, point: Iterate) -> Mask:
+    """The parameters within a millionth of a standard error of a bound."""
+    norms = np.linalg.norm(problem.local(theta)[:, 1:], axis=0)
+    gaps = np.minimum(theta - problem.low, problem.high - theta) * norms
+    return np.asarray((gaps <= 1e-6 * _spread(problem, theta).min()) & ~point.undetermined)
+
+
+def _absolute(problem: CurveProblem, starts: list[Floats], finest: float) -> Iterate:
+    """Round the corner less and less, starting each time from the last minimum."""
+    exact = problem.but(cost=Absolute())
+    theta = min(starts, key=exact.total)
+    width = _spread(exact, theta)
+    point = search(problem.but(cost=Absolute(width)), theta)
+    theta = previous = point.theta
+    for _ in range(40):
+        scale = _spread(exact, theta)
+        if (width <= np.maximum(finest * scale, 1e-15 * np.abs(problem.rows.y).mean())).all():
+            break
+        width = np.minimum(width, scale) / 10
+        rounded = problem.but(cost=Absolute(width))
+        onward = np.clip(theta + (theta - previous) / 10, problem.low, problem.high)  # it moves as the width does
+        previous, theta = theta, min(theta, onward, key=rounded.total)
+        if (width > scale / 50).any():  # still smooth enough to be judged by its gradient
+            point = search(rounded, theta)
+            theta = point.theta
+        else:
+            theta = descend(rounded, theta)
+    return point._replace(theta=theta, held=_touching(problem, theta, point))
+
+
+def _own(problem: CurveProblem, starts: list[Floats], cost: UserCost) -> Iterate:
+    exact = problem.but(cost=cost)
+    theta = min(starts, key=exact.total)
+    if exact.total(theta) == np.inf:
+        raise OptionError("The cost is not finite at the start. Start where every prediction is in its domain.")
+    for share in (1e-1, 1e-2, 1e-3, 1e-4):  # wide differences see across a corner, and narrow ones are exact
+        stage = problem.but(cost=replace(cost, width=share * _spread(exact, theta)))
+        costs = cost.value(problem.rows.y, exact.fitted(theta))
+        if (costs < 0).any():
+            stage.offset = 4 * float(
+                (np.abs(costs) * (1 if problem.rows.weights is None else problem.rows.weights)).sum()
+            )
+        theta = descend(stage, theta)
+    point = search(stage, theta)
+    if is_smooth(cost, problem.rows.y, exact.fitted(point.theta), _spread(exact, point.theta)):
+        return point
+    exact.offset = stage.offset
+    corner = simplex(exact, examine(problem, point.theta, point.held))
+    return point if corner is None else point._replace(theta=corner)
+
+
+def _route(problem: CurveProblem, start: Floats, cost: Choice, delta: float | None) -> tuple[CurveProblem, Iterate]:
+    point = search(problem, start)
+    starts = [point.theta, start]
+    if cost == "squared":
+        return problem, point
+    if callable(cost):
+        problem, point = problem.but(cost=UserCost.of(cost)), _own(problem, starts, UserCost.of(cost))
+    elif cost == "absolute":
+        problem, point = problem.but(cost=Absolute()), _absolute(problem, starts, 1e-9)
+    else:
+        theta = _absolute(problem.sampled(start), starts, 1e-2).theta
+        limit = 1.345 * _spread(problem, theta) if delta is None else np.full((len(problem.rows.y), 1), float(delta))
+        problem = problem.but(cost=Huber(limit))
+        point = search(problem, theta)
+    plain = examine(problem.but(cost=Squared()), point.theta, point.held)
+    return problem, point._replace(whitening=plain.whitening, undetermined=plain.undetermined)
+
+
+def minimise(problem: CurveProblem, start: Floats, cost: Choice, delta: float | None) -> tuple[CurveProblem, Iterate]:
+    """From the problem of squared errors, that of the chosen cost and its minimum."""
+    model, x = problem.model, problem.rows.x
+    if isinstance(model, CurveFunction):
+        model.check(x, start)
+    if problem.total(start) == np.inf:
+        bad = ~np.isfinite(np.square(problem.fitted(start) - problem.rows.y)).all(axis=0)
+        where = "".join(
+            f", {f.name} = {value:g}" for f, value in zip(model.inputs[:4], x[:, bad.argmax()], strict=False)
+        )
+        raise DataError(
+            f"At the start, the model is undefined or overflows in {bad.sum():,} of the rows (the first{where}). "
+            "Choose another start, or leave those rows out."
+        )
+    solved, point = _route(problem, start, cost, delta)
+    if isinstance(model, CurveFunction) and not (point.sound and model.is_analytic(x, point.theta)):
+        solved, point = _route(problem.but(model=replace(model, exact=False)), start, cost, delta)
+    if not point.settled:
+        moves = np.abs(point.ahead - point.theta) / (np.abs(point.theta) + 1e-300)
+        moving = [name for name, move in zip(model.terms, moves, strict=True) if not move < moves.max() / 10]
+        reached = ", ".join(f"{name} = {value:.4g}" for name, value in zip(model.terms[:8], point.theta, strict=False))
+        raise DataError(
+            f"The fit did not converge: {listing(moving)} had not settled when it stopped at {reached}. "
+            "Start nearer the answer, add bounds, or use a model with fewer parameters."
+        )
+    if point.undetermined.all() and not point.whitening.size:
+        raise DataError(
+            f"The fit cannot move: where it stands, the model does not change with {listing(model.terms)}. "
+            "Start nearer the answer."
+        )
+    return solved, point

@@ -12,7 +12,7 @@ from leastwise.errors import OptionError
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.moments.scatter import Scatter
 from leastwise.numerics.extended import Floats
-from leastwise.results.linear import LinearModel
+from leastwise.results.model import LinearModel
 from leastwise.results.prediction import squeezed
 from leastwise.results.summary import aliased_lines, more_lines, term_rows
 from leastwise.solvers.least_squares import triangular_root
@@ -36,7 +36,7 @@ class ReducedRank(LinearModel):
     is_aliased: Annotated[NDArray[np.bool_], Array("terms", of="b")]
 
     kind = "reduced-rank"
-    reported = ("rank", "singular_values", "mse", "r2", "aliased")
+    reported = "rank singular_values mse r2 aliased"
 
     @property
     def method(self) -> str:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 
@@ -17,17 +17,16 @@ from leastwise.display.numbers import number, p_value
 from leastwise.errors import PrecisionWarning, choose, warn
 from leastwise.inference.anova import marginal, sequential
 from leastwise.inference.estimates import Estimates, ratio, robust_errors
+from leastwise.inference.hypotheses import Wald
 from leastwise.inference.kinds import SavedSandwich
 from leastwise.inference.sandwich import Classical, Errors, Scores, Scoring
-from leastwise.inference.wald import Wald
 from leastwise.numerics.distributions import f_tail
 from leastwise.numerics.extended import Floats
 from leastwise.results.inferential import Regression
 from leastwise.results.logarithms import Logarithm, to_undo
 from leastwise.results.model import PredictionOptions
 from leastwise.results.prediction import linear_predictor, squeezed
-from leastwise.solvers.least_squares import Solution
-from leastwise.solvers.refinement import least_squares, residuals
+from leastwise.solvers.least_squares import Solution, least_squares, residuals
 from leastwise.solvers.rule import Rule
 from leastwise.solvers.whitened import whitened
 from leastwise.sources.inputs import Data, Values
@@ -57,10 +56,7 @@ class LeastSquares(Regression):
     kind = "least-squares"
     method = "Least squares"
     prediction_options = ("interval", "level", "weights", "scale", "residuals")
-    reported: ClassVar[tuple[str, ...]] = (
-        *("t", "rank", "df_model", "df_residual", "r2", "r2_adjusted", "f_statistic", "f_p_value"),
-        *("rss", "sigma", "mse", "loglik", "aic", "bic", "digits"),
-    )
+    reported = "t rank df_model df_residual r2 r2_adjusted f_statistic f_p_value rss sigma mse loglik aic bic digits"
 
     @classmethod
     def of(cls, rows: Dataset, errors: Errors) -> Self:

@@ -19,8 +19,7 @@ from leastwise.inference.estimates import Estimates
 from leastwise.inference.kinds import RegressionOptions, choose_errors
 from leastwise.inference.loss_scores import inverse_hessian_root, loss_sandwich
 from leastwise.inference.sandwich import Errors
-from leastwise.models.logistic.firth import maximise_firth
-from leastwise.models.logistic.maximum import ClassCensus, Maximisation, Maximum, maximise
+from leastwise.models.logistic.maximum import ClassCensus, Maximisation, Maximum, maximise, maximise_firth
 from leastwise.models.logistic.penalised import shrink
 from leastwise.models.logistic.result import Logistic, Shrinkage, parameter_names
 from leastwise.models.logistic.separation import describe_limit, infinite_parts, refusal

@@ -1,4 +1,4 @@
-"""The maximum of the likelihood, or the reason why there is none."""
+"""The maximum of the likelihood, plain or with Firth's correction, or the reason why there is none."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -13,18 +13,20 @@ from leastwise.dataset.cache import CachedDataset
 from leastwise.dataset.dataset import Dataset
 from leastwise.design.blocks import NO_TABLE, Block
 from leastwise.design.classes import class_codes
-from leastwise.models.logistic.limits import find_limits
-from leastwise.models.logistic.softmax import Softmax
+from leastwise.inference.loss_scores import inverse_hessian_root, leverages
+from leastwise.models.logistic.softmax import Softmax, find_limits, probabilities
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.packing import Columns
-from leastwise.solvers.gram_problem import GramProblem
 from leastwise.solvers.least_squares import Solution
+from leastwise.solvers.loss import Objective, Point, Value
 from leastwise.solvers.newton import Ending, Outcome, Settings, newton, run
-from leastwise.solvers.objective import Objective, Point
+from leastwise.solvers.problems import GramProblem
+from leastwise.solvers.whitened import Summaries, assembled
 
 _WHITEN_FROM = 1e5  # a variance inflation factor
 _LARGE = 3e7  # rows times squared parameters, from which Hessians are taken sparingly
 _PATIENCE = 12  # iterations before looking for columns that separate
+_MOST_VALUES = 2_000_000
 
 
 class ClassCensus(NamedTuple):
@@ -194,3 +196,48 @@ def pinned(setup: Maximisation) -> tuple[Maximisation, Floats]:
     loose = np.zeros((len(live) - rank, len(hessian)))
     loose[:, live[order]] = null.T * (np.abs(null.T) > 1e-7) * scale[order]
     return replace(setup, live=np.sort(live[order[:rank]])), loose
+
+
+def _correction(objective: Objective[Softmax], theta: Floats, root: Floats, block: Block) -> Summaries:
+    """What a block adds to the negative gradient and to the Hessian."""
+    rows = objective.rows(block)
+    chance = probabilities((), objective.layout.design, block, rows.times(theta.T[objective.parameters()]))[:, 1]
+    leverage = leverages(objective, root, rows, chance * (1 - chance) * (1.0 if block.scale is None else block.scale))
+    negative_gradient = np.concatenate([leverage * (0.5 - chance) @ own for own in rows[::-1] if own is not None])
+    return Summaries([negative_gradient, rows.scaled(np.sqrt(leverage * chance * (1 - chance))).gram()])
+
+
+def maximise_firth(setup: Maximisation) -> Outcome:
+    """Maximise the likelihood times the root of the information's determinant. The value returned is the plain one."""
+    from scipy.sparse import csr_array
+
+    objective, live = setup.objective, np.ix_(setup.live, setup.live)
+    own = objective.parameters()
+    gather = csr_array(
+        (np.ones(len(own)), (own, np.arange(len(own)))), (objective.width, len(own))
+    )  # adds up by parameter
+
+    def plain(theta: Floats) -> tuple[Value, Floats]:
+        value = objective.at(setup.rows, [Point(theta)])[0]
+        assert value.hessian is not None
+        return value, value.hessian
+
+    def evaluate(points: list[Point]) -> list[Value]:
+        value, hessian = plain(points[0].theta)
+        root = inverse_hessian_root(objective, setup.live, hessian[live])
+        negative_gradient, gram = setup.rows.reduce(
+            partial(_correction, objective, points[0].theta, root), rows=max(256, _MOST_VALUES // len(root))
+        )
+        # In units of each column's spread the root's diagonal is at least one, which keeps the loss positive.
+        loss = value.loss + float(np.log(np.abs(root[setup.live].diagonal()) * units).sum())
+        curvature = hessian + gather @ (gather @ assembled(gram)).T
+        return [
+            value._replace(
+                loss=loss, negative_gradient=value.negative_gradient + gather @ negative_gradient, hessian=curvature
+            )
+        ]
+
+    units = np.sqrt(plain(np.zeros((1, objective.width)))[1].diagonal()[setup.live])
+    outcome = run([newton(setup.start(), Settings(setup.live, setup.size(), 1e-10, 1000, finite=True))], evaluate)[0]
+    value, hessian = plain(outcome.theta)
+    return outcome._replace(value=value._replace(hessian=hessian[live]))

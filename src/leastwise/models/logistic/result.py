@@ -18,23 +18,15 @@ from leastwise.display.report import Grid
 from leastwise.errors import OptionError
 from leastwise.inference.estimates import Estimates
 from leastwise.inference.hypotheses import Parameters
-from leastwise.models.logistic.limits import Limit, probabilities
+from leastwise.models.logistic.softmax import Limit, probabilities
 from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats
 from leastwise.results.classifier import Classifier
-from leastwise.results.inferential import Inferential
-from leastwise.results.intervals import Variances
-from leastwise.results.linear import term_table
-from leastwise.results.model import PredictionOptions
+from leastwise.results.inferential import Inferential, Variances
+from leastwise.results.model import PredictionOptions, term_table
 from leastwise.results.penalty_path import PenaltyPath, penalty_note, sparse_grid
 from leastwise.results.prediction import Finish, Predictor, squeezed
-from leastwise.results.summary import (
-    aliased_lines,
-    estimate_cells,
-    estimate_header,
-    more_lines,
-    term_rows,
-)
+from leastwise.results.summary import aliased_lines, estimate_cells, estimate_header, more_lines, term_rows
 from leastwise.solvers.least_squares import Whitener
 from leastwise.solvers.penalty import method_name
 from leastwise.solvers.whitened import WhitenedRows, whitened
@@ -100,19 +92,7 @@ class Logistic(Classifier, Inferential):
     kind = "logistic"
     probabilistic = True
     prediction_options = ("threshold", "interval", "level")
-    reported = (
-        "z",
-        "odds_ratio",
-        "aliased",
-        "loglik",
-        "deviance",
-        "null_deviance",
-        "aic",
-        "bic",
-        "alpha",
-        "firth",
-        "converged",
-    )
+    reported = "z odds_ratio aliased loglik deviance null_deviance aic bic alpha firth converged"
 
     @property
     def method(self) -> str:

@@ -8,13 +8,12 @@ import numpy as np
 from leastwise.design.design import CONSTANT, Term, term_name
 from leastwise.design.layout import Layout
 from leastwise.errors import SeparationError, listing
-from leastwise.models.logistic.limits import Limit
 from leastwise.models.logistic.maximum import Maximisation, Maximum, pinned
-from leastwise.models.logistic.softmax import Softmax
+from leastwise.models.logistic.softmax import Limit, Softmax
 from leastwise.numerics.extended import Floats
 from leastwise.solvers.least_squares import Solution
+from leastwise.solvers.loss import Objective
 from leastwise.solvers.newton import Ending
-from leastwise.solvers.objective import Objective
 
 _MOST_WORK = 1e10  # rows times squared parameters, times the refits that narrow down the terms
 

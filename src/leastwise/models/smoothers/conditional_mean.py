@@ -49,7 +49,7 @@ class ConditionalMean(Model):
     kind = "conditional-mean"
     method = "Conditional mean"
     classes = None  # its target holds numbers
-    reported = ("n_cells", "mean", "mse", "r2")
+    reported = "n_cells mean mse r2"
 
     @property
     def n_cells(self) -> int:

@@ -10,9 +10,8 @@ from leastwise.dataset.prepare import RowOptions
 from leastwise.display.numbers import number
 from leastwise.display.report import Grid
 from leastwise.errors import LimitError, OptionError
-from leastwise.models.smoothers.features import MAX_VALUES, Features, read_features, whole_number
 from leastwise.models.smoothers.search import Products, in_blocks
-from leastwise.models.smoothers.smoother import Smoother
+from leastwise.models.smoothers.smoother import MAX_VALUES, Features, Smoother, read_features, whole_number
 from leastwise.numerics.elementary import exp
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel
@@ -44,10 +43,7 @@ class KernelRegression(Smoother):
     kind = "kernel-regression"
     method = "Kernel regression"
     holds_rows = True
-    reported = (
-        "bandwidth",
-        "degree",
-    )
+    reported = "bandwidth degree"
 
     def _smooth(self, x: Floats) -> Floats:
         def one(part: slice) -> Floats:

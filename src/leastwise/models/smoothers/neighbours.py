@@ -9,10 +9,9 @@ import numpy as np
 from leastwise.dataset.prepare import RowOptions
 from leastwise.display.report import Grid
 from leastwise.errors import OptionError
-from leastwise.models.smoothers.features import Features, read_features, whole_number
 from leastwise.models.smoothers.pools import Pool, distinct
 from leastwise.models.smoothers.search import NeighbourSearch, nearby_together
-from leastwise.models.smoothers.smoother import Smoother
+from leastwise.models.smoothers.smoother import Features, Smoother, read_features, whole_number
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.jit import kernel
 from leastwise.sources.inputs import Data, Values
@@ -41,7 +40,7 @@ class Neighbours(Smoother):
     kind = "knn"
     method = "Nearest neighbours"
     holds_rows = True
-    reported = ("k",)
+    reported = "k"
 
     def _smooth(self, x: Floats) -> Floats:
         out = np.empty((len(x), self.records.shape[1] - 2))
@@ -66,12 +65,7 @@ class Neighbours(Smoother):
 
 
 def knn(
-    data: Data,
-    target: Values = None,
-    k: int | None = None,
-    *,
-    seed: int = 0,
-    **options: Unpack[RowOptions],
+    data: Data, target: Values = None, k: int | None = None, *, seed: int = 0, **options: Unpack[RowOptions]
 ) -> Neighbours:
     """Estimate E[y | x] by the mean of the k nearest rows; for a target of classes, by their shares.
 

@@ -10,9 +10,8 @@ from leastwise.dataset.prepare import RowOptions
 from leastwise.display.numbers import number
 from leastwise.display.report import Grid
 from leastwise.errors import DataError, LimitError, OptionError
-from leastwise.models.smoothers.features import Features, Scaling, read_features, whole_number
 from leastwise.models.smoothers.search import in_blocks
-from leastwise.models.smoothers.smoother import Smoother
+from leastwise.models.smoothers.smoother import Features, Scaling, Smoother, read_features, whole_number
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.threads import serial_blas
 from leastwise.sources.inputs import Data, Values
@@ -57,10 +56,7 @@ class Network(Smoother):
 
     kind = "mlp"
     method = "Neural network"
-    reported = (
-        "hidden",
-        "epochs",
-    )
+    reported = "hidden epochs"
 
     @property
     def hidden(self) -> tuple[int, ...]:

@@ -8,14 +8,14 @@ from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import F, inlined, kernel
 from leastwise.numerics.simd import address
-from leastwise.signal.adaptive.interface import AdaptiveFilter
-from leastwise.signal.adaptive.levels import (
+from leastwise.signal.adaptive.interface import (
     FADE,
     FIRST_REFERENCE,
     IMPLAUSIBLE,
     PEAK,
     TINY,
     WINDOW,
+    AdaptiveFilter,
     follow,
     square,
     unexplained,

@@ -3,8 +3,16 @@
 import numpy as np
 
 from leastwise.errors import OptionError
-from leastwise.signal.adaptive.interface import AdaptiveFilter
-from leastwise.signal.adaptive.levels import FADE, FIRST_REFERENCE, IMPLAUSIBLE, PEAK, PRIMARY, TINY, square
+from leastwise.signal.adaptive.interface import (
+    FADE,
+    FIRST_REFERENCE,
+    IMPLAUSIBLE,
+    PEAK,
+    PRIMARY,
+    TINY,
+    AdaptiveFilter,
+    square,
+)
 from leastwise.signal.inputs import Samples, positive, whole
 
 _SMOOTHING = 0.7  # of spectra, from block to block

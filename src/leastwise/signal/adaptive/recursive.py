@@ -12,13 +12,13 @@ from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import inlined, inner, kernel
 from leastwise.numerics.packing import aligned
 from leastwise.numerics.simd import GROUP, LANES, address
-from leastwise.signal.adaptive.interface import AdaptiveFilter
-from leastwise.signal.adaptive.levels import (
+from leastwise.signal.adaptive.interface import (
     COUNT,
     FIRST_REFERENCE,
     IMPLAUSIBLE,
     PEAK,
     TINY,
+    AdaptiveFilter,
     follow,
     square,
     unexplained,

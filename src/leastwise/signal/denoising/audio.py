@@ -10,8 +10,7 @@ import soundfile
 
 from leastwise.errors import DataError, OptionError, warn
 from leastwise.signal.denoising.frames import Array
-from leastwise.signal.denoising.spool import spool
-from leastwise.signal.denoising.tracks import Track
+from leastwise.signal.denoising.tracks import Track, spool
 from leastwise.store.atomic import replacing
 
 _BLOCK = 2**15  # also keeps the Vorbis encoder within its stack

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from leastwise.signal.correlations import convolve
 from leastwise.signal.denoising.alignment import Clock, Stretch
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.length import choose_length, first_fit
 from leastwise.signal.denoising.tracks import Track
+from leastwise.signal.normal_equations import convolve
 
 _MOST_SAMPLES = 2**20  # of the clip
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.display.report import Grid, Report, Summarises
-from leastwise.signal.denoising.cancelling import CleanedBlock
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.spectrograms import Spectrograms
+from leastwise.signal.denoising.stretches import CleanedBlock
 from leastwise.store.atomic import StrPath
 
 if TYPE_CHECKING:

@@ -9,8 +9,7 @@ import polars as pl
 
 from leastwise.errors import DataError
 from leastwise.signal.denoising.frames import Array
-from leastwise.signal.denoising.spool import spool
-from leastwise.signal.denoising.tracks import Track
+from leastwise.signal.denoising.tracks import Track, spool
 from leastwise.sources.files import write_table
 from leastwise.sources.source import Request, Source
 from leastwise.sources.table import Kind

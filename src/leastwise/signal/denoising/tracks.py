@@ -1,13 +1,19 @@
-"""Recordings that are read a stretch at a time, at any instants."""
+"""Recordings that are read a stretch at a time, from memory or from a copy on disk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import numpy as np
 from scipy import fft
 
-from leastwise.signal.denoising.edges import continue_ends
+from leastwise.errors import DataError
 from leastwise.signal.denoising.frames import Array
+from leastwise.signal.denoising.stretches import continue_ends
+from leastwise.signal.inputs import LARGEST
 
 _MARGIN = 4096  # samples beyond a stretch that its interpolation sees
 
@@ -72,3 +78,24 @@ class Track:
 
 def _turns(turns: Array) -> Array:
     return np.exp(2j * np.pi * (turns - np.rint(turns)))
+
+
+def spool(blocks: Iterable[Array], names: Sequence[str], rate: float, dtype: Any, stack: ExitStack) -> list[Track]:
+    """A track for each column of the blocks. They last as long as `stack`."""
+    files, length = [stack.enter_context(TemporaryFile()) for _ in names], 0  # noqa: SIM115
+    for block in blocks:
+        if len(faults := np.argwhere(~(np.abs(block, dtype=np.float64) <= LARGEST))):
+            row, column = faults[0]
+            raise DataError(
+                f"Sample {length + row + 1:,} of {names[column]} is missing, infinite or too large. Fill it in."
+            )
+        for file, samples in zip(files, block.T, strict=True):
+            file.write(samples.astype(dtype).tobytes())
+        length += len(block)
+    reader = partial(_read, np.dtype(dtype))
+    return [Track(name, rate, length, partial(reader, file)) for name, file in zip(names, files, strict=True)]
+
+
+def _read(dtype: np.dtype[Any], file: IO[bytes], start: int, stop: int) -> Array:
+    file.seek(start * dtype.itemsize)
+    return np.frombuffer(file.read((stop - start) * dtype.itemsize), dtype).astype(np.float64)

@@ -11,8 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from leastwise.errors import DataError, listing
-from leastwise.sources.files import numerals
-from leastwise.sources.files.cells import CellError, Spelling, infer, plain_numbers
+from leastwise.sources.files.cells import AMBIGUOUS, CellError, Spelling, infer, plain_numbers
 from leastwise.sources.files.header import Header, Place, ends_in_sums, refuse_totals, rows_of
 from leastwise.sources.files.options import ReadOptions, hint
 from leastwise.sources.polars_frames import PolarsTable
@@ -68,7 +67,7 @@ class CellColumns(Mapping[str, Column]):
             self.notes.append(f"Percentages in {name!r} are read as fractions: 5% is 0.05.")
         mark = {".": ",", ",": "."}.get(spelling.decimal or "")
         if mark and not self.options.decimal:
-            grouped = cells.filter(cells.str.contains(numerals.AMBIGUOUS) & cells.str.contains(mark, literal=True))
+            grouped = cells.filter(cells.str.contains(AMBIGUOUS) & cells.str.contains(mark, literal=True))
             if len(grouped):
                 self.notes.append(f"In {name!r}, {grouped[0]} is read as {grouped[0].replace(mark, '')}.")
 

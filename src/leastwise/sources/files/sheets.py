@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from leastwise.errors import DataError, OptionError, listing
-from leastwise.sources.files import numerals
 from leastwise.sources.files.cell_columns import CellColumns, title_note
+from leastwise.sources.files.cells import elected, votes
 from leastwise.sources.files.formats import Format, reading
 from leastwise.sources.files.header import Place, find_header
 from leastwise.sources.files.options import ReadOptions, hint
@@ -105,7 +105,7 @@ def _with_exact_numbers(grid: pl.DataFrame, book: fastexcel.ExcelReader, sheet: 
         for text, truth in zip(grid, truths, strict=True)
     ]
     typed = pl.concat([text.filter(~is_number).drop_nulls() for text, is_number in zip(grid, stored, strict=True)])
-    mark = mark or numerals.elected(numerals.votes(typed)) or "."
+    mark = mark or elected(votes(typed)) or "."
     columns = []
     for text, values, is_number in zip(grid, floats, stored, strict=True):
         exact = values.cast(pl.String).str.strip_suffix(".0").str.replace(".", mark, literal=True)

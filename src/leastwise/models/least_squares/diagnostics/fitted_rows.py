@@ -18,8 +18,7 @@ from leastwise.design.where import where_rows
 from leastwise.errors import DataError, OptionError, listing
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.extended import Floats, Indices
-from leastwise.solvers.least_squares import Solution
-from leastwise.solvers.refinement import residuals
+from leastwise.solvers.least_squares import Solution, residuals
 from leastwise.solvers.whitened import WhitenedRows, whitened
 from leastwise.sources.names import nearest
 from leastwise.sources.source import Request, Source, require_repeatable

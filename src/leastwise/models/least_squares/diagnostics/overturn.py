@@ -11,17 +11,16 @@ from numpy.typing import NDArray
 from leastwise.display.numbers import number, p_value
 from leastwise.display.report import Report, Summarises
 from leastwise.errors import DataError, LeastwiseError, LeastwiseWarning, OptionError, choose
-from leastwise.models.least_squares.diagnostics.candidates import screen
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows, RowArrays
-from leastwise.models.least_squares.diagnostics.removal import Aim
+from leastwise.models.least_squares.diagnostics.removal import Aim, screen
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.threads import serial_blas
 from leastwise.sources.inputs import Data
 from leastwise.sources.source import Request
-from leastwise.sources.subsets import Subset
 from leastwise.sources.table import Table
+from leastwise.sources.views import Subset
 
 GOALS = {"sign": 0, "significance": -1, "opposite": 1}
 _DEEDS = {

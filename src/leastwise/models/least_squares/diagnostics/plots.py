@@ -10,10 +10,16 @@ from scipy.special import ndtri
 
 from leastwise.display.plots import BLUE, GREY, ORANGE, Plot, describe, label, panels
 from leastwise.display.text import shortened_apart
-from leastwise.models.least_squares.diagnostics.diagnosis import Diagnosis
-from leastwise.models.least_squares.diagnostics.fragility import LEVEL
-from leastwise.models.least_squares.diagnostics.sketch import COOK, FITTED, LEVERAGE, POSITION, RESIDUAL, SAMPLED
-from leastwise.models.least_squares.diagnostics.survey import slopes
+from leastwise.models.least_squares.diagnostics.diagnosis import LEVEL, Diagnosis
+from leastwise.models.least_squares.diagnostics.survey import (
+    COOK,
+    FITTED,
+    LEVERAGE,
+    POSITION,
+    RESIDUAL,
+    SAMPLED,
+    slopes,
+)
 from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats
 

@@ -1,0 +1,183 @@
+"""`lw.signal.denoise`, and the same from file to file: checks that recordings belong together, and cleans them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from leastwise.errors import DataError, LimitError, OptionError, listing, warn
+from leastwise.signal.denoising.alignment import MOST_DRIFT
+from leastwise.signal.denoising.frames import Array
+from leastwise.signal.denoising.leakage import leak
+from leastwise.signal.denoising.result import Denoised, RunningReport
+from leastwise.signal.denoising.stretches import cancel
+from leastwise.signal.denoising.tracks import Track
+from leastwise.signal.inputs import channels, positive
+from leastwise.sources.source import tracked
+
+FEWEST_SAMPLES, MOST_REFERENCES, MOST_RATIO = 256, 16, 24
+
+
+class Job:
+    """`clip` is empty, or has the wanted signal alone in the primary and then in each reference."""
+
+    def __init__(self, primaries: Sequence[Track], references: Sequence[Track], clip: Sequence[Track]) -> None:
+        primary = primaries[0]
+        for track in (primary, *references[:1], *clip[:1]):
+            _require_enough(track, primary)
+        if len(references) > MOST_REFERENCES:
+            raise LimitError(
+                f"There are {len(references):,} references, and the limit is {MOST_REFERENCES}. Choose some."
+            )
+        for one in primaries:
+            for other in references:
+                _require_different(one, other)
+        if clip and (len(primaries) > 1 or len(clip) != 1 + len(references)):
+            raise DataError(
+                f"The voice-only clip has {len(clip)} channel{'s' * (len(clip) > 1)}. It needs {1 + len(references)}: "
+                "one for a single primary, and then one for each reference."
+            )
+        if clip and not clip[0].centred(0, min(clip[0].length, 2**20))[0].any():
+            raise DataError(f"There is only silence in {clip[0].name}. Record the voice with both microphones.")
+        self.notes = list(_mismatches(primary, references[0]))
+        for note in self.notes:
+            warn(note)
+        self.primaries, self.references = primaries, [track.resampled(primary.rate) for track in references]
+        clip = [track.resampled(primary.rate) for track in clip]
+        self.leaks = [leak(primary, clip[0], heard) for heard in clip[1:]]
+        self.tally = RunningReport(primary.length, primary.rate)
+
+    def cleaned(self) -> Iterator[Array]:
+        """Blocks with a column for each primary."""
+        channels = zip(*(cancel(one, self.references, self.leaks) for one in self.primaries), strict=True)
+        for blocks in tracked(channels, lambda done: (done[0].start + len(done[0].cleaned)) / self.tally.length):
+            self.tally.add(blocks)
+            yield np.column_stack([block.cleaned for block in blocks])
+
+    def result(self, cleaned: Array) -> Denoised:
+        return self.tally.result(cleaned, len(self.references), self.notes)
+
+
+def _require_enough(track: Track, primary: Track) -> None:
+    if not 1 / MOST_RATIO <= track.rate / primary.rate <= MOST_RATIO:
+        raise LimitError(
+            f"The rates of {primary.name} and {track.name} differ more than {MOST_RATIO}-fold. Resample one of them."
+        )
+    if track.length < (least := FEWEST_SAMPLES * max(track.rate / primary.rate, 1)):
+        raise DataError(f"There are {track.length:,} samples in {track.name}. Give at least {least:,.0f}.")
+
+
+def _require_different(one: Track, other: Track) -> None:
+    varies = False
+    for start in range(0, length := min(one.length, other.length), 2**16):
+        ours, theirs = (track.read(start, min(start + 2**16, length)) for track in (one, other))
+        if not np.array_equal(ours, theirs):
+            return
+        varies |= bool(np.ptp(ours))
+    if varies:
+        raise DataError(
+            f"The same signal is in {one.name} and in {other.name}, so cancelling would leave nothing. "
+            "Give a reference from another sensor, which hears the noise without the wanted signal."
+        )
+
+
+def _mismatches(primary: Track, reference: Track) -> Iterator[str]:
+    if reference.rate != primary.rate:
+        yield f"The rates differ: the reference was resampled from {reference.rate:g} to {primary.rate:g} Hz."
+    ours, theirs = primary.length / primary.rate, reference.length / reference.rate
+    if abs(ours - theirs) > MOST_DRIFT * ours + 1 / min(primary.rate, reference.rate):
+        rest = "What it does not cover is left as it was." if theirs < ours else "The output has the primary's length."
+        yield (
+            f"The lengths differ: the primary has {primary.length:,} samples ({ours:g} s) and the reference "
+            f"{reference.length:,} ({theirs:g} s). {rest}"
+        )
+
+
+def denoise(
+    primary: Any, reference: Any, rate: float, voice_only: Any = None, *, reference_rate: float | None = None
+) -> Denoised:
+    """Take out of the primary the noise that the reference hears. The lag, drift and filter need no tuning.
+
+    Args:
+        primary: The wanted signal with noise. If it has several columns, each is cleaned.
+        reference: The noise as another sensor heard it, with a column for each sensor if there are several.
+        rate: Samples a second.
+        voice_only: A clip of the wanted signal without the noise, with a column for the primary and then one for each
+            reference. It undoes the colouring where the wanted signal leaks into a reference.
+        reference_rate: The reference's own rate, if that differs.
+
+    Example:
+        >>> import numpy as np, leastwise as lw
+        >>> noise, voice = np.random.default_rng(0).normal(size=(2, 16_000)) * [[1], [0.01]]
+        >>> primary = voice + np.convolve(noise, [0.6, -0.3, 0.2])[:16_000]
+        >>> round(float(lw.signal.denoise(primary, noise, 16_000).cleaned.std()), 3)
+        0.01
+    """
+    rate = positive(rate, "rate")
+    other = rate if reference_rate is None else positive(reference_rate, "reference_rate")
+    clip = [] if voice_only is None else _tracks(voice_only, "voice_only", rate)
+    primaries = _tracks(primary, "the primary", rate)
+    job = Job(primaries, _tracks(reference, "the reference", other), clip)
+    cleaned, start = np.empty((primaries[0].length, len(primaries))), 0
+    for block in job.cleaned():
+        cleaned[start : start + len(block)] = block
+        start += len(block)
+    return job.result(cleaned.reshape(np.shape(primary)))
+
+
+def _tracks(values: Any, name: str, rate: float) -> list[Track]:
+    array = channels(values, name)
+    if np.iscomplexobj(array):
+        raise DataError(f"There are complex numbers in {name}. Give real samples, or use lw.signal.wiener.")
+    if array.shape[1] > max(len(array), 1):
+        raise DataError(f"The shape of {name} is {array.shape}. Transpose it, so that it has a row for each sample.")
+    several = array.shape[1] > 1
+    return [Track.of(f"column {i} of {name}" if several else name, rate, one) for i, one in enumerate(array.T)]
+
+
+class Recording(Protocol):
+    name: str
+    channels: list[str]
+    signals: list[str]  # the channels that are used unless others are asked for
+
+    def tracks(self, channels: Sequence[str]) -> list[Track]: ...
+
+    def write(self, path: Path, blocks: Iterable[Array], channels: Sequence[str]) -> None: ...
+
+
+def _chosen(recording: Recording, wanted: Sequence[str]) -> list[str]:
+    if unknown := [name for name in wanted if name not in recording.channels]:
+        raise OptionError(
+            f"There is no signal {unknown[0]!r} in {recording.name}. Choose from {listing(recording.channels)}."
+        )
+    return list(dict.fromkeys(wanted))
+
+
+def denoise_files(
+    primary: Recording,
+    reference: Recording | None,
+    clip: Recording | None,
+    output: Path,
+    channels: Sequence[str],
+    reference_channels: Sequence[str],
+) -> Denoised:
+    """Without `reference`, the primary is by default the first channel, and the others are its references."""
+    ours, theirs = _chosen(primary, channels), _chosen(reference or primary, reference_channels)
+    if reference:
+        ours, theirs = ours or primary.signals, theirs or reference.signals
+    else:
+        ours = ours or [name for name in primary.signals if name not in theirs][:1]
+        theirs = theirs or [name for name in primary.signals if name not in ours]
+    if not (ours and theirs):
+        raise DataError(
+            f"A primary and a reference are needed, and {(reference if ours and reference else primary).name} has too "
+            "few signals. Give two files, or one with two channels or columns."
+        )
+    tracks = primary.tracks(ours) + reference.tracks(theirs) if reference else primary.tracks(ours + theirs)
+    voice: list[Track] = []
+    if clip:  # one that is laid out like the recording has the same channels in the same roles
+        voice = clip.tracks(ours + theirs if not reference and clip.signals == primary.signals else clip.signals)
+    job = Job(tracks[: len(ours)], tracks[len(ours) :], voice)
+    primary.write(output, job.cleaned(), ours)
+    return job.result(np.zeros(0))
