@@ -34,7 +34,7 @@ _CURVE_FIRST = "The curve may be the cause, so mend that first and audit again."
 class Check:
     name: str
     status: Literal["fine", "problem", "skipped"]
-    text: str  # what was seen
+    text: str  # what was found
     advice: str = ""  # what to do about a problem
     figures: Mapping[str, Any] = field(default_factory=dict)
 
@@ -120,7 +120,7 @@ def _lone(fit: LeastSquares, survey: Survey) -> list[str]:
     """The significant terms that lean on a row of full leverage, whose residual is zero whatever its target."""
     if not (survey.sketch.outermost[LEVERAGE] >= FULL_LEVERAGE).any():
         return []
-    leaning = survey.watched[(survey.sums.pulls[3] > 0.5) & (fit.p[survey.watched] < 1 - LEVEL)]
+    leaning = survey.tracked[(survey.sums.sensitivities[3] > 0.5) & (fit.p[survey.tracked] < 1 - LEVEL)]
     crowds = [span for span in fit.layout.spans.values() if len(span) > _MANY_LEVELS]
     return [fit.layout.names[place] for place in leaning.tolist() if not any(place in span for span in crowds)]
 
@@ -128,7 +128,7 @@ def _lone(fit: LeastSquares, survey: Survey) -> list[str]:
 def _curvature(name: str, fit: LeastSquares, survey: Survey) -> Check:
     """Ramsey's RESET with the fitted values' square and cube, and each numeric column's own square."""
     sums, freedom = survey.sums, fit.df_residual
-    products, squares, noisy, totals, noisy_totals = sums.bends
+    products, squares, noisy, totals, noisy_totals = sums.powers
     fresh = squares - np.square(sums.overlap).sum(axis=0)
     new = fresh > _NEW * squares
     gains = np.divide(products**2, fresh, out=np.zeros(len(new)), where=new)
@@ -172,7 +172,7 @@ def _variance(name: str, fit: LeastSquares, survey: Survey) -> Check:
     """
     from scipy.special import gammainc, gammaincc
 
-    gram, (pulls, noisy, _, fourth), n = survey.sums.spread, survey.sums.pulls, fit.n
+    gram, (pulls, noisy, _, fourth), n = survey.sums.spread, survey.sums.sensitivities, fit.n
     (scatter, across), (_, fitted) = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / n
     scatter, noise = max(scatter, 1e-12 * n), gram[0, 1] / n
     statistic = n * across**2 / (scatter * fitted) if fitted > 1e-12 * n else 0.0
@@ -188,7 +188,7 @@ def _variance(name: str, fit: LeastSquares, survey: Survey) -> Check:
     off = np.maximum(ratios, 1 / np.maximum(ratios, 1e-12)) ** 0.5
     bad = (p < UNLIKELY) & (off >= _ERROR_RATIO)
     worst = int(np.argmax(off * bad if bad.any() else off))
-    term, ratio = fit.terms[survey.watched[worst]], float(ratios[worst]) ** 0.5
+    term, ratio = fit.terms[survey.tracked[worst]], float(ratios[worst]) ** 0.5
     figures = {"breusch_pagan": statistic, "spread_ratio": fan, "term": term, "error_ratio": ratio}
     figures["p"] = min(p_fan, float(p.min()))
 
@@ -207,7 +207,7 @@ def _variance(name: str, fit: LeastSquares, survey: Survey) -> Check:
         text = f"The noise is {number(fan, 2)} times as large at {side} fitted values as at the other end, so "
         text += "intervals are too narrow there."
     return Check(
-        name, "problem", text, "LeastSquares with HC3 errors, or with weights, or take the target's logarithm.", figures
+        name, "problem", text, "Fit with HC3 errors, or with weights, or take the target's logarithm.", figures
     )
 
 

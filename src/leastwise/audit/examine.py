@@ -140,6 +140,6 @@ def examine(fit: LeastSquares, data: Data, term: str | None = None, **again: Unp
         >>> lw.examine(lw.fit(data, "y ~ x"), data).checks["curvature"].status
         'problem'
     """
-    subject = FittedRows.of(fit, data, again)
-    found = Diagnosis.of(subject, None if term is None else subject.column(term))
+    fitted_rows = FittedRows.of(fit, data, again)
+    found = Diagnosis.of(fitted_rows, None if term is None else fitted_rows.column(term))
     return Audit(**vars(found), checks={check.name: check for check in run_checks(fit, found.survey)})

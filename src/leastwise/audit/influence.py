@@ -32,32 +32,34 @@ class Measure:
     classical: bool = True
 
     @staticmethod
-    def of(subject: FittedRows, places: list[int]) -> "Measure":
-        fit = subject.fit
+    def of(fitted_rows: FittedRows, places: list[int]) -> "Measure":
+        fit = fitted_rows.fit
         errors = fit.std_error if fit.sandwich else fit.solution.unit_errors
-        loadings = subject.loadings(places) / np.where(errors > 0, errors, np.nan)[places]
+        loadings = fitted_rows.loadings(places) / np.where(errors > 0, errors, np.nan)[places]
         return Measure(fit.rss or np.nan, fit.df_residual, fit.rank, loadings, not fit.sandwich)
 
-    def __call__(self, seen: FittedBlock) -> Floats:
-        out = np.empty((len(MEASURES) + self.loadings.shape[1], seen.block.length))
-        leverage, errors = np.minimum(seen.rows.squares(), 1.0), seen.errors
+    def __call__(self, fitted_block: FittedBlock) -> Floats:
+        out = np.empty((len(MEASURES) + self.loadings.shape[1], fitted_block.block.length))
+        leverage, errors = np.minimum(fitted_block.rows.squares(), 1.0), fitted_block.errors
         left = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
-        missed = errors / left
+        loo_errors = errors / left
         with np.errstate(divide="ignore", invalid="ignore"):
-            without = np.sqrt(np.maximum(self.rss - errors * missed, 0.0) / (self.freedom - 1 or np.nan))
-            out[:3] = seen.positions, leverage, errors / seen.roots
-            out[3], out[4] = errors / (without * np.sqrt(left)), missed / seen.roots
-            out[5] = missed**2 * leverage * (self.freedom / self.rss / max(self.rank, 1))
+            without = np.sqrt(np.maximum(self.rss - errors * loo_errors, 0.0) / (self.freedom - 1 or np.nan))
+            out[:3] = fitted_block.positions, leverage, errors / fitted_block.roots
+            out[3], out[4] = errors / (without * np.sqrt(left)), loo_errors / fitted_block.roots
+            out[5] = loo_errors**2 * leverage * (self.freedom / self.rss / max(self.rank, 1))
             if len(out) > len(MEASURES):
                 np.multiply(
-                    seen.rows.times(self.loadings).T, missed / without if self.classical else missed, out=out[6:]
+                    fitted_block.rows.times(self.loadings).T,
+                    loo_errors / without if self.classical else loo_errors,
+                    out=out[6:],
                 )
         return out
 
-    def for_all_rows(self, seen: FittedBlock) -> Floats:
+    def for_all_rows(self, fitted_block: FittedBlock) -> Floats:
         """With NaN for the rows of the block's table that the fit left out."""
-        out = seen.block.spread(self(seen).T).T
-        out[0] = seen.block.table.positions()
+        out = fitted_block.block.spread(self(fitted_block).T).T
+        out[0] = fitted_block.block.table.positions()
         return out
 
 
@@ -96,22 +98,24 @@ def influence(
     """
     import polars as pl
 
-    subject = FittedRows.of(fit, data, again)
+    fitted_rows = FittedRows.of(fit, data, again)
     if isinstance(dfbetas, bool):
         places = np.flatnonzero(~fit.solution.aliased & dfbetas).tolist()
     else:
-        places = list(dict.fromkeys(map(subject.column, [dfbetas] if isinstance(dfbetas, str) else dfbetas)))
+        places = list(dict.fromkeys(map(fitted_rows.column, [dfbetas] if isinstance(dfbetas, str) else dfbetas)))
     names = [*MEASURES, *(f"dfbetas_{fit.layout.names[place]}" for place in places)]
     if top is not None and not (isinstance(top, int | np.integer) and top > 0):
         raise OptionError(f"top={top!r} must be a whole number from 1.")
     if by not in names[1:]:
         raise OptionError(f"by={by!r} is not known. Choose from {listing(names[1:])}.")
-    if (cells := min(top or fit.n, subject.source.length or fit.n) * len(names)) > MAX_VALUES:
+    if (cells := min(top or fit.n, fitted_rows.source.length or fit.n) * len(names)) > MAX_VALUES:
         raise LimitError(f"That is {cells:,} values, past the limit of {MAX_VALUES:,}. Use top=, or dfbetas=False.")
-    measure = Measure.of(subject, places)
+    measure = Measure.of(fitted_rows, places)
     if top:
         keep = partial(largest, by=names.index(by), count=top)
-        values = subject.reduce(lambda seen: keep(measure(seen)), lambda a, b: keep(np.hstack([a, b])))
+        values = fitted_rows.reduce(
+            lambda fitted_block: keep(measure(fitted_block)), lambda a, b: keep(np.hstack([a, b]))
+        )
     else:
-        values = np.hstack(list(subject.map(measure.for_all_rows)))
+        values = np.hstack(list(fitted_rows.map(measure.for_all_rows)))
     return pl.DataFrame(dict(zip(names, values, strict=True)) | {"row": values[0].astype(np.int64)})

@@ -68,12 +68,12 @@ def worst_perturbation(
         >>> round(lw.worst_perturbation(lw.fit(data, "y ~ x"), data, 1.0).shift, 4)
         1.2923
     """
-    subject = FittedRows.of(fit, data, again)
+    fitted_rows = FittedRows.of(fit, data, again)
     if not (gamma is None and term) and not (isinstance(gamma, Real) and 0 <= float(gamma) < np.inf):
         raise OptionError(f"gamma={gamma!r} must be a number from 0: the largest norm of the change to the target.")
     whitener = fit.solution.whitener.unshifted()
     # The coefficients move by T u, where u sums z times the rows of a matrix whose Gram matrix is `spread`.
-    spread = assembled(subject.reduce(_weighted_gram)) if fit.layout.design.weights else None
+    spread = assembled(fitted_rows.reduce(_weighted_gram)) if fit.layout.design.weights else None
 
     def moves(directions: Floats) -> Floats:
         own = whitener.after(directions.reshape(len(fit.terms), -1).T).T
@@ -83,7 +83,7 @@ def worst_perturbation(
     if term is None:
         direction = _leading(moves, len(direction))
     else:
-        place = subject.column(term)
+        place = fitted_rows.column(term)
         direction[place], term = -np.copysign(1.0, fit.coef[place]), fit.terms[place]
     change = moves(direction)[:, 0]
     gain = float(direction @ change) ** 0.5 or np.inf
@@ -92,11 +92,11 @@ def worst_perturbation(
     norm = float(gamma if gamma is not None else flip or 0.0)
     loading = whitener.after(direction[None]).T * (norm / gain)
 
-    def part(seen: FittedBlock) -> tuple[Floats, float]:
-        z = seen.block.spread(seen.rows.times(loading)[:, 0] * seen.roots)
-        return np.nan_to_num(z), float(seen.counts @ (seen.errors / seen.roots) ** 2)
+    def part(fitted_block: FittedBlock) -> tuple[Floats, float]:
+        z = fitted_block.block.spread(fitted_block.rows.times(loading)[:, 0] * fitted_block.roots)
+        return np.nan_to_num(z), float(fitted_block.counts @ (fitted_block.errors / fitted_block.roots) ** 2)
 
-    parts, squares = zip(*subject.map(part), strict=True)
+    parts, squares = zip(*fitted_rows.map(part), strict=True)
     change = np.where(fit.solution.aliased, np.nan, change * (norm / gain))
     return Perturbation(
         np.concatenate(parts),
@@ -110,8 +110,8 @@ def worst_perturbation(
     )
 
 
-def _weighted_gram(seen: FittedBlock) -> Summaries:
-    return seen.rows.scaled(seen.roots * np.sqrt(seen.counts)).gram()
+def _weighted_gram(fitted_block: FittedBlock) -> Summaries:
+    return fitted_block.rows.scaled(fitted_block.roots * np.sqrt(fitted_block.counts)).gram()
 
 
 def _leading(moves: Any, size: int) -> Floats:

@@ -91,33 +91,36 @@ class Scheme(NamedTuple):
     def cluster_copies(self, keys: Any, replicates: range, share: float = 1.0) -> Floats:
         return _counted(self._steps(keys, replicates, _COPIES), None, share, self.method == "rows")
 
-    def samples(self, seen: FittedBlock, replicates: range, share: float = 1.0) -> Iterator[tuple[range, Draw]]:
+    def samples(self, fitted_block: FittedBlock, replicates: range, share: float = 1.0) -> Iterator[tuple[range, Draw]]:
         """A few replicates at a time, each of which keeps this share of the observations on average."""
         codes = None
         if self.by_cluster:
-            codes, labels = seen.block.cells(seen.design.clusters[:1])
-        keys = self.cluster_keys(labels) if self.by_cluster else scrambled(seen.positions, self.seed)
-        step = 4 * max(1, _AT_ONCE // (4 * seen.block.length))
+            codes, labels = fitted_block.block.cells(fitted_block.design.clusters[:1])
+        keys = self.cluster_keys(labels) if self.by_cluster else scrambled(fitted_block.positions, self.seed)
+        step = 4 * max(1, _AT_ONCE // (4 * fitted_block.block.length))
         for start in range(0, len(replicates), step):
             own = replicates[start : start + step]
             yield (
                 own,
-                self._of_rows(seen, keys, own, share)
+                self._of_rows(fitted_block, keys, own, share)
                 if codes is None
-                else self._of_clusters(seen, keys, codes, own, share),
+                else self._of_clusters(fitted_block, keys, codes, own, share),
             )
 
-    def _of_clusters(self, seen: FittedBlock, keys: Any, codes: Any, replicates: range, share: float) -> Draw:
-        copies, errors = self.cluster_copies(keys, replicates, share)[:, codes] * seen.counts, seen.errors
+    def _of_clusters(self, fitted_block: FittedBlock, keys: Any, codes: Any, replicates: range, share: float) -> Draw:
+        copies, errors = (
+            self.cluster_copies(keys, replicates, share)[:, codes] * fitted_block.counts,
+            fitted_block.errors,
+        )
         if self.method == "wild":
             signs = 2 * _counted(self._steps(keys, replicates, _NOISE), None, 0.5) - 1
             errors = signs[:, codes] * (self.scale * errors)
         return Draw(copies, copies * errors, copies * errors**2)
 
-    def _of_rows(self, seen: FittedBlock, keys: Any, replicates: range, share: float) -> Draw:
-        counts, errors = seen.block.counts, seen.errors
+    def _of_rows(self, fitted_block: FittedBlock, keys: Any, replicates: range, share: float) -> Draw:
+        counts, errors = fitted_block.block.counts, fitted_block.errors
         if share == 1 and self.method != "rows":
-            copies = np.broadcast_to(seen.counts, (len(replicates), len(keys)))
+            copies = np.broadcast_to(fitted_block.counts, (len(replicates), len(keys)))
         else:
             copies = _counted(self._steps(keys, replicates, _COPIES), counts, share, self.method == "rows")
         if self.method == "rows":

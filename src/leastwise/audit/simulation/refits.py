@@ -31,12 +31,12 @@ class Summing:
     scheme: Scheme
     work: list[tuple[float, range]]
 
-    def __call__(self, seen: FittedBlock) -> Summaries | None:
-        return Summaries(self._sums(seen, *own) for own in self.work) if seen.block.length else None
+    def __call__(self, fitted_block: FittedBlock) -> Summaries | None:
+        return Summaries(self._sums(fitted_block, *own) for own in self.work) if fitted_block.block.length else None
 
-    def _sums(self, seen: FittedBlock, share: float, replicates: range) -> Summaries:
-        rows, found, grams = seen.rows.whole(), [], []
-        for _, (copies, sums, squares) in self.scheme.samples(seen, replicates, share):
+    def _sums(self, fitted_block: FittedBlock, share: float, replicates: range) -> Summaries:
+        rows, found, grams = fitted_block.rows.whole(), [], []
+        for _, (copies, sums, squares) in self.scheme.samples(fitted_block, replicates, share):
             found.append((copies.sum(axis=1), squares.sum(axis=1), sums @ rows))
             if share < 1 or self.scheme.method == "rows":
                 for own in copies:
@@ -79,28 +79,30 @@ class _Meats:
     refits: Refits
     errors: Errors
 
-    def __call__(self, seen: FittedBlock) -> Summaries | None:
-        if not seen.block.length:
+    def __call__(self, fitted_block: FittedBlock) -> Summaries | None:
+        if not fitted_block.block.length:
             return None
-        rows, lags = seen.rows.whole(), self.errors.lags
-        if seen.design.clusters:
-            return self._clustered(seen, rows)
+        rows, lags = fitted_block.rows.whole(), self.errors.lags
+        if fitted_block.design.clusters:
+            return self._clustered(fitted_block, rows)
         if lags is None:
-            return self._heteroskedastic(seen, rows)
-        scores = (WhitenedRows(rows).scaled(sample.sums - fitted) for _, sample, fitted in self._each(seen, rows))
+            return self._heteroskedastic(fitted_block, rows)
+        scores = (
+            WhitenedRows(rows).scaled(sample.sums - fitted) for _, sample, fitted in self._each(fitted_block, rows)
+        )
         return Summaries(merge_in_order(stretches(own, None, lags)) for own in scores)
 
-    def _each(self, seen: FittedBlock, rows: Floats) -> Iterator[tuple[int, Draw, Floats]]:
+    def _each(self, fitted_block: FittedBlock, rows: Floats) -> Iterator[tuple[int, Draw, Floats]]:
         """A replicate's place in the batch, its sample, and how far its fitted values moved."""
-        for own, samples in self.scheme.samples(seen, self.replicates):
+        for own, samples in self.scheme.samples(fitted_block, self.replicates):
             start = own.start - self.replicates.start
             for i, fitted in enumerate(self.refits.moves[start : start + len(own)] @ rows.T):
                 yield start + i, Draw(*(values[i] for values in samples)), fitted
 
-    def _heteroskedastic(self, seen: FittedBlock, rows: Floats) -> Summaries:
+    def _heteroskedastic(self, fitted_block: FittedBlock, rows: Floats) -> Summaries:
         meats, blind = np.zeros((2, len(self.replicates), rows.shape[1], rows.shape[1]))
-        inverses, leverage = self.refits.inverses, seen.rows.squares()
-        for r, (copies, sums, squares), fitted in self._each(seen, rows):
+        inverses, leverage = self.refits.inverses, fitted_block.rows.squares()
+        for r, (copies, sums, squares), fitted in self._each(fitted_block, rows):
             weights = np.maximum(squares - fitted * (2 * sums - copies * fitted), 0.0)
             if self.errors.needs_leverage:
                 if inverses is not None:
@@ -111,12 +113,12 @@ class _Meats:
             meats[r] = gram(rows, weights)
         return Summaries([meats, blind])
 
-    def _clustered(self, seen: FittedBlock, rows: Floats) -> Summaries:
-        cells = [seen.block.cells(way) for way in ways(seen.design)]
+    def _clustered(self, fitted_block: FittedBlock, rows: Floats) -> Summaries:
+        cells = [fitted_block.block.cells(way) for way in ways(fitted_block.design)]
         found = [np.empty((len(labels), len(self.replicates), rows.shape[1])) for _, labels in cells]
-        for r, (copies, sums, _), fitted in self._each(seen, rows):
+        for r, (copies, sums, _), fitted in self._each(fitted_block, rows):
             # Each copy of a cluster that was drawn several times is a cluster of its own.
-            errors = (sums - copies * fitted) / np.sqrt(np.maximum(copies / seen.counts, 1.0))
+            errors = (sums - copies * fitted) / np.sqrt(np.maximum(copies / fitted_block.counts, 1.0))
             for out, (codes, labels) in zip(found, cells, strict=True):
                 out[:, r] = ClusterSums.of(codes, labels, WhitenedRows(rows), errors).sums.dense
         return Summaries(
@@ -138,19 +140,19 @@ class _Meats:
 
 
 def standard_errors(
-    subject: FittedRows, scheme: Scheme, replicates: range, refits: Refits, loadings: Floats
+    fitted_rows: FittedRows, scheme: Scheme, replicates: range, refits: Refits, loadings: Floats
 ) -> tuple[Floats, Floats]:
     """In the units of the loadings; and the degrees of freedom of each replicate's intervals."""
-    kind, freedom = subject.fit.estimates.errors, refits.freedom
+    kind, freedom = fitted_rows.fit.estimates.errors, refits.freedom
     bread = loadings if refits.inverses is None else refits.inverses @ loadings
     unknown: Any = refits.blind
     if isinstance(kind, Classical):
         variances = (bread * loadings).sum(axis=-2) * (refits.rss / freedom)[:, None]
     else:
         work = _Meats(scheme, replicates, refits, kind)
-        found = subject.reduce(work, skipping_none())
+        found = fitted_rows.reduce(work, skipping_none())
         assert found is not None
-        if subject.fit.layout.design.clusters:
+        if fitted_rows.fit.layout.design.clusters:
             meats, freedom = work.across_clusters(found)
         elif isinstance(kind, NeweyWest):
             meats = np.array([assembled(stretch.meat) for stretch in found])

@@ -181,9 +181,7 @@ def _check(fit: LeastSquares, method: str, replicates: Any, seed: Any) -> None:
         if not isinstance(value, int | np.integer) or value < least:
             raise OptionError(f"{name}={value!r:.40} must be a whole number from {least}.")
     if fit.rank > MAX_TERMS:
-        raise LimitError(
-            f"A simulation takes up to {MAX_TERMS:,} terms, and this fit has {fit.rank:,}. LeastSquares fewer."
-        )
+        raise LimitError(f"A simulation takes up to {MAX_TERMS:,} terms, and this fit has {fit.rank:,}. Fit fewer.")
     if int(replicates) * len(fit.terms) > MAX_ESTIMATES:
         raise LimitError(f"replicates={replicates:,} is past this fit's limit of {MAX_ESTIMATES // len(fit.terms):,}.")
     if not (fit.rank and fit.df_residual and fit.rss):
@@ -239,7 +237,7 @@ def simulate(
     """
     from scipy.special import stdtrit
 
-    subject = FittedRows.of(fit, data, again)
+    fitted_rows = FittedRows.of(fit, data, again)
     method = ("wild" if fit.sandwich else "gaussian") if method is None else method
     if replicates is None:
         replicates = 100 * int(np.clip(10 * _EASY_VALUES // max(fit.n * fit.rank, fit.rank**3, 1), 2, 10))
@@ -249,7 +247,7 @@ def simulate(
     scheme = Scheme(method, int(seed), scale, method != "gaussian" and bool(fit.layout.design.clusters))
     places = np.flatnonzero(~fit.solution.aliased)
     units = fit.solution.unit_errors[places]
-    loadings = subject.loadings(places.tolist()) / units
+    loadings = fitted_rows.loadings(places.tolist()) / units
     shares, fewer = [1.0, *_shares(fit, scheme.by_cluster)], min(replicates, max(50, replicates // 4))
 
     changes: list[list[Any]] = [[] for _ in shares]
@@ -257,10 +255,12 @@ def simulate(
     for start in range(0, replicates, batch):
         own, few = range(start, min(start + batch, replicates)), range(start, min(start + batch, fewer))
         work = [(1.0, own), *((share, few) for share in shares[1:] if few)]
-        refits = [Refits.of(loadings, *sums) for sums in subject.reduce(Summing(scheme, work), skipping_none()) or ()]
+        refits = [
+            Refits.of(loadings, *sums) for sums in fitted_rows.reduce(Summing(scheme, work), skipping_none()) or ()
+        ]
         for found, refit in zip(changes, refits, strict=False):
             found.append(refit.changes(loadings))
-        error, freedom = standard_errors(subject, scheme, own, refits[0], loadings)
+        error, freedom = standard_errors(fitted_rows, scheme, own, refits[0], loadings)
         errors.append(error)
         freedoms.append(freedom)
 

@@ -73,41 +73,41 @@ class Fragility:
         }
 
 
-def fragilities(subject: FittedRows, survey: Survey, place: int | None) -> list[Fragility]:
+def fragilities(fitted_rows: FittedRows, survey: Survey, place: int | None) -> list[Fragility]:
     """For this term or else for the significant ones, weakest first. Failing those, for the strongest."""
-    fit = subject.fit
+    fit = fitted_rows.fit
     if not (fit.sigma > 0 and fit.df_residual > 1):
         return []
     room = _VALUES_A_TERM // (fit.n * (fit.rank + 1))
     if place is not None:
-        return [_fragility(subject, place)]
+        return [_fragility(fitted_rows, place)]
     # A term that one far row props up has a large t, but not with errors that leave each row out in turn.
-    strength, (pulls, _, missed, _) = np.abs(fit.t), survey.sums.pulls
-    left_out = fit.sigma * fit.solution.unit_errors[survey.watched] * np.sqrt(missed / pulls)
-    strength[survey.watched] = np.abs(fit.coef[survey.watched]) / np.fmax(fit.std_error[survey.watched], left_out)
+    strength, (sensitivities, _, loo_errors, _) = np.abs(fit.t), survey.sums.sensitivities
+    left_out = fit.sigma * fit.solution.unit_errors[survey.tracked] * np.sqrt(loo_errors / sensitivities)
+    strength[survey.tracked] = np.abs(fit.coef[survey.tracked]) / np.fmax(fit.std_error[survey.tracked], left_out)
     places = slopes(fit)
     places = places[np.argsort(strength[places], kind="stable")]
     chosen = places[fit.p[places] < 1 - LEVEL][: min(max(room, 1), _MOST_TERMS)]
     chosen = chosen if len(chosen) else places[np.isfinite(fit.t[places])][-1:]
-    return [_fragility(subject, own, None if room else _budget(fit, survey, own)) for own in chosen.tolist()]
+    return [_fragility(fitted_rows, own, None if room else _budget(fit, survey, own)) for own in chosen.tolist()]
 
 
 def _budget(fit: LeastSquares, survey: Survey, place: int) -> int:
     """On a long table the search is the slow part. It goes far only where heavy tails could hide a finding."""
-    light = survey.watched[fit.n * survey.sums.pulls[3] < _HEAVY]
+    light = survey.tracked[fit.n * survey.sums.sensitivities[3] < _HEAVY]
     far = bool(place not in light or survey.sums.spread[1, 1] > _HEAVY * fit.n)
     return max(min(_few(fit, place), fit.n // 100) * far, min(_LEAST_BUDGET, fit.n // 10), 10)
 
 
-def _fragility(subject: FittedRows, place: int, budget: int | None = None) -> Fragility:
-    fit = subject.fit
+def _fragility(fitted_rows: FittedRows, place: int, budget: int | None = None) -> Fragility:
+    fit = fitted_rows.fit
     p, few = float(fit.p[place]), _few(fit, place)
     goals = ["significance"] * (p < 1 - LEVEL) + ["sign"] + ["opposite"] * bool(fit.std_error[place] > 0)
-    searches = {goals[0]: (last := overturn_column(subject, place, goals[0], budget))}
+    searches = {goals[0]: (last := overturn_column(fitted_rows, place, goals[0], budget))}
     concentrated = bool(last.goal == "significance" and last.fit and fit.n - last.fit.n <= few)
     for goal in goals[1:]:
         if last.found and (budget is None or concentrated):  # each goal lies beyond the one before
-            searches[goal] = last = overturn_column(subject, place, goal, budget)
+            searches[goal] = last = overturn_column(fitted_rows, place, goal, budget)
     fragile = concentrated and any(_stand_apart(own) for own in searches.values())
     flip = abs(fit.coef[place]) / fit.solution.unit_errors[place] / fit.rss**0.5
     trail = (searches["sign"] if "sign" in searches and searches["sign"].found else searches[goals[0]]).trail
@@ -153,8 +153,8 @@ class Diagnosis:
     inputs: tuple[Path, ...]
 
     @staticmethod
-    def of(subject: FittedRows, place: int | None = None) -> "Diagnosis":
+    def of(fitted_rows: FittedRows, place: int | None = None) -> "Diagnosis":
         """`place` is the term to try to overturn. By default, the weakest few of those that are significant."""
-        fit, found = subject.fit, survey(subject)
-        inputs = (*fit.training.inputs, *(path.absolute() for path in subject.source.paths))
-        return Diagnosis(fit, fragilities(subject, found, place), found, inputs)
+        fit, found = fitted_rows.fit, survey(fitted_rows)
+        inputs = (*fit.training.inputs, *(path.absolute() for path in fitted_rows.source.paths))
+        return Diagnosis(fit, fragilities(fitted_rows, found, place), found, inputs)

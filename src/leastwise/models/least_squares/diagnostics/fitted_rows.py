@@ -62,7 +62,9 @@ class FittedBlock(NamedTuple):
         return np.ones(self.block.length) if self.block.counts is None else self.block.counts
 
 
-def _look(layout: Layout, solution: Solution, function: Callable[[FittedBlock], T], table: Table) -> tuple[T, Floats]:
+def _on_table(
+    layout: Layout, solution: Solution, function: Callable[[FittedBlock], T], table: Table
+) -> tuple[T, Floats]:
     encoder = Encoder(layout.design, table)
     block = encoder.unchecked()
     if block is None or not np.isfinite(errors := residuals(layout, solution, block)[:, 0]).all():
@@ -81,6 +83,7 @@ class FittedRows:
     fit: LeastSquares
     source: Source
     checked: bool = True  # whether a pass makes sure that these are the fit's rows
+    also_read: tuple[str, ...] = ()  # columns outside the design, which a pass may then read as levels
 
     @staticmethod
     def of(fit: Any, data: Any, again: RowArrays) -> "FittedRows":
@@ -88,7 +91,7 @@ class FittedRows:
             raise OptionError(f"An audit takes the result of lw.fit first, not a {type(fit).__name__}.")
         if len(fit.targets) > 1:
             raise OptionError(
-                f"An audit takes one target, and this fit has {listing(fit.targets)}. LeastSquares them one by one."
+                f"An audit takes one target, and this fit has {listing(fit.targets)}. Fit them one by one."
             )
         if unknown := set(again) - set(RowArrays.__annotations__):
             raise OptionError(f"There is no option {listing(unknown)}.")
@@ -116,15 +119,16 @@ class FittedRows:
 
     def request(self) -> Request:
         layout, width = self.fit.layout, len(self.fit.solution.pivots) + 1
-        return layout.design.request._replace(
-            rows=max(2048, _CACHED_VALUES // width, 8 * len(layout.keys)), positions=True
-        )
+        request = layout.design.request
+        others = [name for name in self.also_read if name not in request.columns]
+        rows = max(2048, _CACHED_VALUES // width, 8 * len(layout.keys))
+        return Request((*request.columns, *others), request.labels.union(others), rows, positions=True)
 
     def map(self, function: Callable[[FittedBlock], T]) -> Iterator[T]:
-        """As `Source.map`. The function must pickle, and should not hold the subject."""
+        """As `Source.map`. The function must pickle, and should not hold these rows."""
         totals = np.zeros(2)
         for result, own in self.source.map(
-            partial(_look, self.fit.layout, self.fit.solution, function), self.request()
+            partial(_on_table, self.fit.layout, self.fit.solution, function), self.request()
         ):
             totals += own
             yield result
@@ -132,8 +136,8 @@ class FittedRows:
 
     def reduce(self, function: Callable[[FittedBlock], T], merge: Callable[[T, T], T] = operator.add) -> T:
         """As `Source.reduce`."""
-        look = partial(_look, self.fit.layout, self.fit.solution, function)
-        found = self.source.reduce(look, self.request(), lambda a, b: (merge(a[0], b[0]), a[1] + b[1]))
+        on_table = partial(_on_table, self.fit.layout, self.fit.solution, function)
+        found = self.source.reduce(on_table, self.request(), lambda a, b: (merge(a[0], b[0]), a[1] + b[1]))
         self._require_own(found[1] if found else np.zeros(2))
         assert found
         return found[0]

@@ -110,14 +110,14 @@ def overturn(
         >>> lw.overturn(lw.fit(data, "y ~ x"), data, "x").rows.tolist()
         [5]
     """
-    subject = FittedRows.of(fit, data, again)
-    return overturn_column(subject, subject.column(term), choose("goal", goal, GOALS), budget, level)
+    fitted_rows = FittedRows.of(fit, data, again)
+    return overturn_column(fitted_rows, fitted_rows.column(term), choose("goal", goal, GOALS), budget, level)
 
 
 def overturn_column(
-    subject: FittedRows, place: int, goal: str, budget: int | None = None, level: float = 0.95
+    fitted_rows: FittedRows, place: int, goal: str, budget: int | None = None, level: float = 0.95
 ) -> Overturn:
-    fit, gone = subject.fit, np.empty(0, np.int64)
+    fit, deleted = fitted_rows.fit, np.empty(0, np.int64)
     if budget is None:
         budget = max(10, min(fit.n // 10, 1000), fit.n // 100)
     elif isinstance(budget, bool) or not (isinstance(budget, int | np.integer) and budget > 0):
@@ -131,34 +131,34 @@ def overturn_column(
     start = margin = _margin(fit, term, aim)
     current: LeastSquares | None = fit
     for _ in range(_ROUNDS):
-        if current is None or margin < 0 or len(gone) >= budget:
+        if current is None or margin < 0 or len(deleted) >= budget:
             break
-        own = FittedRows(current, subject.source, not len(gone))
-        candidates, positions = screen(own, current.terms.index(term), aim, gone, budget - len(gone))
+        own = FittedRows(current, fitted_rows.source, not len(deleted))
+        candidates, positions = screen(own, current.terms.index(term), aim, deleted, budget - len(deleted))
         with serial_blas():  # thousands of small products, for which threads only get in each other's way
-            chosen, hoped = candidates.search(budget - len(gone))
+            chosen, predicted = candidates.search(budget - len(deleted))
         for count in np.unique(np.geomspace(1, len(chosen), _TRAIL_POINTS).round()) if len(chosen) else ():
             if state := candidates.state(chosen[: int(count)]):
-                trail.append((len(gone) + count, state.estimate, state.std_error))
-        complete = len(positions) + len(gone) >= fit.n and not (fit.sandwich and aim.side)
-        if not len(chosen) or (hoped >= 0 and (complete or hoped > start / 2)):
+                trail.append((len(deleted) + count, state.estimate, state.std_error))
+        complete = len(positions) + len(deleted) >= fit.n and not (fit.sandwich and aim.side)
+        if not len(chosen) or (predicted >= 0 and (complete or predicted > start / 2)):
             break
-        if hoped >= 0:  # the rows that matter most may have changed, so look again from half way
+        if predicted >= 0:  # the rows that matter most may have changed, so look again from half way
             chosen = chosen[: max(1, len(chosen) // 2)]
-            trail = [point for point in trail if point[0] <= len(gone) + len(chosen)]
-        current = _refit(subject, gone := np.r_[gone, positions[chosen]])
+            trail = [point for point in trail if point[0] <= len(deleted) + len(chosen)]
+        current = _refit(fitted_rows, deleted := np.r_[deleted, positions[chosen]])
         margin = _margin(current, term, aim)
     found = margin < 0
-    if found and len(gone) > 1 and ((fit.sandwich and aim.side) or fit.rank > 100):  # the search was approximate
-        gone, current = _shortest(subject, gone, current, partial(_margin, term=term, aim=aim))
+    if found and len(deleted) > 1 and ((fit.sandwich and aim.side) or fit.rank > 100):  # the search was approximate
+        deleted, current = _shortest(fitted_rows, deleted, current, partial(_margin, term=term, aim=aim))
     if found and current:
         at = current.terms.index(term)
         trail = [
-            *(point for point in trail if point[0] < len(gone)),
-            (len(gone), current.coef[at], current.std_error[at]),
+            *(point for point in trail if point[0] < len(deleted)),
+            (len(deleted), current.coef[at], current.std_error[at]),
         ]
     return Overturn(
-        term, goal, found, gone if found else gone[:0], current if found else None, fit, budget, np.array(trail)
+        term, goal, found, deleted if found else deleted[:0], current if found else None, fit, budget, np.array(trail)
     )
 
 
@@ -170,10 +170,10 @@ def _margin(fit: LeastSquares | None, term: str, aim: Aim) -> float:
     return float(np.nan_to_num(margin, nan=np.inf))
 
 
-def _refit(subject: FittedRows, gone: Indices) -> LeastSquares | None:
+def _refit(fitted_rows: FittedRows, deleted: Indices) -> LeastSquares | None:
     """None if the terms would no longer mean the same."""
-    fit = subject.fit
-    rest = Subset(subject.source, partial(_is_not_among, gone), Request((), positions=True))
+    fit = fitted_rows.fit
+    rest = Subset(fitted_rows.source, partial(_is_not_among, deleted), Request((), positions=True))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LeastwiseWarning)  # the first fit has given them
@@ -185,18 +185,18 @@ def _refit(subject: FittedRows, gone: Indices) -> LeastSquares | None:
 
 
 def _shortest(
-    subject: FittedRows, gone: Indices, fit: LeastSquares | None, margin: Any
+    fitted_rows: FittedRows, deleted: Indices, fit: LeastSquares | None, margin: Any
 ) -> tuple[Indices, LeastSquares | None]:
-    """By bisection, a shorter start of `gone` that also does it."""
-    failing, trying = 0, len(gone) - 1
-    while len(gone) - failing > max(1, len(gone) // 50):
-        if margin(shorter := _refit(subject, gone[:trying])) < 0:
-            gone, fit = gone[:trying], shorter
+    """By bisection, a shorter start of `deleted` that also does it."""
+    failing, trying = 0, len(deleted) - 1
+    while len(deleted) - failing > max(1, len(deleted) // 50):
+        if margin(shorter := _refit(fitted_rows, deleted[:trying])) < 0:
+            deleted, fit = deleted[:trying], shorter
         else:
             failing = trying
-        trying = (failing + len(gone)) // 2
-    return gone, fit
+        trying = (failing + len(deleted)) // 2
+    return deleted, fit
 
 
-def _is_not_among(gone: Indices, table: Table) -> NDArray[np.bool_]:
-    return np.isin(table.positions(), gone, invert=True)
+def _is_not_among(deleted: Indices, table: Table) -> NDArray[np.bool_]:
+    return np.isin(table.positions(), deleted, invert=True)

@@ -13,7 +13,7 @@ from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats, Indices
 
 _NONE = np.empty(0, np.int64)
-_PACE = 16  # a step removes one row in this many of those already gone
+_PACE = 16  # a step removes one row in this many of those already deleted
 _ESSENTIAL = 1e-7  # one less the leverage of a row without which a term would be aliased
 _MOST_SEED = 256
 _SHORTLIST = 16
@@ -21,7 +21,7 @@ _FAR = 0.02  # a leverage past which a step's effect on the other rows is not li
 _FEWEST, _MOST_VALUES = 2_000, 20_000_000
 _OUTERMOST = 300
 _MOST_DIRECTIONS = 100  # past this, the other terms are partly held fixed in the search, though not in its proof
-POSITION, GAIN, PULL, LEVERAGE, ERROR, COUNT = range(6)  # the columns before each row itself
+POSITION, GAIN, SENSITIVITY, LEVERAGE, ERROR, COUNT = range(6)  # the columns before each row itself
 
 
 class Aim(NamedTuple):
@@ -41,8 +41,8 @@ class State(NamedTuple):
     margin: float
     estimate: float
     std_error: float
-    after: Floats  # the margin if that one were removed or, if it is gone, put back
-    pulls: Floats
+    after: Floats  # the margin if that one were removed or, if it is deleted, put back
+    sensitivities: Floats
     leverage: Floats
 
 
@@ -52,7 +52,7 @@ class _Refit(NamedTuple):
     rows: Floats
     loading: Floats
     errors: Floats
-    pulls: Floats
+    sensitivities: Floats
     leverage: Floats
     way: Floats  # of a candidate's step: 1 removes it, and -1 puts it back
     left: Floats  # one less the leverage times that; NaN if the row is essential
@@ -89,88 +89,92 @@ class Candidates:
     def _robust(self, now: _Refit, meat: Floats, reach: float, moved: Floats) -> tuple[float, Floats]:
         """The robust variance, and what it would be after each candidate's step, which brings the estimate to `moved`.
 
-        A step changes the other rows' errors and pulls too. That is followed exactly for the most promising and the
-        outermost of the far candidates, and to first order for the rest.
+        A step changes the other rows' errors and sensitivities too. That is followed exactly for the most promising
+        and the outermost of the far candidates, and to first order for the rest.
         """
-        rows, loading, errors, pulls, leverage, way, left = now
-        shares, scores, lean = self._shares(leverage * (way > 0)), pulls * errors, meat @ loading
-        kept, by_error, by_pull = shares * scores * (way > 0), way * errors / left, way * pulls / left
+        rows, loading, errors, sensitivities, leverage, way, left = now
+        shares, scores, lean = self._shares(leverage * (way > 0)), sensitivities * errors, meat @ loading
+        kept, by_error, by_sensitivity = shares * scores * (way > 0), way * errors / left, way * sensitivities / left
         variance = float(loading @ lean + kept @ scores)
-        drift = by_error * (rows @ (kept * pulls @ rows)) + by_pull * (rows @ (kept * errors @ rows + lean))
+        drift = by_error * (rows @ (kept * sensitivities @ rows)) + by_sensitivity * (
+            rows @ (kept * errors @ rows + lean)
+        )
         drift -= 2 * kept * scores * leverage / left  # a row that goes has no score left to change
         variances = variance + 2 * drift - way * shares * scores**2
         if reach and len(far := np.flatnonzero(leverage > _FAR)):
-            hoped = moved + reach * np.sqrt(np.maximum(self._scale * variances, 0.0))
-            keys = (np.where(way > 0, hoped, np.inf), np.where(way < 0, hoped, np.inf), -way * leverage)
+            predicted = moved + reach * np.sqrt(np.maximum(self._scale * variances, 0.0))
+            keys = (np.where(way > 0, predicted, np.inf), np.where(way < 0, predicted, np.inf), -way * leverage)
             at = far[np.unique(np.concatenate([_least(key[far], _SHORTLIST) for key in keys]))]
-            hat, loadings = rows[at] @ rows.T, loading + by_pull[at, None] * rows[at]
-            own = np.square((errors + by_error[at, None] * hat) * (pulls + by_pull[at, None] * hat))
+            hat, loadings = rows[at] @ rows.T, loading + by_sensitivity[at, None] * rows[at]
+            own = np.square((errors + by_error[at, None] * hat) * (sensitivities + by_sensitivity[at, None] * hat))
             own *= self._shares(leverage + (way / left)[at, None] * hat**2 if self.power else leverage)
             present = (way > 0) != (np.arange(len(way)) == at[:, None])
             variances[at] = own.sum(axis=1, where=present) + (loadings @ meat * loadings).sum(axis=1)
         return self._scale * variance, self._scale * variances
 
-    def state(self, gone: Indices) -> State | None:
+    def state(self, deleted: Indices) -> State | None:
         """None if the rest would not determine the fit."""
-        removed = self.rows[gone]
+        removed = self.rows[deleted]
         factor, failed = lapack.dpotrf(np.eye(len(self.loading)) - removed.T @ removed, lower=True)
-        freedom = self.freedom - self.counts[gone].sum()
+        freedom = self.freedom - self.counts[deleted].sum()
         if failed or factor.diagonal().min() ** 2 < _ESSENTIAL or freedom < 1:
             return None
         root = lapack.dtrtri(factor, lower=True)[0].T
-        rows, loading, lost = self.rows @ root, self.loading @ root, self.errors[gone] @ removed @ root
-        errors, pulls, leverage = self.errors + rows @ lost, rows @ loading, np.einsum("ij,ij->i", rows, rows)
+        rows, loading, lost = self.rows @ root, self.loading @ root, self.errors[deleted] @ removed @ root
+        errors, sensitivities, leverage = self.errors + rows @ lost, rows @ loading, np.einsum("ij,ij->i", rows, rows)
         estimate, way = self.estimate - float(loading @ lost), np.ones(len(rows))
-        way[gone] = -1.0
+        way[deleted] = -1.0
         left = np.where(way * leverage < 1 - _ESSENTIAL, 1 - way * leverage, np.nan)
         reach = self.aim.reach(self.test_freedom or freedom)
-        after = self.aim.sign * (estimate - way * pulls * errors / left)
+        after = self.aim.sign * (estimate - way * sensitivities * errors / left)
         if self.meat is None:
-            rss = self.rss - self.errors[gone] @ self.errors[gone] - lost @ lost
+            rss = self.rss - self.errors[deleted] @ self.errors[deleted] - lost @ lost
             variance = rss / freedom * (loading @ loading)
             fewer = np.where(freedom > way * self.counts, freedom - way * self.counts, np.nan)
-            variances = (rss - way * errors**2 / left) / fewer * (loading @ loading + way * pulls**2 / left)
+            variances = (rss - way * errors**2 / left) / fewer * (loading @ loading + way * sensitivities**2 / left)
         else:
-            now = _Refit(rows, loading, errors, pulls, leverage, way, left)
+            now = _Refit(rows, loading, errors, sensitivities, leverage, way, left)
             variance, variances = self._robust(now, root.T @ self.meat @ root, reach, after)
         error = max(float(variance), 0.0) ** 0.5
         after = after + reach * np.sqrt(np.maximum(variances, 0.0)) if reach else after
         margin = self.aim.sign * estimate + (reach * error if reach else 0.0)
-        return State(margin, estimate, error, np.nan_to_num(after, nan=np.inf), pulls, leverage)
+        return State(margin, estimate, error, np.nan_to_num(after, nan=np.inf), sensitivities, leverage)
 
-    def _greedy(self, gone: Indices, most: int) -> tuple[Indices, float]:
-        """Go on from `gone` until the aim is met or `most` are gone; and the margin then."""
-        state = self.state(gone)
-        while state and state.margin >= 0 and len(gone) < most:
-            state.after[gone] = np.inf
-            best = _least(state.after, min(most - len(gone), max(1, len(gone) // _PACE)))
+    def _greedy(self, deleted: Indices, most: int) -> tuple[Indices, float]:
+        """Go on from `deleted` until the aim is met or `most` are deleted; and the margin then."""
+        state = self.state(deleted)
+        while state and state.margin >= 0 and len(deleted) < most:
+            state.after[deleted] = np.inf
+            best = _least(state.after, min(most - len(deleted), max(1, len(deleted) // _PACE)))
             best = best[np.isfinite(state.after[best])]
             needed = np.searchsorted(np.maximum(state.margin - state.after[best], 0).cumsum(), state.margin) + 1
             best, further = best[:needed], None
-            while len(best) and not (further := self.state(np.r_[gone, best])):
+            while len(best) and not (further := self.state(np.r_[deleted, best])):
                 best = best[: len(best) // 2]
             if not further:
                 break
-            gone, state = np.r_[gone, best], further
-        return gone, state.margin if state else np.inf
+            deleted, state = np.r_[deleted, best], further
+        return deleted, state.margin if state else np.inf
 
-    def _pruned(self, gone: Indices) -> Indices:
+    def _pruned(self, deleted: Indices) -> Indices:
         """Put back the rows that turn out not to be needed."""
-        state = self.state(gone)
-        while state and len(gone) > 1 and state.after[gone].min() < 0:
-            order = np.argsort(state.after[gone], kind="stable")
+        state = self.state(deleted)
+        while state and len(deleted) > 1 and state.after[deleted].min() < 0:
+            order = np.argsort(state.after[deleted], kind="stable")
             count = max(
                 1,
                 int(
-                    np.searchsorted(np.maximum(state.after[gone[order]] - state.margin, 0).cumsum(), -state.margin / 2)
+                    np.searchsorted(
+                        np.maximum(state.after[deleted[order]] - state.margin, 0).cumsum(), -state.margin / 2
+                    )
                 ),
             )
-            while count and not ((back := self.state(rest := np.delete(gone, order[:count]))) and back.margin < 0):
+            while count and not ((back := self.state(rest := np.delete(deleted, order[:count]))) and back.margin < 0):
                 count //= 2
             if not count:
                 break
-            gone, state = rest, back
-        return gone
+            deleted, state = rest, back
+        return deleted
 
     def _seeds(self, start: State, most: int) -> list[Indices]:
         """Rows that mask each other each look harmless, but they lie far out, and together.
@@ -178,7 +182,12 @@ class Candidates:
         So try the outermost few as a group, in several orders, and keep the groups that do more than their parts.
         """
         outermost = self.rows[start.leverage.argmax()]
-        keys = (-start.pulls, start.pulls, -start.leverage, np.square(self.rows - outermost).sum(axis=1))
+        keys = (
+            -start.sensitivities,
+            start.sensitivities,
+            -start.leverage,
+            np.square(self.rows - outermost).sum(axis=1),
+        )
         limit = min(most, _MOST_SEED)
         gains = (start.margin - start.after[_least(start.after, limit)]).cumsum()
         seeds = []
@@ -206,9 +215,9 @@ class Candidates:
         # A long search that is hopeless does not refit as it goes, but takes the best rows of its first step at once.
         hopeless = most > _MOST_SEED and 5 * (start.margin - start.after[best]).sum() <= start.margin
         for index, seed in enumerate([best if hopeless else _NONE, *self._seeds(start, most)]):
-            gone, margin = self._greedy(seed, len(seed) if hopeless and not index else most)
-            tried.append((self._pruned(gone), margin) if margin < 0 else (gone, margin))
-            most = min(most, 2 * len(gone)) if margin < 0 else most
+            deleted, margin = self._greedy(seed, len(seed) if hopeless and not index else most)
+            tried.append((self._pruned(deleted), margin) if margin < 0 else (deleted, margin))
+            most = min(most, 2 * len(deleted)) if margin < 0 else most
         return min(tried, key=lambda own: (max(own[1], 0), len(own[0])))
 
 
@@ -225,58 +234,63 @@ class Screen:
     sign: float
     by_square: float  # how the margin falls with a squared error, or a squared score if `robust`
     robust: bool
-    gone: Indices
+    deleted: Indices
     size: int
 
     def best(self, table: Floats) -> Floats:
-        return table[self.chosen(table[:, GAIN], table[:, PULL], table[:, LEVERAGE], self.size)]
+        return table[self.chosen(table[:, GAIN], table[:, SENSITIVITY], table[:, LEVERAGE], self.size)]
 
     @staticmethod
-    def chosen(gain: Floats, pull: Floats, leverage: Floats, size: int) -> Indices:
+    def chosen(gain: Floats, sensitivity: Floats, leverage: Floats, size: int) -> Indices:
         if len(gain) <= size + 2 * _OUTERMOST:
             return np.arange(len(gain))
         kept = np.zeros(len(gain), bool)
-        for values, count in ((gain, size), (np.abs(pull), _OUTERMOST), (leverage, _OUTERMOST)):
+        for values, count in ((gain, size), (np.abs(sensitivity), _OUTERMOST), (leverage, _OUTERMOST)):
             kept[np.argpartition(values, -count)[-count:]] = True
         return np.flatnonzero(kept)
 
-    def __call__(self, share: float, seen: FittedBlock) -> tuple[Floats, Floats]:
+    def __call__(self, share: float, fitted_block: FittedBlock) -> tuple[Floats, Floats]:
         """The best rows, and HC0's meat. `share` is the part of a block that is worth keeping."""
-        positions, counts, rows, errors = seen.positions, seen.counts, seen.rows, seen.errors
-        if seen.block.counts is not None:
+        positions, counts, rows, errors = (
+            fitted_block.positions,
+            fitted_block.counts,
+            fitted_block.rows,
+            fitted_block.errors,
+        )
+        if fitted_block.block.counts is not None:
             rows, errors = rows.scaled(np.sqrt(counts)), errors * np.sqrt(counts)
-        if len(self.gone):
-            left = np.flatnonzero(~np.isin(positions, self.gone))
+        if len(self.deleted):
+            left = np.flatnonzero(~np.isin(positions, self.deleted))
             positions, counts, rows, errors = positions[left], counts[left], rows.take(left), errors[left]
-        leverage, pull = rows.squares(), rows.times(self.loading[:, None])[:, 0]
-        missed = errors / np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.inf)
-        gain = self.sign * pull * missed
+        leverage, sensitivity = rows.squares(), rows.times(self.loading[:, None])[:, 0]
+        loo_errors = errors / np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.inf)
+        gain = self.sign * sensitivity * loo_errors
         if self.by_square:
-            gain += self.by_square * ((pull * errors) ** 2 if self.robust else errors * missed)
+            gain += self.by_square * ((sensitivity * errors) ** 2 if self.robust else errors * loo_errors)
         own = rows.whole() if self.basis is None else rows.times(self.basis)
         scores = own * (errors / np.sqrt(counts))[:, None] if self.robust else own[:0]
-        at = self.chosen(gain, pull, leverage, min(self.size, max(_FEWEST, int(share * len(gain)))))
+        at = self.chosen(gain, sensitivity, leverage, min(self.size, max(_FEWEST, int(share * len(gain)))))
         return np.column_stack(
-            [values[at] for values in (positions, gain, pull, leverage, errors, counts, own)]
+            [values[at] for values in (positions, gain, sensitivity, leverage, errors, counts, own)]
         ), scores.T @ scores
 
 
-def screen(subject: FittedRows, place: int, aim: Aim, gone: Indices, most: int) -> tuple[Candidates, Indices]:
-    """The candidates for removing up to `most` more rows from the subject's fit, and their positions."""
-    fit, loading, basis = subject.fit, subject.loadings([place])[:, 0], None
+def screen(fitted_rows: FittedRows, place: int, aim: Aim, deleted: Indices, most: int) -> tuple[Candidates, Indices]:
+    """The candidates for removing up to `most` more rows from the fit, and their positions."""
+    fit, loading, basis = fitted_rows.fit, fitted_rows.loadings([place])[:, 0], None
     if len(loading) > _MOST_DIRECTIONS:
         basis = np.linalg.qr(np.c_[loading, np.eye(len(loading), _MOST_DIRECTIONS, _MOST_DIRECTIONS - len(loading))])[0]
         basis = basis[:, : min(basis.shape)]
     error, robust = float(fit.std_error[place]), bool(fit.sandwich and aim.side)
     by_square = aim.reach(fit.df_tests) / 2 * (1 / error if robust else error / fit.rss) if aim.side else 0.0
     size = min(max(_FEWEST, 2 * most), _MOST_VALUES // min(len(loading), _MOST_DIRECTIONS))
-    picker = Screen(loading, basis, aim.sign, by_square, robust, gone, size)
+    picker = Screen(loading, basis, aim.sign, by_square, robust, deleted, size)
 
     def merge(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
         both = np.concatenate([first[0], second[0]])
         return picker.best(both) if len(both) > 4 * size else both, first[1] + second[1]
 
-    table, meat = subject.reduce(partial(picker, 4 * size / fit.n), merge)
+    table, meat = fitted_rows.reduce(partial(picker, 4 * size / fit.n), merge)
     table = picker.best(table)
     rows, errors, counts = (np.ascontiguousarray(table[:, own]) for own in (slice(COUNT + 1, None), ERROR, COUNT))
     scores = rows * (errors / np.sqrt(counts))[:, None]

@@ -19,7 +19,7 @@ SAMPLED = 2_500
 
 _OUTERMOST = 50
 _BINS = 2_048
-MOST_WATCHED = 50  # terms whose errors, and columns whose squares, are followed
+MOST_TRACKED = 50  # terms whose errors, and columns whose squares, are followed
 
 
 class Sketch(NamedTuple):
@@ -42,7 +42,7 @@ class Sketch(NamedTuple):
 
         residual = points[RESIDUAL]
         return Sketch(
-            _sampled(points[:, _lots(points) <= share]),
+            _sampled(points[:, _uniform(points) <= share]),
             _outermost(points),
             histogram(residual, residual),
             histogram(scaled, points[FITTED], residual, residual**2),
@@ -74,7 +74,7 @@ class Sketch(NamedTuple):
         return pooled[1:] / pooled[0]
 
 
-def _lots(points: Floats) -> Floats:
+def _uniform(points: Floats) -> Floats:
     """A number from 0 to 1 that a row's position alone decides, and that follows no period of the input."""
     mixed = (points[POSITION].astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -86,7 +86,7 @@ def _largest(values: Floats, count: int) -> Indices:
 
 
 def _sampled(points: Floats) -> Floats:
-    return points[:, _largest(-_lots(points), SAMPLED)] if points.shape[1] > SAMPLED else points
+    return points[:, _largest(-_uniform(points), SAMPLED)] if points.shape[1] > SAMPLED else points
 
 
 def _outermost(points: Floats) -> Floats:
@@ -95,11 +95,13 @@ def _outermost(points: Floats) -> Floats:
 
 
 class ResidualSums(NamedTuple):
-    """Over the observations. e is a weighted residual over sigma, and a pull is how far a unit e moves a term."""
+    """Over the observations. e is a weighted residual over sigma; a sensitivity is how far a unit e moves a term."""
 
     spread: Floats  # the Gram matrix of 1, e² and the scaled fitted value
-    pulls: Floats  # for each watched term, the sums of pull² times: 1, e², (e / (1 - leverage))² and pull²
-    bends: Floats  # for each added column z, the sums of z e, z², z² e², z, and z e²
+    sensitivities: (
+        Floats  # for each tracked term, the sums of sensitivity² times: 1, e², (e / (1 - leverage))² and sensitivity²
+    )
+    powers: Floats  # for each added column z, the sums of z e, z², z² e², z, and z e²
     overlap: Floats  # the whitened design's products with those columns
     across: float  # the product of the first two, which are the fitted values' square and cube
     weight: float
@@ -123,7 +125,7 @@ class Order(NamedTuple):
 
 
 class Survey(NamedTuple):
-    watched: Indices  # the terms of `sums.pulls`
+    tracked: Indices  # the terms of `sums.sensitivities`
     squared: Indices  # the terms whose squares are the added columns after the first two
     sums: ResidualSums
     order: Order
@@ -132,9 +134,9 @@ class Survey(NamedTuple):
 
 @dataclass(frozen=True)
 class _Surveyor:
-    watched: Indices
+    tracked: Indices
     squared: Indices
-    loadings: Floats  # of length one, so that each term's pulls have a sum of squares of one
+    loadings: Floats  # of length one, so that each term's sensitivities have a sum of squares of one
     shift: Floats
     picks: Floats  # makes of the dense columns the centred target, and the scaled columns to square
     centre: float
@@ -143,38 +145,40 @@ class _Surveyor:
     rank: int
     share: float
 
-    def __call__(self, seen: FittedBlock) -> Survey | None:
-        block, rows, counts = seen.block, seen.rows, seen.counts
+    def __call__(self, fitted_block: FittedBlock) -> Survey | None:
+        block, rows, counts = fitted_block.block, fitted_block.rows, fitted_block.counts
         if not block.length:
             return None
-        roots, errors = np.ones(block.length) * seen.roots, seen.errors / self.sigma
+        roots, errors = np.ones(block.length) * fitted_block.roots, fitted_block.errors / self.sigma
         columns = product(block.dense, None, self.shift, self.picks)
         target = columns[:, 0].copy()
-        fitted = target - seen.errors / roots
+        fitted = target - fitted_block.errors / roots
         scaled, leverage = fitted / self.scale, rows.squares()
         left = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.inf)
-        missed = errors / left
+        loo_errors = errors / left
 
-        pulls, bends = np.zeros((4, len(self.watched))), np.zeros((5, columns.shape[1]))
-        _add_pulls(rows.times(self.loadings), errors, missed, counts, pulls)
-        across = _add_bends(columns, scaled, roots, errors, counts, bends)
+        sensitivities, powers = np.zeros((4, len(self.tracked))), np.zeros((5, columns.shape[1]))
+        _add_sensitivities(rows.times(self.loadings), errors, loo_errors, counts, sensitivities)
+        across = _add_powers(columns, scaled, roots, errors, counts, powers)
         overlap = rows.dense.T @ columns
         overlap = overlap if rows.leading is None else np.vstack([rows.leading.T @ columns, overlap])
         basics = np.array([np.ones(block.length), errors**2, scaled])
-        sums = ResidualSums((basics * counts) @ basics.T, pulls, bends, overlap, across, float(counts @ roots**2))
+        sums = ResidualSums(
+            (basics * counts) @ basics.T, sensitivities, powers, overlap, across, float(counts @ roots**2)
+        )
 
-        cook = missed**2 * leverage / max(self.rank, 1)
-        points = np.array([seen.positions, fitted + self.centre, errors / np.sqrt(left), leverage, cook])
+        cook = loo_errors**2 * leverage / max(self.rank, 1)
+        points = np.array([fitted_block.positions, fitted + self.centre, errors / np.sqrt(left), leverage, cook])
         sketch = Sketch.of(points, scaled, block.counts, self.share)
-        return Survey(self.watched, self.squared, sums, Order.of(errors, target), sketch)
+        return Survey(self.tracked, self.squared, sums, Order.of(errors, target), sketch)
 
 
 @kernel
-def _add_pulls(pulls: Floats, errors: Floats, missed: Floats, counts: Floats, out: Floats) -> None:
-    for r in range(len(pulls)):
-        count, error, miss = counts[r], errors[r] ** 2, missed[r] ** 2
-        for j in range(pulls.shape[1]):
-            square = pulls[r, j] ** 2
+def _add_sensitivities(sensitivities: Floats, errors: Floats, loo_errors: Floats, counts: Floats, out: Floats) -> None:
+    for r in range(len(sensitivities)):
+        count, error, miss = counts[r], errors[r] ** 2, loo_errors[r] ** 2
+        for j in range(sensitivities.shape[1]):
+            square = sensitivities[r, j] ** 2
             counted = count * square
             out[0, j] += counted
             out[1, j] += counted * error
@@ -183,7 +187,7 @@ def _add_pulls(pulls: Floats, errors: Floats, missed: Floats, counts: Floats, ou
 
 
 @kernel
-def _add_bends(columns: Floats, fitted: Floats, roots: Floats, errors: Floats, counts: Floats, out: Floats) -> float:
+def _add_powers(columns: Floats, fitted: Floats, roots: Floats, errors: Floats, counts: Floats, out: Floats) -> float:
     """Leaves in `columns` the added columns, weighted and counted."""
     across = 0.0
     for r in range(len(columns)):
@@ -207,14 +211,14 @@ def slopes(fit: LeastSquares) -> Indices:
     return places[1:] if fit.intercept and len(places) > 1 else places
 
 
-def survey(subject: FittedRows) -> Survey:
-    fit, layout, solution = subject.fit, subject.fit.layout, subject.fit.solution
+def survey(fitted_rows: FittedRows) -> Survey:
+    fit, layout, solution = fitted_rows.fit, fitted_rows.fit.layout, fitted_rows.fit.solution
     places = slopes(fit)
     places = places[np.argsort(-np.abs(fit.t[places]), kind="stable")]
-    watched = np.sort(places[:MOST_WATCHED])
-    loadings = subject.loadings(watched.tolist())
+    tracked = np.sort(places[:MOST_TRACKED])
+    loadings = fitted_rows.loadings(tracked.tolist())
     dense = {int(place): column for column, place in enumerate(layout.dense) if column}
-    squared = np.sort([place for place in places if place in dense][:MOST_WATCHED]).astype(np.int64)
+    squared = np.sort([place for place in places if place in dense][:MOST_TRACKED]).astype(np.int64)
 
     shift, picks = layout.block_shift(solution.shift), np.zeros((len(layout.dense), 2 + len(squared)))
     shift[-1], picks[-1, 0] = solution.centred[0, 0, 0] if fit.intercept else 0.0, 1.0
@@ -222,7 +226,7 @@ def survey(subject: FittedRows) -> Survey:
         picks[dense[place], j] = (fit.n / (abs(solution.variation[place]) or 1.0)) ** 0.5
     typical = np.exp(fit.log_weight / fit.n)
     surveyor = _Surveyor(
-        watched,
+        tracked,
         squared,
         np.ascontiguousarray(loadings / np.linalg.norm(loadings, axis=0)),
         shift,
@@ -233,7 +237,7 @@ def survey(subject: FittedRows) -> Survey:
         fit.rank,
         1.0 if layout.design.counts else 1.2 * SAMPLED / fit.n,
     )
-    found = subject.reduce(surveyor, skipping_none(_merged))
+    found = fitted_rows.reduce(surveyor, skipping_none(_merged))
     assert found
     return found
 
