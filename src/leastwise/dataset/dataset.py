@@ -142,7 +142,7 @@ class Dataset:
             raise no_rows(self.design, census.dropped if census else NOTHING_DROPPED)
         self._census, design = census, self.design
         if census.dropped.rows and not self.quiet:
-            numeric = design.formula.targets and not design.labelled
+            numeric = design.formula.targets and not (design.labelled or design.subtracts_offsets)
             warn_of_loss(design, census.dropped, census.n, census.target_sum / census.weight if numeric else None)
 
     def _request(self, rows: int = 0) -> Request:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
-from typing import Any, NamedTuple, TypedDict, cast
+from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 import numpy as np
 
@@ -33,6 +34,8 @@ from leastwise.sources.source import Source, require_repeatable
 from leastwise.sources.sparse_matrices import refuse_wide
 from leastwise.sources.table import Column, Kind, Schema
 from leastwise.sources.views import View
+
+Offsets = Literal["refused", "subtracted", "linked"]
 
 
 class RowOptions(TypedDict, total=False):
@@ -63,6 +66,7 @@ def prepare(
     second_pass: str = "",
     targets: Targets = "numbers",
     penalised: bool = False,
+    offsets: Offsets = "refused",
 ) -> Dataset:
     """Bind the arguments to columns, and learn what the formula needs of whole columns. No other row is read yet.
 
@@ -71,10 +75,11 @@ def prepare(
         second_pass: ColumnNames what will read the rows again, so that a stream is refused before it is touched.
         targets: What the target may hold. With "either", a lone one of text, categories or booleans holds classes.
         penalised: Whether every level has a column, with no baseline.
+        offsets: What becomes of offset() in a formula. It is in `Block.offset`, and may be subtracted from the targets.
     """
     if not isinstance(intercept, int | np.bool_):
         raise OptionError(f"intercept takes True or False, not a {type(intercept).__name__}. Pass weights by keyword.")
-    given = Arguments(weights, counts, missing, where, client, roles or {})
+    given = Arguments(weights, counts, missing, where, client, roles or {}, offsets)
     return dataset_of(*bind(data, target, given, bool(intercept), second_pass, targets, penalised))
 
 
@@ -93,6 +98,7 @@ class Arguments(NamedTuple):
     where: str | None = None
     client: Any = None
     roles: Mapping[Role, Values] = {}
+    offsets: Offsets = "refused"
 
 
 def bind(
@@ -162,6 +168,13 @@ def bind(
         "classes" if coded else targets,
         where,
     )
+    if design.formula.offsets:
+        if given.offsets == "refused" or isinstance(base, MomentsSource):
+            raise FormulaError(
+                "offset() is for lw.fit, lw.glm and lw.logistic, and needs the rows. Here, subtract it from the "
+                "target, as in 'I(y - z) ~ x'."
+            )
+        design = replace(design, linked=given.offsets == "linked")
     for note in design.formula.notes:
         warn(note)
     if not design.labelled and (design.formula.targets or targets != "optional"):

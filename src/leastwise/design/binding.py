@@ -54,7 +54,9 @@ def make_design(
     width = sum(prod(len(powers(factor)) for factor in term) for term in formula.terms) + len(formula.targets)
     if width > (limit := MAX_WIDE_COLUMNS if penalised else MAX_COLUMNS):
         raise LimitError(f"The design has {width:,} columns, past the limit of {limit:,}. Use fewer terms.")
-    used = {name for factor in chain(others, formula.targets, *formula.terms) for name in factor.columns}
+    used = {
+        name for factor in chain(others, formula.targets, formula.offsets, *formula.terms) for name in factor.columns
+    }
     skipped = tuple(name for name, column in columns if column.counter and name not in used and formula.dotted)
     kept = {name: column for name, column in columns if name in used}
     return Design(

@@ -67,6 +67,7 @@ class Block:
     classes: Sequence[str] = ()  # where the target holds classes: the label of each of its codes
     folds: Indices | None = None  # in cross-validation: the fold of each row
     factors: FactorValues = NO_TABLE
+    offset: Floats | None = None  # the sum of the formula's offsets
 
     @property
     def length(self) -> int:
@@ -102,6 +103,7 @@ class Block:
         part.weights, part.counts = (None if scale is None else scale[rows] for scale in (self.weights, self.counts))
         part.levels = {factor: Levels(codes[rows], labels) for factor, (codes, labels) in self.levels.items()}
         part.classes, part.folds = self.classes, None if self.folds is None else self.folds[rows]
+        part.offset = None if self.offset is None else self.offset[rows]
         if self.sparse:
             starts, columns, values, width = self.sparse
             lengths = starts[rows + 1] - starts[rows]

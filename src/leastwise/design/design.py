@@ -61,10 +61,16 @@ class Design:
     penalised: bool = False  # every level has a column
     labelled: bool = False  # the target holds classes; in a block, its column has the codes of `Encoder.levels`
     where: str = ""  # the test that chose the rows; the source has applied it already
+    linked: bool = False  # a link stands between the offsets and the target, so they are not subtracted from it
 
     @property
     def clusters(self) -> tuple[Factor, ...]:
         return self.roles.get(Role.CLUSTER, ())
+
+    @property
+    def subtracts_offsets(self) -> bool:
+        """Whether a block's targets are less the offsets, as least squares wants them."""
+        return bool(self.formula.offsets) and not self.linked
 
     @cached_property
     def groupings(self) -> tuple[Factor, ...]:
@@ -128,7 +134,8 @@ class Design:
         """The column that a term is, if it is numeric and used as it stands."""
         factor = term[0]
         changed = len(term) > 1 or factor.categorical or factor.degree or factor in self.fills or factor in self.flags
-        return None if changed or (self.labelled and factor in self.formula.targets) else factor.column
+        recoded = (self.labelled or self.subtracts_offsets) and factor in self.formula.targets
+        return None if changed or recoded else factor.column
 
     @cached_property
     def coded_terms(self) -> tuple[Term, ...]:
@@ -169,7 +176,11 @@ class Design:
 
     @cached_property
     def request(self) -> Request:
-        scalars = [*self.formula.targets, *(factor for factor in (self.weights, self.counts) if factor)]
+        scalars = [
+            *self.formula.targets,
+            *self.formula.offsets,
+            *(factor for factor in (self.weights, self.counts) if factor),
+        ]
         coded = {*self.categorical, *self.formula.targets} if self.labelled else {*self.categorical} - {*scalars}
         numbers = {c for f in (*self.factors, *scalars) if not (f in coded and f.column) for c in f.columns}
         columns = tuple(dict.fromkeys(c for f in (*self.factors, *scalars, *self.groupings) for c in f.columns))
@@ -181,5 +192,6 @@ class Design:
     def text(self) -> str:
         """The formula, written out."""
         right = [":".join(factor.text for factor in term) for term in self.formula.terms] or ["1"]
+        right += [f"offset({factor.text})" for factor in self.formula.offsets]
         left = " + ".join(target.text for target in self.formula.targets)
         return f"{left} ~ {' + '.join(right)}{'' if self.formula.intercept else ' - 1'}".lstrip()

@@ -56,6 +56,10 @@ class Encoder:
             self.panels += table.panels(names) if names else []
             for term in terms:  # only a logical target has no products: it counts as 0 and 1
                 self.panels += self.products(term) or [self.numbers(term[0])]
+        with np.errstate(all="ignore"):
+            self.offset = reduce(np.add, map(self.numbers, design.formula.offsets)) if design.formula.offsets else None
+            if design.subtracts_offsets and (count := len(design.formula.targets)):
+                self.panels[-count:] = [target - self.offset for target in self.panels[-count:]]
 
     def under(self, design: Design) -> "Encoder":
         """The same table under a design that fills gaps. Levels are not read again."""
@@ -102,6 +106,8 @@ class Encoder:
         design = self.design
         if design.coded_terms or design.sparse_terms or design.weights or design.counts or design.groupings:
             return None
+        if self.offset is not None:
+            return None
         return self._completed(Block(self.table, Columns(self.panels, self.table.length)))
 
     def block(self) -> Block:
@@ -113,6 +119,8 @@ class Encoder:
         compressed = table.compressed(list(design.sparse_terms)) if design.sparse_terms else None
 
         bad = np.zeros(table.length, bool)
+        if self.offset is not None:
+            bad |= ~np.isfinite(self.offset)
         for panel in (*self.panels, *scales, *(column for columns in valued for column in columns)):
             if panel.dtype.kind == "f" and not (finite := np.isfinite(panel)).all():
                 bad |= ~(finite if finite.ndim == 1 else finite.all(axis=1))
@@ -130,6 +138,7 @@ class Encoder:
         block = Block(table, Columns([], length), kept=kept, dropped=dropped)
         block.dense = Columns([block.select(panel) for panel in self.panels], length)
         block.weights, block.counts = (None if scale is None else block.select(scale) for scale in (weights, counts))
+        block.offset = None if self.offset is None else block.select(self.offset)
         self._completed(block)
         if design.coded_terms or compressed is not None:
             self._add_sparse(block, valued, compressed)
@@ -148,7 +157,7 @@ class Encoder:
         repeats = np.ones(len(rows)) if counts is None else np.nan_to_num(counts[rows], nan=1.0)
         causes: Counter[str] = Counter()
         explained = np.zeros(len(rows), bool)
-        scales = [factor for factor in (design.weights, design.counts) if factor]
+        scales = [factor for factor in (design.weights, design.counts, *design.formula.offsets) if factor]
         for factor in dict.fromkeys([*design.formula.targets, *design.factors, *scales, *design.groupings]):
             if factor in design.categorical or factor in design.groupings:
                 gaps = self.gaps(factor)[rows]

@@ -14,7 +14,7 @@ from leastwise.sources.table import Column, Kind
 from leastwise.store.archive import Archive, checked, require, texts
 from leastwise.store.fields import Codec, Sizes
 
-_FLAGS = ("penalised", "labelled")  # written only where they are set
+_FLAGS = ("penalised", "labelled", "linked")  # written only where they are set
 
 
 def design_header(design: Design) -> dict[str, Any]:
@@ -26,6 +26,7 @@ def design_header(design: Design) -> dict[str, Any]:
         "targets": [factor.text for factor in formula.targets],
         "terms": [[factor.text for factor in term] for term in formula.terms],
         "intercept": formula.intercept,
+        "offsets": [factor.text for factor in formula.offsets],
         "weights": design.weights and design.weights.text,
         "counts": design.counts and design.counts.text,
         "roles": {role: [factor.text for factor in factors] for role, factors in design.roles.items()},
@@ -67,8 +68,9 @@ def read_design(header: Mapping[str, Any]) -> Design:
         require(len(centres) == len(norms) == factor(text).degree, "a polynomial has the wrong degree")
         bases[factor(text)] = Basis(float(origin), float(first), tuple(map(float, centres)), tuple(map(float, norms)))
     weights, counts = (None if header[role] is None else factor(header[role]) for role in ("weights", "counts"))
+    targets, offsets = (tuple(map(factor, texts(own))) for own in (header["targets"], header.get("offsets", [])))
     design = Design(
-        Formula(tuple(map(factor, texts(header["targets"]))), terms, checked(header["intercept"], bool)),
+        Formula(targets, terms, checked(header["intercept"], bool), offsets=offsets),
         schema,
         weights,
         counts,

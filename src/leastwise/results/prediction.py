@@ -96,7 +96,7 @@ def linear_predictor(layout: Layout, rule: Rule) -> Predictor:
     matrix = rule.matrix if rule.probe is None else np.column_stack([rule.matrix, rule.probe])
     return Predictor(
         layout,
-        partial(_weighted_sums, layout, layout.block_shift(rule.shift), matrix),
+        partial(_weighted_sums, layout, layout.block_shift(rule.shift), matrix, rule.matrix.shape[1]),
         rule.matrix.shape[1],
         new_level="Such a level adds nothing to a prediction." * layout.design.penalised,  # no level is a baseline
         doubt=_BROKEN_RELATION * (rule.probe is not None),
@@ -104,8 +104,11 @@ def linear_predictor(layout: Layout, rule: Rule) -> Predictor:
     )
 
 
-def _weighted_sums(layout: Layout, shift: Floats, matrix: Floats, block: Block) -> Floats:
-    return product(block.dense, block.sparse, shift, layout.for_block(matrix, block))
+def _weighted_sums(layout: Layout, shift: Floats, matrix: Floats, outputs: int, block: Block) -> Floats:
+    sums = product(block.dense, block.sparse, shift, layout.for_block(matrix, block))
+    if block.offset is not None:
+        sums[:, :outputs] += block.offset[:, None]
+    return sums
 
 
 def squeezed(values: Floats) -> Floats:

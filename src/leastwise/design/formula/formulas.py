@@ -27,6 +27,7 @@ class Expansion:
         self.names, self.dot = names, dot
         self.factors: dict[Factor, int] = {}  # in order of first appearance
         self.written: set[Factor] = set()  # those added by name
+        self.offsets: list[Factor] = []
         self.intercept = True
         self.notes: list[str] = []
         self.allowance = MAX_PRODUCTS + len(dot)  # one `.` is free, however wide the table
@@ -52,6 +53,9 @@ class Expansion:
         if node.kind == "number":
             self._set_intercept(node, adding)
             return {}
+        if node.kind == "call" and node.value == "offset":
+            self._add_offset(node, adding)
+            return {}
         if node.kind == "unary" and node.value in ("+", "-"):
             return self._sum([(node.value, node.args[0])], adding)
         if node.ops and _ALGEBRA.issuperset(node.ops):
@@ -67,6 +71,17 @@ class Expansion:
         if adding:
             self.written.add(factor)
         return {self.single(factor): None}
+
+    def _add_offset(self, node: Node, adding: bool) -> None:
+        factor = (
+            build_factor(node.args[0], self.names) if [arg.kind != "keyword" for arg in node.args] == [True] else None
+        )
+        if factor is None or factor.categorical or factor.degree:
+            raise FormulaError(f"{cite(node)} needs one column of numbers, as in offset(log(years)).")
+        if not adding:
+            raise FormulaError(f"{cite(node)} cannot be removed. To subtract it, write + offset(-({factor.text})).")
+        if factor not in self.offsets:
+            self.offsets.append(checked(factor, self.names.schema))
 
     def _set_intercept(self, node: Node, adding: bool) -> None:
         is_column = node.value in self.names.schema
@@ -159,6 +174,7 @@ class Formula:
     intercept: bool = True
     dotted: frozenset[str] = frozenset()  # the columns that are factors only because of `.`
     notes: tuple[str, ...] = ()  # warnings for the caller to give
+    offsets: tuple[Factor, ...] = ()  # each enters with a coefficient of one
 
 
 def parse_formula(text: str, schema: Schema, dot: Sequence[str]) -> Formula:
@@ -215,7 +231,8 @@ def _formula(node: Node, names: Names, dot: Sequence[str]) -> Formula:
                 "Use one of them throughout."
             )
     dotted = frozenset(factor.name for factor in used if factor not in expansion.written)
-    return Formula(targets, tuple(terms), expansion.intercept, dotted, tuple(dict.fromkeys(expansion.notes)))
+    notes = tuple(dict.fromkeys(expansion.notes))
+    return Formula(targets, tuple(terms), expansion.intercept, dotted, notes, offsets=tuple(expansion.offsets))
 
 
 def _targets(node: Node, names: Names) -> tuple[Factor, ...]:

@@ -120,6 +120,7 @@ def fit(
     kind, roles, second_pass, rest = choose_errors({"errors": errors, "cluster": cluster, **options})
     if rank is not None:
         check_rank(rank, second_pass)
+    rest["offsets"] = "subtracted"
     rows = prepare(
         data, target, intercept=intercept, weights=weights, counts=counts, roles=roles, second_pass=second_pass, **rest
     )
