@@ -130,7 +130,7 @@ def test_backticks_need_no_note():
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("y ~ a + offset(b)", "I(y - z)"),
+        ("y ~ a + log(offset(b))", "stands alone"),
         ("y ~ a | g", "C(g)"),
         ("y ~ a + (1 | g)", "random effects"),
         ("y ~ ns(a, df=3)", "'ns'"),

@@ -136,7 +136,7 @@ _ALIASES = {
 _REMEDIES = {
     name: remedy
     for names, remedy in {
-        "offset": "Subtract the offset from the target instead, as in I(y - z) ~ x.",
+        "offset": "An offset stands alone on the right side, as in y ~ x + offset(z).",
         "C factor as.factor relevel poly": "It must be a whole term, not part of an expression.",
         "cbind": "It can only be the whole left side, as in cbind(y1, y2) ~ x.",
         "min max": "For the smaller or larger value in each row, use pmin() or pmax().",
