@@ -38,6 +38,20 @@ class Kind(StrEnum):
     UNUSABLE = "unusable"  # an error only if a formula uses it
 
 
+class Spelling(NamedTuple):
+    """What a column's written cells have shown of how they are spelt. An empty field has not been shown."""
+
+    decimal: str = ""  # the decimal mark; both, if files disagree
+    nearby: str = ""  # the decimal marks of the columns beside it
+    separator: str = ""  # between the fields of the files that showed a mark
+    first: str = ""  # "d" or "m": whether a date starts with its day or its month; both, if files disagree
+    years: tuple[int, ...] = ()  # those written with two digits
+    missing: tuple[str, ...] = ()  # the user's `na_values`
+    words: tuple[str, ...] = ()  # texts such as NA that are levels here, and not missing
+    letter: str = ""  # "t" or "f", if that is all it holds: a truth value or a level
+    blank: bool = False  # no cell has shown its kind
+
+
 class Column(NamedTuple):
     """What a source knows of a column before it reads the rows."""
 
@@ -47,6 +61,9 @@ class Column(NamedTuple):
     problem: str = ""  # for an unusable column: the whole error message
     counter: bool = False  # it only numbers the rows, so `.` leaves it out
     sparse: bool = False  # mostly zeros, and best read through `Table.compressed`
+    zone: str = ""  # of datetimes, by name or offset; empty if they have none
+    spelling: Spelling | None = None  # None where values come typed, and not as text
+    levels: tuple[str, ...] = ()  # those that a model knows, when it reads new rows
 
 
 Schema = Mapping[str, Column]
@@ -131,6 +148,10 @@ class Table(ABC):
     @abstractmethod
     def levels(self, name: str) -> Levels:
         """A column of any kind as levels."""
+
+    def texts(self, name: str) -> Levels:
+        """A column as it was written, if it was read as labels."""
+        return self.levels(name)
 
     def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
         """Numeric columns, as vectors and matrices that hold them side by side in this order."""
