@@ -34,7 +34,7 @@ def moments(
     """
     from leastwise.moments.summary import PRIVACY
     from leastwise.sources.files.folders import find
-    from leastwise.store.archive import is_archive
+    from leastwise.store.archive import is_archive, require_replaceable
 
     if not data:
         raise OptionError("Name at least one file of rows or of saved moments.")
@@ -43,6 +43,7 @@ def moments(
     tables = [pattern for pattern in data if pattern not in saved and pattern != "-"]
     inputs = [path for pattern in tables for path in found[pattern]]
     check_outputs([*inputs, *files_of("-", None)] if "-" in data else inputs, output=output)
+    require_replaceable(output)
     merging = len(saved) == len(data)
     parts = (
         [lw.moments(lw.read(saved), *((formula, weights, counts) if merging else ()), where=where if merging else None)]

@@ -59,6 +59,10 @@ def check_outputs(inputs: Iterable[StrPath], **outputs: Path | None) -> None:
     given, inputs = {name: path for name, path in outputs.items() if path}, list(inputs)
     for name, path in given.items():
         refuse_overwriting(path, inputs)
+        if name == "save":
+            from leastwise.store.archive import require_replaceable
+
+            require_replaceable(path)
         if name == "plot" and path.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise OptionError(f"Cannot draw into {str(path)!r}. End its name in .png, .svg or .pdf.")
         if os.path.isdir(path) or not os.path.isdir(path.parent):

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta, tzinfo
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -80,9 +80,18 @@ def typed(name: str, values: NDArray[Any]) -> tuple[Column, NDArray[Any]]:
         return describe(name, np.result_type(*kinds)), values
     if kinds <= {"M8"} or kinds <= {"m8"}:
         times = np.array([None if is_missing(value) else numpy_time(value) for value in values], kinds.pop())
-        return describe(name, times.dtype), times
+        zones = (value.tzinfo for value in examples if isinstance(value, datetime) and value.tzinfo)
+        return describe(name, times.dtype)._replace(zone=next(map(zone_name, zones), "")), times
     problem = f"Column {name!r} holds values such as {listing(examples, 3):.200}. Convert it to numbers or text."
     return Column(Kind.UNUSABLE, problem=problem), values
+
+
+def zone_name(zone: tzinfo) -> str:
+    """Such as "Asia/Tokyo", "UTC" or "+05:30"."""
+    if (offset := zone.utcoffset(None)) is None:
+        return str(zone)
+    hours, minutes = divmod(abs(offset) // timedelta(minutes=1), 60)
+    return f"{'-' if offset.days < 0 else '+'}{hours:02}:{minutes:02}" if offset else "UTC"
 
 
 def _kind_of(value: object) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from leastwise.sources.arrays import VectorsTable, describe, mixed_objects, numbers_of, typed
+from leastwise.sources.arrays import VectorsTable, describe, mixed_objects, numbers_of, typed, zone_name
 from leastwise.sources.source import MemorySource
 from leastwise.sources.table import INDEX_NAMES, Column, Kind, Levels, Table, as_levels, label_of, require_distinct
 
@@ -25,7 +25,7 @@ def _column(name: str, values: Any) -> tuple[Column, Any]:
         source = arrow_source({name: values.__arrow_array__()})
         return source.schema[name], source
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return typed(name, np.asarray(values.tz_convert(None)))
+        return Column(Kind.DATETIME, zone=zone_name(dtype.tz)), np.asarray(values.tz_convert(None))
     if isinstance(dtype, pd.PeriodDtype):
         return typed(name, np.asarray(values.to_timestamp()))
     if dtype.kind not in "biuf":

@@ -31,7 +31,6 @@ _SIMPLE: dict[object, Column] = {
     pl.String: Column(Kind.TEXT),
     pl.Categorical: Column(Kind.CATEGORY),
     pl.Date: Column(Kind.DATE),
-    pl.Datetime: Column(Kind.DATETIME),
     pl.Duration: Column(Kind.DURATION),
     pl.Time: Column(Kind.DURATION),
 }
@@ -39,6 +38,8 @@ _SIMPLE: dict[object, Column] = {
 
 def describe(name: str, dtype: pl.DataType) -> Column:
     """The column that a polars type stands for."""
+    if isinstance(dtype, pl.Datetime):
+        return Column(Kind.DATETIME, zone=dtype.time_zone or "")
     if simple := _SIMPLE.get(dtype.base_type()):
         return simple
     if dtype.is_numeric():

@@ -36,6 +36,10 @@ class ViewTable(Table):
         table, name = self._find(name)
         return table.levels(name)
 
+    def texts(self, name: str) -> Levels:
+        table, name = self._find(name)
+        return table.texts(name)
+
     def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
         if len(self.origins) == 1 and names[-1] in self.origins and names[-1] not in names[:-1]:  # the usual X and y
             return [*(self.table.panels(names[:-1]) if len(names) > 1 else ()), self.numbers(names[-1])]
@@ -83,7 +87,9 @@ class View(Source):
         }
         # A file is read for at least one column, or its rows could not be counted.
         columns = tuple(dict.fromkeys(own.values())) or tuple(self.base.schema)[:1]
-        return request._replace(columns=columns, labels=frozenset(own[name] for name in request.labels if name in own))
+        labels = frozenset(own[name] for name in request.labels if name in own)
+        expected = {own[name]: column for name, column in request.expected.items() if name in own}
+        return request._replace(columns=columns, labels=labels, expected=expected)
 
     def lone_table(self, request: Request) -> Table | None:
         if (table := self.base.lone_table(request)) is None:
@@ -118,6 +124,10 @@ class SubsetTable(Table):
 
     def levels(self, name: str) -> Levels:
         codes, labels = self.table.levels(name)
+        return Levels(codes[self.rows], labels)
+
+    def texts(self, name: str) -> Levels:
+        codes, labels = self.table.texts(name)
         return Levels(codes[self.rows], labels)
 
     def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
@@ -165,7 +175,8 @@ class Subset(Source):
         both = request, self.reads
         columns = tuple(dict.fromkeys(name for one in both for name in one.columns))
         numeric = {name for one in both for name in one.columns if name not in one.labels}
-        return Request(columns, frozenset(columns) - numeric, request.rows, request.positions or self.reads.positions)
+        positions, expected = request.positions or self.reads.positions, {**self.reads.expected, **request.expected}
+        return Request(columns, frozenset(columns) - numeric, request.rows, positions, expected)
 
     def tables(self, request: Request) -> Iterator[Table]:
         start = 0

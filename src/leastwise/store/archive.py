@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.errors import DataError, LeastwiseError
-from leastwise.store.atomic import StrPath, file_name, replacing
+from leastwise.errors import DataError, LeastwiseError, OptionError
+from leastwise.store.atomic import StrPath, file_name, refuse_overwriting, replacing
 from leastwise.store.migrations import upgrade_version_1
 
 VERSION = 2
@@ -68,9 +68,19 @@ def _encoded(header: Mapping[str, Any]) -> bytes:
         ) from None
 
 
+def require_replaceable(path: StrPath) -> None:
+    """A model or moments may take the place of a leastwise file or an empty one, and of no other."""
+    if os.path.isfile(name := file_name(path)) and os.path.getsize(name) and not is_archive(name):
+        raise OptionError(
+            f"Saving would overwrite {name!r}, which leastwise did not save. Choose another name, or delete it first."
+        )
+
+
 def write(path: StrPath, archive: Archive, inputs: Iterable[StrPath] = ()) -> None:
+    refuse_overwriting(file_name(path), inputs)
+    require_replaceable(path)
     header = {"format": "leastwise", "version": VERSION, "kind": archive.kind, **archive.header}
-    with replacing(path, inputs=inputs) as file, zipfile.ZipFile(file, "w") as members:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as members:
         members.writestr(zipfile.ZipInfo(_HEADER), _encoded(header))
         for name, array in archive.arrays.items():
             with members.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=array.nbytes > 2**30) as member:

@@ -13,7 +13,7 @@ import polars as pl
 
 from leastwise.errors import LimitError, OptionError
 from leastwise.sources.files.formats import Format, format_of
-from leastwise.store.atomic import replacing
+from leastwise.store.atomic import replacing, scratch
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 _SEPARATORS = {"": ",", ".csv": ",", ".txt": ",", ".tsv": "\t", ".tab": "\t"}
@@ -90,12 +90,13 @@ class _Exact(float):
 
 
 def _workbook(frames: Iterable[pl.DataFrame], file: Any) -> None:
-    from tempfile import TemporaryDirectory
+    from tempfile import gettempdir
 
     from xlsxwriter import Workbook  # type: ignore[import-untyped]
 
-    with TemporaryDirectory() as scratch:
-        settings = {"constant_memory": True, "tmpdir": scratch, "remove_timezone": True, "use_zip64": True}
+    with scratch(gettempdir()) as folder:
+        folder.mkdir(0o700)
+        settings = {"constant_memory": True, "tmpdir": folder, "remove_timezone": True, "use_zip64": True}
         book = Workbook(file, settings | {"default_date_format": "yyyy-mm-dd hh:mm:ss"})
         sheet, row = book.add_worksheet(), 0
         for frame in frames:
