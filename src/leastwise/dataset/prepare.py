@@ -1,6 +1,6 @@
 """`prepare`: from an estimator's arguments to its dataset."""
 
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -36,6 +36,10 @@ from leastwise.sources.table import Column, Kind, Schema
 from leastwise.sources.views import View
 
 Offsets = Literal["refused", "subtracted", "linked"]
+_AFTER_BAR = {
+    Role.ABSORBED: "Fixed effects after '|' are for lw.fit and lw.glm, and need the rows. Here, add a group as + C(g).",
+    Role.INSTRUMENT: "Instruments after '|' are for lw.fit, and need the rows. Leave them out here.",
+}
 
 
 class RowOptions(TypedDict, total=False):
@@ -67,6 +71,7 @@ def prepare(
     targets: Targets = "numbers",
     penalised: bool = False,
     offsets: Offsets = "refused",
+    takes: Collection[Role] = (),
 ) -> Dataset:
     """Bind the arguments to columns, and learn what the formula needs of whole columns. No other row is read yet.
 
@@ -76,10 +81,11 @@ def prepare(
         targets: What the target may hold. With "either", a lone one of text, categories or booleans holds classes.
         penalised: Whether every level has a column, with no baseline.
         offsets: What becomes of offset() in a formula. It is in `Block.offset`, and may be subtracted from the targets.
+        takes: Which of Role.ABSORBED and Role.INSTRUMENT the formula may have, after '|'.
     """
     if not isinstance(intercept, int | np.bool_):
         raise OptionError(f"intercept takes True or False, not a {type(intercept).__name__}. Pass weights by keyword.")
-    given = Arguments(weights, counts, missing, where, client, roles or {}, offsets)
+    given = Arguments(weights, counts, missing, where, client, roles or {}, offsets, takes)
     return dataset_of(*bind(data, target, given, bool(intercept), second_pass, targets, penalised))
 
 
@@ -99,6 +105,7 @@ class Arguments(NamedTuple):
     client: Any = None
     roles: Mapping[Role, Values] = {}
     offsets: Offsets = "refused"
+    takes: Collection[Role] = ()
 
 
 def bind(
@@ -168,6 +175,9 @@ def bind(
         "classes" if coded else targets,
         where,
     )
+    for role, refusal in _AFTER_BAR.items():
+        if role in design.roles and (role not in given.takes or isinstance(base, MomentsSource)):
+            raise FormulaError(refusal)
     if design.formula.offsets:
         if given.offsets == "refused" or isinstance(base, MomentsSource):
             raise FormulaError(

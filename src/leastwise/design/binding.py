@@ -43,15 +43,20 @@ def make_design(
     dot = unused_columns(schema, others)
     formula = target if isinstance(target, Formula) else formula_of(target, schema, dot)
     formula = replace(formula, intercept=formula.intercept and intercept)
+    for role, terms in ((Role.ABSORBED, formula.absorbed), (Role.INSTRUMENT, formula.instruments)):
+        if terms:
+            groups[role] = tuple(dict.fromkeys(chain(*terms)))
+            others += groups[role]
+    encoded = formula.terms + formula.instruments
     labelled = targets == "classes" or (targets == "either" and [f.categorical for f in formula.targets] == [True])
     if labelled and len(formula.targets) != 1:
         raise FormulaError("This needs exactly one target, as in 'y ~ x'.")
     for factor in formula.targets:
         if (factor.declared and not labelled) or factor.degree:
             raise FormulaError(f"The target {factor.name!r} must be one column of numbers.")
-    if not formula.terms and not formula.intercept:
+    if not (formula.terms or formula.intercept or formula.absorbed):
         raise FormulaError("The model has no terms and no intercept. Add one or the other.")
-    width = sum(prod(len(powers(factor)) for factor in term) for term in formula.terms) + len(formula.targets)
+    width = sum(prod(len(powers(factor)) for factor in term) for term in encoded) + len(formula.targets)
     if width > (limit := MAX_WIDE_COLUMNS if penalised else MAX_COLUMNS):
         raise LimitError(f"The design has {width:,} columns, past the limit of {limit:,}. Use fewer terms.")
     used = {
@@ -69,7 +74,7 @@ def make_design(
         skipped,
         tuple(name for name in dot if name not in used),
         positional,
-        bases={f: Spline.of(f) for term in formula.terms for f in term if f.spline and not f.lacks},
+        bases={f: Spline.of(f) for term in encoded for f in term if f.spline and not f.lacks},
         penalised=penalised,
         labelled=labelled,
         where=where,

@@ -28,6 +28,8 @@ class Role(StrEnum):
     CLUSTER = "cluster"  # rows whose errors may be correlated
     FOLD_GROUP = "groups"  # rows that stay together in cross-validation
     CLASS = "class"  # the least-squares classifier's target, which is read as a term
+    ABSORBED = "absorbed"  # the factors of `Formula.absorbed`; whole numbers among them are read the quick way
+    INSTRUMENT = "instrument"  # the factors of `Formula.instruments`, which are encoded as terms are
 
 
 def powers(factor: Factor) -> range:
@@ -74,8 +76,14 @@ class Design:
 
     @cached_property
     def groupings(self) -> tuple[Factor, ...]:
-        """The factors that have a role. They are read as levels."""
-        return tuple(dict.fromkeys(factor for factors in self.roles.values() for factor in factors))
+        """The factors that have a role, and those of fixed effects. They are read as levels."""
+        levelled = [factors for role, factors in self.roles.items() if role is not Role.INSTRUMENT]
+        return tuple(dict.fromkeys(factor for factors in (*levelled, *self.formula.absorbed) for factor in factors))
+
+    @cached_property
+    def encoded_terms(self) -> tuple[Term, ...]:
+        """The terms and, except in new rows, the instruments."""
+        return self.formula.terms + (self.formula.instruments if Role.INSTRUMENT in self.roles else ())
 
     @property
     def limit(self) -> int:
@@ -85,7 +93,7 @@ class Design:
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
         """Those on the right-hand side."""
-        return tuple(dict.fromkeys(factor for term in self.formula.terms for factor in term))
+        return tuple(dict.fromkeys(factor for term in self.encoded_terms for factor in term))
 
     @cached_property
     def categorical(self) -> tuple[Factor, ...]:
@@ -139,11 +147,11 @@ class Design:
 
     @cached_property
     def coded_terms(self) -> tuple[Term, ...]:
-        return tuple(term for term in self.formula.terms if any(factor.categorical for factor in term))
+        return tuple(term for term in self.encoded_terms if any(factor.categorical for factor in term))
 
     @cached_property
     def sparse_terms(self) -> dict[str, Term]:
-        bare = {name: term for term in self.formula.terms if (name := self.bare(term)) is not None}
+        bare = {name: term for term in self.encoded_terms if (name := self.bare(term)) is not None}
         return {name: term for name, term in bare.items() if self.schema[name].sparse}
 
     @cached_property
@@ -154,7 +162,7 @@ class Design:
     def dense_terms(self) -> tuple[Term, ...]:
         """The numeric terms, then the targets."""
         elsewhere = {*self.coded_terms, *self.sparse_terms.values()}
-        return (*(t for t in self.formula.terms if t not in elsewhere), *((f,) for f in self.formula.targets))
+        return (*(t for t in self.encoded_terms if t not in elsewhere), *((f,) for f in self.formula.targets))
 
     @cached_property
     def dense_keys(self) -> tuple[Key, ...]:
@@ -191,7 +199,14 @@ class Design:
     @cached_property
     def text(self) -> str:
         """The formula, written out."""
-        right = [":".join(factor.text for factor in term) for term in self.formula.terms] or ["1"]
-        right += [f"offset({factor.text})" for factor in self.formula.offsets]
-        left = " + ".join(target.text for target in self.formula.targets)
-        return f"{left} ~ {' + '.join(right)}{'' if self.formula.intercept else ' - 1'}".lstrip()
+        formula = self.formula
+        right = _written([term for term in formula.terms if term not in formula.endogenous]) or "1"
+        right += "".join(f" + offset({factor.text})" for factor in formula.offsets)
+        right += f" | {_written(formula.absorbed)}" if formula.absorbed else "" if formula.intercept else " - 1"
+        if formula.endogenous:
+            right += f" | {_written(formula.endogenous)} ~ {_written(formula.instruments)}"
+        return f"{' + '.join(target.text for target in formula.targets)} ~ {right}".lstrip()
+
+
+def _written(terms: Sequence[Term]) -> str:
+    return " + ".join(":".join(factor.text for factor in term) for term in terms)

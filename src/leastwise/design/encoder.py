@@ -13,12 +13,13 @@ from leastwise.design.blocks import NOTHING_DROPPED, Block, Dropped, Mask, combi
 from leastwise.design.classes import MAX_CLASSES, check_count
 from leastwise.design.design import MISSING_LEVEL, Design, Role, Term, powers
 from leastwise.design.formula import Factor, evaluate, evaluate_levels
+from leastwise.design.ids import id_levels
 from leastwise.design.levels import too_many_levels
 from leastwise.errors import DataError
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.packing import Columns
 from leastwise.numerics.sparse import SparseRows
-from leastwise.sources.table import MAX_COLUMNS, Levels, Table, as_levels
+from leastwise.sources.table import MAX_COLUMNS, Kind, Levels, Table, as_levels
 
 
 def row_weights(design: Design, table: Table) -> tuple[Floats | None, Floats | None]:
@@ -82,12 +83,20 @@ class Encoder:
 
     def levels(self, factor: Factor) -> Levels:
         if factor not in self._levels:
-            levels = evaluate_levels(factor, self.table, self.design.schema)
+            if factor.column and self._is_id(factor):
+                levels = id_levels(self.table, factor.column)
+            else:
+                levels = evaluate_levels(factor, self.table, self.design.schema)
             filled = (
                 self.design.keep_missing and factor not in self.design.groupings and factor in self.design.categorical
             )
             self._levels[factor] = _with_missing(levels) if filled else levels
         return self._levels[factor]
+
+    def _is_id(self, factor: Factor) -> bool:
+        """Whether a bare column is one of numbers that stand for fixed effects."""
+        numeric = self.design.schema[factor.columns[0]].kind is Kind.NUMBER and not factor.declared
+        return numeric and factor in self.design.roles.get(Role.ABSORBED, ())
 
     def products(self, term: Term) -> list[Floats]:
         """The products of a term's numeric factors, one for each combination of their powers."""
@@ -219,7 +228,7 @@ class Encoder:
     def _completed(self, block: Block) -> Block:
         """With the levels of the factors that have a role, and the labels of the classes."""
         design, block.factors = self.design, self
-        if design.roles:
+        if design.groupings:
             block.levels = {factor: self._kept_levels(factor, block) for factor in design.groupings}
         for target in design.formula.targets if design.labelled else design.roles.get(Role.CLASS, ()):
             codes, block.classes = self.levels(target)

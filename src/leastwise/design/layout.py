@@ -115,7 +115,7 @@ def _codings(design: Design) -> dict[Term, set[Factor]]:
     """R's rule for which factors of a term keep all their levels: those whose margin no earlier term contains."""
     codings: dict[Term, set[Factor]] = {}
     holders: dict[Factor, list[Term]] = {}
-    anchored = design.formula.intercept
+    anchored = design.formula.intercept or bool(design.formula.absorbed)
     for term in design.formula.terms:
         full = codings[term] = set()
         for factor in term:

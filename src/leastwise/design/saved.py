@@ -7,7 +7,7 @@ from typing import Any
 
 from leastwise.design.bases import Basis, Spline
 from leastwise.design.blocks import Dropped
-from leastwise.design.design import Design, Role, flag_of
+from leastwise.design.design import Design, Role, Term, flag_of
 from leastwise.design.formula import Factor, Formula, parse_factor
 from leastwise.design.layout import Layout
 from leastwise.sources.table import Column, Kind
@@ -15,6 +15,11 @@ from leastwise.store.archive import Archive, checked, require, texts
 from leastwise.store.fields import Codec, Sizes
 
 _FLAGS = ("penalised", "labelled", "linked")  # written only where they are set
+_PARTS = ("absorbed", "endogenous", "instruments")  # of a formula, after its '|'
+
+
+def _texts_of(terms: tuple[Term, ...]) -> list[list[str]]:
+    return [[factor.text for factor in term] for term in terms]
 
 
 def design_header(design: Design) -> dict[str, Any]:
@@ -24,7 +29,8 @@ def design_header(design: Design) -> dict[str, Any]:
             name: [column.kind, column.rounding, column.order, column.sparse] for name, column in design.schema.items()
         },
         "targets": [factor.text for factor in formula.targets],
-        "terms": [[factor.text for factor in term] for term in formula.terms],
+        "terms": _texts_of(formula.terms),
+        **{name: _texts_of(terms) for name in _PARTS if (terms := getattr(formula, name))},
         "intercept": formula.intercept,
         "offsets": [factor.text for factor in formula.offsets],
         "weights": design.weights and design.weights.text,
@@ -54,8 +60,12 @@ def read_design(header: Mapping[str, Any]) -> Design:
             known[text] = parse_factor(checked(text, str), schema)
         return known[text]
 
-    terms = tuple(tuple(map(factor, texts(term))) for term in checked(header["terms"], list))
-    require(all(terms) and len(set(terms)) == len(terms), "a term is empty or repeated")
+    def terms_of(stored: Any) -> tuple[Term, ...]:
+        terms = tuple(tuple(map(factor, texts(term))) for term in checked(stored, list))
+        require(all(terms) and len(set(terms)) == len(terms), "a term is empty or repeated")
+        return terms
+
+    terms, parts = terms_of(header["terms"]), [terms_of(header.get(name, [])) for name in _PARTS]
     bases: dict[Factor, Basis | Spline] = {}
     for text, stored in header["bases"].items():
         if spline := factor(text).spline:
@@ -70,7 +80,7 @@ def read_design(header: Mapping[str, Any]) -> Design:
     weights, counts = (None if header[role] is None else factor(header[role]) for role in ("weights", "counts"))
     targets, offsets = (tuple(map(factor, texts(own))) for own in (header["targets"], header.get("offsets", [])))
     design = Design(
-        Formula(targets, terms, checked(header["intercept"], bool), offsets=offsets),
+        Formula(targets, terms, checked(header["intercept"], bool), frozenset(), (), offsets, *parts),
         schema,
         weights,
         counts,

@@ -141,12 +141,16 @@ def triangular_root(scatter: Scatter, layout: Layout) -> Floats:
 
 
 def _solve(scatter: Scatter, layout: Layout) -> Solution:
-    system, order = _system(scatter, layout)
+    return solve_system(*_system(scatter, layout), len(layout.keys), scatter.n, scatter.extended)
+
+
+def solve_system(system: System, order: Indices, terms: int, n: int, extended: bool) -> Solution:
+    """`order` has each column's place among the model's `terms`. The system's rows are overwritten."""
     if system.rows.shape[1] >= _LAPACK_FROM and (quick := factorise_quickly(system)):
-        solution = _read(quick, system, order, len(layout.keys), scatter.n, False)
+        solution = _read(quick, system, order, terms, n, False)
         if solution.digits >= ENOUGH_DIGITS:
             return solution
-    return _read(factorise(system), system, order, len(layout.keys), scatter.n, scatter.extended)
+    return _read(factorise(system), system, order, terms, n, extended)
 
 
 def _order(layout: Layout, places: Indices) -> tuple[Indices, int]:

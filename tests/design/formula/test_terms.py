@@ -131,7 +131,9 @@ def test_backticks_need_no_note():
     ("text", "said"),
     [
         ("y ~ a + log(offset(b))", "stands alone"),
-        ("y ~ a | g", "C(g)"),
+        ("y ~ a | g | b", "too many"),
+        ("y ~ a | g * b", "cannot be a fixed effect"),
+        ("y ~ a | b ~ a", "too few instruments"),
         ("y ~ a + (1 | g)", "random effects"),
         ("y ~ ns(a, df=3)", "'ns'"),
         ("y ~ I(a - mean(a))", "whole column"),

@@ -6,10 +6,10 @@ from functools import cached_property
 
 from leastwise.design.formula.backticks import backtick_advice, unquoted_columns
 from leastwise.design.formula.factors import Factor, bare_factor, build_factor, checked, whole_number
-from leastwise.design.formula.syntax import Node, cite, names_in, parse_expression, render, ungroup
+from leastwise.design.formula.syntax import COMPARISONS, Node, cite, layers, names_in, parse_expression, render, ungroup
 from leastwise.errors import FormulaError, LimitError
 from leastwise.sources.names import Names
-from leastwise.sources.table import Schema
+from leastwise.sources.table import Kind, Schema
 
 MAX_PRODUCTS = 1_000_000
 MAX_ORDER = 32
@@ -62,15 +62,21 @@ class Expansion:
             if node.ops[0] in ("+", "-"):
                 return self._sum(list(zip(("+", *node.ops), node.args, strict=True)), adding)
             return self._power(node, adding) if node.ops[0] == "**" else self._product(node, adding)
-        if "|" in node.ops:
+        if "|" in node.ops and not all(map(self._is_logical, node.args)):
             raise FormulaError(
-                f"'|' in {cite(node)} is not supported: there are no random effects, absorbed effects or instruments. "
-                "Add a group as + C(g), or write a logical 'or' inside I()."
+                f"'|' in {cite(node)} is not supported: there are no random effects. Put fixed effects at the end, "
+                "without parentheses, as in 'y ~ x | g', or write a logical 'or' inside I()."
             )
         factor = build_factor(Node("call", "I", (node,)) if node.kind in ("chain", "unary") else node, self.names)
         if adding:
             self.written.add(factor)
         return {self.single(factor): None}
+
+    def _is_logical(self, node: Node) -> bool:
+        node = ungroup(node)
+        if node.kind == "name":
+            return self.names.schema[self.names.match(node.value)].kind is Kind.BOOLEAN
+        return bool({*COMPARISONS, "&", "|"}.intersection(node.ops)) or (node.kind, node.value) == ("unary", "!")
 
     def _add_offset(self, node: Node, adding: bool) -> None:
         factor = (
@@ -175,6 +181,9 @@ class Formula:
     dotted: frozenset[str] = frozenset()  # the columns that are factors only because of `.`
     notes: tuple[str, ...] = ()  # warnings for the caller to give
     offsets: tuple[Factor, ...] = ()  # each enters with a coefficient of one
+    absorbed: tuple[tuple[Factor, ...], ...] = ()  # the fixed effects, which take the intercept's place
+    endogenous: tuple[tuple[Factor, ...], ...] = ()  # those of `terms` that are instrumented
+    instruments: tuple[tuple[Factor, ...], ...] = ()  # the excluded ones, which are not among `terms`
 
 
 def parse_formula(text: str, schema: Schema, dot: Sequence[str]) -> Formula:
@@ -208,21 +217,35 @@ def _formula(node: Node, names: Names, dot: Sequence[str]) -> Formula:
     targets: tuple[Factor, ...] = ()
     if node.ops == ("=",):
         raise FormulaError(f"{cite(node)} has '=' where a formula has '~', as in 'y ~ x'. To compare, write ==.")
-    if node.ops == ("~",):
+    instrumented = node.args[2:] if node.ops == ("~", "~") else ()
+    if node.ops in (("~",), ("~", "~")):
         targets, node = _targets(node.args[0], names), node.args[1]
     elif node.kind == "unary" and node.value == "~":
         node = node.args[0]
 
-    expansion = Expansion(names, _unread(dot, targets))
+    node, *after = node.args if "|" in node.ops else (node,)
+    aside = {names.match(name) for part in (*after, *instrumented) for name in names_in(part) if _has_dot(node)}
+    if instrumented:
+        instrumented = (after.pop(), *instrumented)
+    if len(after) > 1:
+        raise FormulaError(
+            f"There is a '|' too many, before {cite(after[1])}. Join fixed effects with +, and write instruments "
+            "as in 'y ~ x | firm + year | price ~ cost'."
+        )
+    absorbed = _absorbed(after[0], names, targets) if after else ()
+
+    expansion = Expansion(names, [name for name in _unread(dot, targets) if name not in aside])
     own_terms = [expansion.single(target) for target in targets]
     found = expansion.expand(node)
     for target, term in zip(targets, own_terms, strict=True):
         if term in found:
             del found[term]
             expansion.notes.append(f"The target {cite(target.name)} is also on the right side, and is left out there.")
-    terms = expansion.spell(sorted(found, key=len))
+    endogenous, instruments = _instrumented(expansion, instrumented, found, own_terms) if instrumented else ([], [])
+    terms = [*endogenous, *expansion.spell(sorted(found, key=len))]
+    terms.sort(key=len)
 
-    used = dict.fromkeys(factor for term in terms for factor in term)
+    used = dict.fromkeys(factor for term in (*terms, *instruments) for factor in term)
     by_name: dict[str, Factor] = {}
     for factor in (*targets, *used):
         if (other := by_name.setdefault(factor.name, checked(factor, names.schema))) != factor:
@@ -232,7 +255,64 @@ def _formula(node: Node, names: Names, dot: Sequence[str]) -> Formula:
             )
     dotted = frozenset(factor.name for factor in used if factor not in expansion.written)
     notes = tuple(dict.fromkeys(expansion.notes))
-    return Formula(targets, tuple(terms), expansion.intercept, dotted, notes, offsets=tuple(expansion.offsets))
+    intercept, offsets = expansion.intercept and not absorbed, tuple(expansion.offsets)
+    return Formula(
+        targets, tuple(terms), intercept, dotted, notes, offsets, absorbed, tuple(endogenous), tuple(instruments)
+    )
+
+
+def _has_dot(node: Node) -> bool:
+    return any(part.kind == "dot" for layer in layers(node) for part in layer)
+
+
+def _absorbed(node: Node, names: Names, targets: Sequence[Factor]) -> tuple[tuple[Factor, ...], ...]:
+    """The fixed effects. fixest's `a^b` is `a:b`, and its `0` stands for none."""
+    if node == Node("number", "0"):
+        return ()
+    effects: dict[frozenset[Factor], tuple[Factor, ...]] = {}
+    for part in node.args if set(node.ops) == {"+"} else (node,):
+        factors = tuple(dict.fromkeys(_effect_factors(part, names)))
+        if targets_among := set(factors).intersection(targets):
+            raise FormulaError(f"The target {cite(targets_among.pop().name)} cannot be a fixed effect. Leave it out.")
+        effects.setdefault(frozenset(factors), factors)
+    return tuple(effects.values())
+
+
+def _effect_factors(node: Node, names: Names) -> list[Factor]:
+    if node.ops and set(node.ops) <= {":", "**"}:
+        return [factor for part in node.args for factor in _effect_factors(part, names)]
+    if node.kind in ("name", "constant", "call") and not (factor := build_factor(node, names)).degree:
+        return [checked(factor, names.schema)]
+    raise FormulaError(
+        f"{cite(node)} cannot be a fixed effect. After '|', name columns joined by + or :, as in "
+        "'y ~ x | firm + state:year'. Write a logical 'or' inside I()."
+    )
+
+
+def _instrumented(
+    expansion: Expansion, parts: Sequence[Node], exogenous: Terms, targets: Sequence[Term]
+) -> tuple[list[tuple[Factor, ...]], list[tuple[Factor, ...]]]:
+    """The endogenous terms and the excluded instruments. The former are taken out of `exogenous`."""
+    before = expansion.intercept, len(expansion.offsets)
+    for part in parts:
+        if "|" in part.ops or _has_dot(part):
+            raise FormulaError(f"Cannot read {cite(part)}. Name the terms, in the order 'y ~ x | firm | price ~ cost'.")
+    endogenous, instruments = map(expansion.expand, parts)
+    if not endogenous or before != (expansion.intercept, len(expansion.offsets)):
+        raise FormulaError("Name only terms around the second '~', as in 'y ~ x | price ~ cost'.")
+    for term in (*endogenous, *instruments):
+        if term in targets or (term in endogenous and term in instruments):
+            name = cite(":".join(factor.name for factor in expansion.spell([term])[0]))
+            role = "the target" if term in targets else "an instrument"
+            raise FormulaError(f"{name} cannot be both {role} and among the instrumented terms. Remove one.")
+    for term in endogenous:
+        exogenous.pop(term, None)
+    if not (excluded := [term for term in instruments if term not in exogenous]):
+        raise FormulaError(
+            f"There are too few instruments for {cite(parts[0])}: {cite(parts[1])} adds none to the other terms. "
+            "Name one that is not itself a regressor."
+        )
+    return expansion.spell(sorted(endogenous, key=len)), expansion.spell(sorted(excluded, key=len))
 
 
 def _targets(node: Node, names: Names) -> tuple[Factor, ...]:

@@ -190,7 +190,8 @@ class _Parser:
             args, ops = [node], list[str]()
             while _INFIX.get(self.next.text) == level:
                 token = self.take()
-                if ops and token.text in _UNCHAINED:
+                instruments = ops == ["~"] and "|" in args[-1].ops  # as in y ~ x | price ~ cost
+                if ops and token.text in _UNCHAINED and not instruments:
                     joined = "Join comparisons with &, as in a < x & x < b."
                     raise self.error(token, joined if token.text in COMPARISONS else "There can be only one.")
                 ops.append(token.text)
