@@ -55,7 +55,7 @@ def test_sample_covariances_give_least_squares(penguins):
         (([[1, 0.5], [0, 1]], [0, 0], 1), "not symmetric"),
         ((np.eye(3), np.zeros((2, 3)), np.eye(2)), "Transpose"),
         ((1, np.nan, 1), "cov_xy must be"),
-        ((1j, 0, 1), "real numbers"),
+        ((1j, 0, 1), "not Hermitian"),
     ],
 )
 def test_impossible_covariances(arguments, cause):
@@ -130,3 +130,48 @@ def test_inputs_from_a_glob(tmp_path):
     for i in range(2):
         pd.DataFrame(x[20 * i : 20 * i + 20], columns=["u", "v"]).to_csv(tmp_path / f"{i}.csv", index=False)
     assert np.allclose(lw.singular_values(x * [2, -3], str(tmp_path / "*.csv")), [3, 2])
+
+
+def complex_normal(rng, *shape):
+    return rng.normal(size=shape) + 1j * rng.normal(size=shape)
+
+
+@pytest.mark.parametrize(("p", "hidden"), [(3, 9), (5, 2), (70, 200), (70, 40)])
+def test_complex_covariances_against_the_pseudo_inverse(p, hidden):
+    rng = np.random.default_rng(p)
+    a, b, mean_x, mean_y = (complex_normal(rng, *shape) for shape in ((p, hidden), (2, hidden), (p,), (2,)))
+    found = lw.lmmse(a @ a.conj().T, a @ b.conj().T, b @ b.conj().T, mean_x, mean_y)
+    best = b @ np.linalg.pinv(a)
+    miss = b - best @ a
+    np.testing.assert_allclose(found.weights, best.T, atol=1e-10)
+    np.testing.assert_allclose(found.error_covariance, miss @ miss.conj().T, atol=1e-9)
+    np.testing.assert_allclose(found.predict(a.T + mean_x), (b - miss).T + mean_y, atol=1e-9)
+    assert (found.rank, found.mse) == (min(p, hidden), pytest.approx(np.linalg.norm(miss) ** 2, abs=1e-9))
+    assert "j" in str(found)
+
+
+@pytest.mark.parametrize("ridge", [2.0**10, 2.0**-4, 2.0**-30])
+def test_many_inputs_keep_ten_digits_whatever_the_condition(ridge):
+    rng = np.random.default_rng(0)
+    root, weights = rng.integers(-3, 4, (100, 60)), rng.integers(-3, 4, 100)
+    cov = root @ root.T + ridge * np.eye(100)  # all of these are exact in float64
+    found = lw.lmmse(cov, cov @ weights, weights @ cov @ weights + 2.0**14)
+    np.testing.assert_allclose(found.weights, weights, atol=3e-10)
+    assert found.mse == pytest.approx(2.0**14, rel=1e-10)
+    with pytest.raises(DataError, match="joint covariance"):
+        lw.lmmse(cov, cov @ weights, weights @ cov @ weights / 2)
+
+
+def test_complex_singular_values():
+    rng = np.random.default_rng(5)
+    a, x, noise = complex_normal(rng, 3, 2), complex_normal(rng, 200, 2), complex_normal(rng, 200, 3)
+    y = x @ a.T + 5j + noise
+    np.testing.assert_allclose(lw.singular_values(y), np.linalg.eigvalsh(np.cov(y.T))[::-1] ** 0.5)
+    fitted = np.linalg.svd(np.linalg.lstsq(np.c_[np.ones(200), x], y)[0][1:], compute_uv=False)
+    np.testing.assert_allclose(lw.singular_values(y.tolist(), x), fitted)
+    np.testing.assert_allclose(lw.singular_values(pd.DataFrame(np.c_[y, x], columns=list("abcuv")), ["u", "v"]), fitted)
+    np.testing.assert_allclose(lw.singular_values(x.real @ a.T, x.real), np.linalg.svd(a, compute_uv=False))
+    counts = rng.integers(1, 4, 200)
+    np.testing.assert_allclose(lw.singular_values(y, counts=counts), lw.singular_values(y.repeat(counts, axis=0)))
+    with pytest.raises(DataError, match="not determined"):
+        lw.singular_values(y, np.c_[x, 1j * x[:, 0]])
