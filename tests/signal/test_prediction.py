@@ -11,7 +11,10 @@ REAL, COMPLEX = lfilter([1], [1, -1.2, 0.7], NOISE[0]), lfilter([1], [1, -0.8j],
 
 
 def test_against_yule_walker():
-    found, peer = lw.signal.linear_prediction(REAL[:300] + 2048, 5), yule_walker(REAL[:300], 5, "mle", result_object=True)
+    found, peer = (
+        lw.signal.linear_prediction(REAL[:300] + 2048, 5),
+        yule_walker(REAL[:300], 5, "mle", result_object=True),
+    )
     assert (*found.coef, found.variance) == pytest.approx((*peer[0], peer[1] ** 2), rel=1e-9)
     x = COMPLEX[:200]
     lags = np.correlate(x, x, "full")[199:]

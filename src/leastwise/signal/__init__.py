@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from leastwise.signal.denoising.jobs import denoise
     from leastwise.signal.denoising.result import Denoised
     from leastwise.signal.filtered import Filtered
+    from leastwise.signal.prediction import LinearPrediction, linear_prediction
+    from leastwise.signal.state_space.kalman import Kalman, States
     from leastwise.signal.wiener_filter import Wiener, wiener, wiener_from_correlations
 
 # Each name is imported on first use, so that one filter does not pay for the libraries of another.
@@ -24,11 +26,15 @@ _HOMES = {
     "BlockNLMS": "adaptive.partitioned",
     "Denoised": "denoising.result",
     "Filtered": "filtered",
+    "Kalman": "state_space.kalman",
     "LMS": "adaptive.gradient",
+    "LinearPrediction": "prediction",
     "NLMS": "adaptive.gradient",
     "RLS": "adaptive.recursive",
+    "States": "state_space.kalman",
     "Wiener": "wiener_filter",
     "denoise": "denoising.jobs",
+    "linear_prediction": "prediction",
     "wiener": "wiener_filter",
     "wiener_from_correlations": "wiener_filter",
 }
@@ -41,8 +47,12 @@ __all__ = [
     "BlockNLMS",
     "Denoised",
     "Filtered",
+    "Kalman",
+    "LinearPrediction",
+    "States",
     "Wiener",
     "denoise",
+    "linear_prediction",
     "wiener",
     "wiener_from_correlations",
 ]
