@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import fft, ndimage
 
+from leastwise.signal.denoising.changes import SteadyStretch
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
 from leastwise.signal.denoising.length import floor_of
-from leastwise.signal.denoising.stretches import SteadyStretch
 from leastwise.signal.denoising.weighted import WeightedRegression
 
 _NEIGHBOURHOODS = (6, 65), (12, 9), (24, 3), (48, 1)  # frames each way, and frequencies
