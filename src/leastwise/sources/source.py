@@ -33,7 +33,7 @@ class Request(NamedTuple):
     labels: frozenset[str] = frozenset()  # those read only as levels: a text file need not parse them
     rows: int = 65_536  # the block length that suits the work; a file may choose its own
     positions: bool = False  # whether `Table.start` matters: a cluster may have to count its rows for that
-    expected: Schema = {}  # how written columns are to be read, where the whole source or a model has decided that
+    expected: Schema = {}  # noqa: RUF012  # how to read written columns, where a source or a model has decided that
 
 
 class Mark(NamedTuple):
