@@ -69,6 +69,12 @@ class Column(NamedTuple):
 Schema = Mapping[str, Column]
 
 
+class Advised(Mapping[str, Column]):
+    """A schema that can say where else to look for a column that it lacks."""
+
+    advice = ""
+
+
 class Levels(NamedTuple):
     """A column as codes into distinct labels; -1 is missing. A label may be unused."""
 

@@ -1,6 +1,5 @@
 """CSV and other delimited text as a source, streamed piece by piece."""
 
-import zlib
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -15,6 +14,7 @@ from leastwise.errors import DataError
 from leastwise.numerics.threads import ordered_map
 from leastwise.sources.files import records
 from leastwise.sources.files.cell_columns import CellColumns, WrittenTable, title_note
+from leastwise.sources.files.compression import FAULTS, decompressed
 from leastwise.sources.files.dialect import find_separator, is_aligned, squeezed
 from leastwise.sources.files.fields import Parser, heading, undecodable
 from leastwise.sources.files.formats import Format, reading
@@ -59,11 +59,11 @@ class DelimitedSource(Source):
     def _blocks(self, shares: list[float]) -> Blocks:
         """The file's text. `shares` gets how much of the file was read up to each block."""
         with (
-            reading(self.name, Format.TEXT, EOFError, zlib.error),
+            reading(self.name, Format.TEXT, *FAULTS),
             open(self.origin, "rb") if isinstance(self.origin, Path) else nullcontext(self.origin) as raw,
         ):
             try:
-                for block in records.blocks(raw, self.options.encoding):
+                for block in records.blocks(decompressed(raw, self.name), self.options.encoding):
                     if self.size:
                         shares.append(min(1.0, raw.tell() / self.size))
                     yield block

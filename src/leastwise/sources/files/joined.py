@@ -1,6 +1,5 @@
 """A run of small text files that are alike, read as one: examining a small file costs more than reading it."""
 
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import polars as pl
 from leastwise.errors import DataError
 from leastwise.sources.files import records
 from leastwise.sources.files.cell_columns import counts
+from leastwise.sources.files.compression import FAULTS, decompressed
 from leastwise.sources.files.delimited import Blocks, DelimitedSource
 from leastwise.sources.files.formats import Format, reading
 from leastwise.sources.files.header import Place, rows_of, total_label
@@ -55,8 +55,8 @@ class JoinedText(DelimitedSource):
         """One header and all the rows, and the number of lines that each file gave."""
         header, bodies, size = b"", [], 0
         for name, path in self.files:
-            with reading(name, Format.TEXT, EOFError, zlib.error, UnicodeError), open(path, "rb", 0) as raw:
-                text, whole = next(records.blocks(raw, self.options.encoding))
+            with reading(name, Format.TEXT, *FAULTS, UnicodeError), open(path, "rb", 0) as raw:
+                text, whole = next(records.blocks(decompressed(raw, name), self.options.encoding))
             first, _, body = text.partition(b"\n")
             header, size = header or first, size + len(text)
             if not (whole and first and body) or first != header or body.count(b'"') % 2 or size > records.BLOCK_BYTES:

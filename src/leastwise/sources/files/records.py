@@ -1,11 +1,10 @@
 """Cuts delimited text into pieces of whole records, and finds the records in a piece."""
 
 import codecs
-import gzip
 import io
 import re
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,10 +36,8 @@ class Records(NamedTuple):
     lines: Positions  # the line on which each record starts, from 0, and then the number of lines
 
 
-def blocks(raw: BinaryIO, encoding: str) -> Iterator[tuple[bytes, bool]]:
+def blocks(stream: BinaryIO, encoding: str) -> Iterator[tuple[bytes, bool]]:
     """A stream's text as UTF-8, and whether each block is the last. That one is long enough to hold any footer."""
-    buffered = io.BufferedReader(_Borrowed(raw))
-    stream = gzip.GzipFile(fileobj=buffered) if buffered.peek(2)[:2] == b"\x1f\x8b" else buffered
     text = None if codecs.lookup(encoding).name == "utf-8" else io.TextIOWrapper(stream, encoding, newline="")
 
     def read(size: int) -> bytes:
@@ -53,22 +50,6 @@ def blocks(raw: BinaryIO, encoding: str) -> Iterator[tuple[bytes, bool]]:
         yield block, False
         block = following
     yield block + following, True
-
-
-class _Borrowed(io.RawIOBase):
-    """A stream that fills each request, as a pipe need not, and that stays open for its owner."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self.stream = stream
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        view, filled = memoryview(buffer), 0
-        while filled < len(view) and (count := self.stream.readinto(view[filled:])):  # type: ignore[attr-defined]
-            filled += count
-        return filled
 
 
 def pieces(source: Iterator[tuple[bytes, bool]], separator: str, heading: bytes) -> Iterator[Piece]:
