@@ -1,5 +1,7 @@
 """`prepare`: from an estimator's arguments to its dataset."""
 
+import os
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
@@ -26,7 +28,7 @@ from leastwise.design.formula import Factor, Formula, names_in, parse_expression
 from leastwise.design.formula.syntax import layers
 from leastwise.design.where import where_rows
 from leastwise.design.whole_columns import learn
-from leastwise.errors import DataError, FormulaError, OptionError, choose, warn
+from leastwise.errors import DataError, FormulaError, OptionError, choose, excerpt, warn
 from leastwise.moments.source import MomentsSource
 from leastwise.sources.arrays import MatrixSource
 from leastwise.sources.inputs import Data, Inputs, Values
@@ -127,6 +129,8 @@ def bind(
         return _paired(data, target), _plain_design(
             cast(Any, data).shape[1], intercept, penalised, targets == "classes"
         )
+    if isinstance(data, str) and "~" in data:
+        _refuse_formula_first(data)
     where = "" if given.where is None else given.where
     if not isinstance(where, str):
         raise OptionError(f"where takes a test as text, such as 'year >= 2000', not a {type(where).__name__}.")
@@ -190,6 +194,17 @@ def bind(
     if not design.labelled and (design.formula.targets or targets != "optional"):
         require_numeric_targets(source, design)
     return source if isinstance(base, MomentsSource) else where_rows(source, where), design
+
+
+def _refuse_formula_first(text: str) -> None:
+    """R takes the formula first. A path may have a tilde too, as in ~/data.csv."""
+    is_path = os.path.lexists(text) or (
+        re.search(r"^~\w*[/\\]|^[^~]*[/\\][^ ]*$|\.[A-Za-z]+$", text) and " ~" not in text
+    )
+    if not is_path:
+        raise OptionError(
+            f"The data comes first, and then the formula, as in lw.fit(data, {excerpt(text)}). Swap them."
+        )
 
 
 def _several(value: Any) -> Sequence[Any]:

@@ -1,6 +1,5 @@
 """Dask as a source: each part is read where it lies, and only results travel."""
 
-import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,12 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from leastwise.errors import ClusterError, DataError
+from leastwise.errors import ClusterError
 from leastwise.numerics.threads import alone
 from leastwise.sources.arrays import VectorsSource
+from leastwise.sources.files.watched import Stamps, Watched
 from leastwise.sources.parts import Concatenation, Part, PartTable, family
 from leastwise.sources.source import Mark, MemorySource, Request, Source, merge_in_order, watcher
-from leastwise.sources.table import INDEX_NAMES, Kind, Schema, Table
+from leastwise.sources.table import Kind, Schema, Table
 from leastwise.sources.views import Origins, View, mismatch
 
 T = TypeVar("T")
@@ -27,14 +27,15 @@ _LOCAL_BATCH = 8  # parts whose results are held at once where there are no work
 _CONNECT_SECONDS = 4
 
 
-class Task(NamedTuple):
-    """What makes one part's source on a worker: `opener(*inputs)`, where the inputs are Dask's own partitions."""
+class Tasks(NamedTuple):
+    """What makes each part's source on a worker. An opener is given its part of every input."""
 
-    opener: Callable[..., Source]
+    openers: Sequence[Callable[..., Source]]
     inputs: tuple[Any, ...] = ()
+    split: Callable[[Any], Sequence[Any]] | None = None  # makes of the inputs a delayed tuple for each part
 
 
-Tasks = Callable[[Sequence[str]], list[Task]]  # given the columns that will be read
+Planner = Callable[[Sequence[str]], Tasks]  # given the columns that will be read
 
 
 def connect(client: Any) -> Any:
@@ -67,18 +68,20 @@ def limit_parsers(client: Any) -> None:
 class DaskSource(Source):
     distributed = True
 
-    def __init__(self, schema: Schema, tasks: Tasks, lengths: Sequence[int | None], client: Any) -> None:
+    def __init__(self, schema: Schema, tasks: Planner, lengths: Sequence[int | None], client: Any) -> None:
         """Without a client, Dask's current scheduler runs the tasks."""
         self.schema, self.tasks, self.client = schema, tasks, client
         self._lengths, self._marks = list(lengths), list[Mark]()
+        self.stamps = Stamps([])
         self.length = None if None in lengths else sum(self.lengths())
 
     @staticmethod
-    def of_files(files: Source, parts: Sequence[Part], client: Any) -> "DaskSource":
+    def of_files(files: Watched, parts: Sequence[Part], client: Any) -> "DaskSource":
         schema = files.schema
-        tasks = [Task(partial(Concatenation, [part], schema)) for part in parts]
+        tasks = Tasks([partial(Concatenation, [part], schema) for part in parts])
         cluster = DaskSource(schema, lambda _: tasks, [part.length for part in parts], client)
         cluster.paths, cluster.notes, cluster._marks = files.paths, files.notes, list(files.marks())
+        cluster.stamps = files.stamps
         return cluster
 
     def marks(self) -> Sequence[Mark]:
@@ -103,35 +106,34 @@ class DaskSource(Source):
         extras = [self._beside(source) for source in added.values()]
         places = {name: (list(added).index(id(of)) + 1 if of else 0, inner) for name, (of, inner) in origins.items()}
 
-        def tasks(columns: Sequence[str]) -> list[Task]:
+        def tasks(columns: Sequence[str]) -> Tasks:
             own = [origins[name][1] if name in origins else name for name in columns if name not in roles]
-            return [
-                Task(
-                    partial(_view, [(task.opener, len(task.inputs)) for task in group], places, roles),
-                    tuple(value for task in group for value in task.inputs),
-                )
-                for group in zip(self.tasks(own), *extras, strict=True)
-            ]
+            each = [self.tasks(own), *extras]
+            counts = [len(one.inputs) for one in each]
+            groups = zip(*(one.openers for one in each), strict=True)
+            openers = [partial(_view, list(zip(group, counts, strict=True)), places, roles) for group in groups]
+            return Tasks(openers, tuple(value for one in each for value in one.inputs), each[0].split)
 
         shown.tasks = tasks
         return shown
 
-    def _beside(self, source: Source) -> list[Task]:
+    def _beside(self, source: Source) -> Tasks:
         if isinstance(source, DaskSource):
             return source.tasks(list(source.schema))
         assert isinstance(source, MemorySource)
         tables = (source.slice(start, stop - start) for start, stop in pairwise(accumulate(self.lengths(), initial=0)))
-        return [Task(partial(VectorsSource, _vectors(table, source.schema))) for table in tables]
+        return Tasks([partial(VectorsSource, _vectors(table, source.schema)) for table in tables])
 
     def _jobs(self, run: Callable[..., Any], function: Callable[..., Any], request: Request, *rest: Any) -> list[Any]:
         from dask.delayed import delayed
 
         tasks = self.tasks(request.columns)
-        starts = accumulate(self.lengths() if request.positions else [0] * len(tasks), initial=0)
+        starts = accumulate(self.lengths() if request.positions else [0] * len(tasks.openers), initial=0)
+        parts = tasks.split(tasks.inputs) if tasks.split else [()] * len(tasks.openers)
         # In a partial, the arguments are hidden from Dask, which would search them for tasks and hash them.
         return [
-            delayed(partial(run, task.opener, start, function, request, *rest), "leastwise", False)(*task.inputs)
-            for task, start in zip(tasks, starts, strict=False)
+            delayed(partial(run, opener, start, function, request, *rest), "leastwise", False)(part)
+            for opener, part, start in zip(tasks.openers, parts, starts, strict=False)
         ]
 
     def map(self, function: Callable[[Table], T], request: Request) -> Iterator[T]:
@@ -140,8 +142,22 @@ class DaskSource(Source):
 
     def tables(self, request: Request) -> Iterator[Table]:
         """Brings the rows here, a part at a time."""
-        for job in self._jobs(_map, lambda table: table, request._replace(positions=True)):
-            yield from next(self._results([job]))
+        jobs = self._jobs(_map, lambda table: table, request._replace(positions=True))
+        return self.stamps.around(table for job in jobs for table in next(self._computed([job])))
+
+    def persisted(self, function: Callable[[Table], Any], request: Request) -> "DaskSource | None":
+        """The results of `map`, kept on the workers, as a source that hands them out in the place of tables.
+
+        None if there are no workers.
+        """
+        if (client := self.client or _default_client()) is None:
+            return None
+        with _failures(client):
+            kept = client.persist(self._jobs(_map, function, request))
+        tasks = Tasks([_Kept] * len(kept), (None,), lambda _: [(part,) for part in kept])
+        source = DaskSource(self.schema, lambda _: tasks, self._lengths, client)
+        source.stamps = self.stamps
+        return source
 
     def reduce(
         self, function: Callable[[Table], T], request: Request, merge: Callable[[T, T], T] = operator.add
@@ -152,9 +168,12 @@ class DaskSource(Source):
         join = delayed(partial(_join, merge), "leastwise-merge", False)
         while len(jobs) > 1:
             jobs = [join(*jobs[i : i + _FAN_IN]) for i in range(0, len(jobs), _FAN_IN)]
-        return next(self._results(jobs), None)
+        return next(iter(list(self._results(jobs))), None)  # to the end, where the files are checked
 
     def _results(self, jobs: list[Any]) -> Iterator[Any]:
+        return self.stamps.around(self._computed(jobs))
+
+    def _computed(self, jobs: list[Any]) -> Iterator[Any]:
         client = self.client or _default_client()
         if client is None:
             from dask.base import compute
@@ -178,6 +197,14 @@ class DaskSource(Source):
                 with _failures(client):
                     raise failure
             yield result
+
+
+class _Kept(Source):
+    def __init__(self, results: list[Any]) -> None:
+        self.results = results
+
+    def tables(self, request: Request) -> Iterator[Any]:
+        return iter(self.results)
 
 
 def _default_client() -> Any:
@@ -233,72 +260,13 @@ def _each(source: Source, start: int, function: Callable[[Table], T], request: R
             yield function(PartTable(table, start, {}, {}) if start else table)
 
 
-def _map(opener: Callable[..., Source], start: int, function: Any, request: Request, *inputs: Any) -> list[Any]:
+def _map(opener: Callable[..., Source], start: int, function: Any, request: Request, inputs: Any) -> list[Any]:
     return list(_each(opener(*inputs), start, function, request))
 
 
-def _reduce(
-    opener: Callable[..., Source], start: int, function: Any, request: Request, merge: Any, *inputs: Any
-) -> Any:
+def _reduce(opener: Callable[..., Source], start: int, function: Any, request: Request, merge: Any, inputs: Any) -> Any:
     return merge_in_order(_each(opener(*inputs), start, function, request), merge)
 
 
 def _join(merge: Callable[[T, T], T], *results: T | None) -> T | None:
     return merge_in_order((result for result in results if result is not None), merge)
-
-
-Opener = Callable[[Any], Source]  # of one partition, which is a pandas frame or a NumPy array
-
-
-def _is_array(data: Any) -> bool:
-    return isinstance(data._meta, np.ndarray)
-
-
-def _some_values(rows: Any) -> Any:
-    return rows.dropna().head(100)
-
-
-def _partition(opener: Opener, schema: Schema, index: int, rows: Any) -> Source:
-    return Concatenation([Part.holding(opener(rows), f"partition {index}")], schema)
-
-
-class DaskCollection(DaskSource):
-    def __init__(self, data: Any, opener: Opener, client: Any) -> None:
-        self.data, self.opener = data, opener
-        self.is_array = is_array = _is_array(data)
-        if is_array and data.ndim not in (1, 2):
-            raise DataError(f"Cannot read a Dask array of {data.ndim} dimensions. Give a vector or a matrix.")
-        if is_array:
-            data = data.compute_chunk_sizes() if data.ndim == 2 and math.isnan(data.shape[1]) else data
-            data = data.rechunk({1: -1}) if data.ndim == 2 else data
-        example = opener(np.empty((0, *data.shape[1:]), data.dtype) if is_array else data._meta)
-        schema = dict(example.schema)
-        own = {} if is_array or data.ndim == 1 else {str(name): name for name in data.columns}
-        # Only the values show what Python objects are, and whether a column numbers the rows.
-        if doubtful := [name for text, name in own.items() if text in INDEX_NAMES or data.dtypes[name] == "object"]:
-            head = data[doubtful].partitions[0].head(10_000, compute=False).compute(scheduler=client)
-            schema |= opener(head).schema
-            for name in head.columns[head.isna().all()]:  # the first partition says nothing of these
-                values = data[[name]].map_partitions(_some_values, meta=data._meta[[name]])
-                schema |= opener(values.compute(scheduler=client)).schema
-
-        def tasks(columns: Sequence[str]) -> list[Task]:
-            read = data[[own[name] for name in columns or list(own)[:1]]] if own else data
-            pieces = np.ravel(read.to_delayed()) if is_array else read.to_delayed()
-            return [Task(partial(_partition, opener, schema, i), (piece,)) for i, piece in enumerate(pieces)]
-
-        lengths = [None if math.isnan(n) else n for n in data.chunks[0]] if is_array else [None] * data.npartitions
-        super().__init__(schema, tasks, lengths, client)
-        self.positional = example.positional
-
-    def aligned(self, values: Any, role: str) -> "DaskCollection":
-        """Another collection, cut into the same parts as this one."""
-        ours, theirs = self.data.chunks[0] if self.is_array else None, values.chunks if _is_array(values) else None
-        if len(self._lengths) == (len(theirs[0]) if theirs else values.npartitions) and not (
-            ours and theirs and ours != theirs[0] and self.length is not None
-        ):
-            return DaskCollection(values, self.opener, self.client)
-        array = values.compute_chunk_sizes() if theirs else values.to_dask_array(lengths=True)
-        if len(array) != sum(self.lengths()):
-            raise mismatch(role, len(array), f"{sum(self.lengths()):,}")
-        return DaskCollection(array.rechunk({0: tuple(self.lengths())}), self.opener, self.client)

@@ -12,10 +12,13 @@ from numpy.typing import ArrayLike
 
 from leastwise.errors import DataError
 from leastwise.sources.arrays import VectorsSource, array_source, as_array
-from leastwise.sources.dask import DaskCollection, DaskSource, connect, limit_parsers
+from leastwise.sources.dask import DaskSource, connect, limit_parsers
+from leastwise.sources.dask_collections import DaskCollection, gathered, require_fixed_order
 from leastwise.sources.files import ReadOptions, open_file
 from leastwise.sources.files.folders import Found, find
 from leastwise.sources.files.formats import Format, format_of
+from leastwise.sources.files.watched import Stamps, Watched
+from leastwise.sources.indexes import require_same_rows
 from leastwise.sources.parts import Concatenation, Stream
 from leastwise.sources.source import MemorySource, Source
 from leastwise.sources.table import Kind
@@ -43,17 +46,19 @@ def open_paths(path: Any, found: list[Found], client: Any = None, **options: Any
     chosen, paths = ReadOptions.of(options), [file.path for file in found]
     if not found:
         return Stream(open_file(stream, **options) for stream in [path])
+    stamps = Stamps(paths)
     if len(found) == 1 and not found[0].partition and (client is None or not paths[0].is_file()):
-        return open_file(path if isinstance(path, str) and "://" in path else paths[0], **options)
+        file = open_file(path if isinstance(path, str) and "://" in path else paths[0], **options)
+        return Watched(file, stamps, chosen)
     from leastwise.sources.files.collection import open_files, pieces_of
 
     if client is None:
-        return open_files(found, chosen)
+        return Watched(open_files(found, chosen), stamps, chosen)
     client = connect(client)
     files = open_files(found, chosen, shared=True)
     if any(format_of(path) is Format.TEXT for path in paths):
         limit_parsers(client)
-    return DaskSource.of_files(files, pieces_of(files), client)
+    return DaskSource.of_files(Watched(files, stamps, chosen), pieces_of(files), client)
 
 
 def _is(value: object, module: str, *classes: str) -> bool:
@@ -84,7 +89,10 @@ def as_source(data: Any, client: Any = None) -> Source:
     if isinstance(data, Iterator) or _is(data, "pyarrow", "RecordBatchReader"):
         return Stream(map(as_source, data))
     if isinstance(data, list | tuple) and data and _is_table(data[0]):
-        return Concatenation.of([as_source(table) for table in data])
+        joined = Concatenation.of([as_source(table) for table in data])
+        if all(_is(table, "pandas", "DataFrame") for table in data):
+            joined.row_labels = data[0].index.append([table.index for table in data[1:]])
+        return joined
     return _frame(data) or array_source(data)
 
 
@@ -128,9 +136,19 @@ def _frame(data: Any) -> MemorySource | None:
         return polars_source(data)
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         data = {name: [row.get(name) for row in data] for name in dict.fromkeys(name for row in data for name in row)}
-    if isinstance(data, Mapping):
-        return VectorsSource({str(name): np.atleast_1d(as_array(values, repr(name))) for name, values in data.items()})
-    return None
+    return _columns(data) if isinstance(data, Mapping) else None
+
+
+def _columns(data: Mapping[Any, Any]) -> MemorySource:
+    if "dask" in sys.modules and any(map(_is_dask, data.values())):
+        data = dict(zip(data, gathered([(f"column {name!r}", values) for name, values in data.items()]), strict=True))
+    source = VectorsSource({str(name): np.atleast_1d(as_array(values, repr(name))) for name, values in data.items()})
+    series = [(name, values) for name, values in data.items() if type(values) not in (np.ndarray, list)]
+    indexes = [(f"column {name!r}", values.index) for name, values in series if _is(values, "pandas", "Series")]
+    for name, index in indexes:
+        require_same_rows(indexes[0][1], index, indexes[0][0], name)
+        source.row_labels = indexes[0][1]
+    return source
 
 
 def _is_nameless(values: Any) -> bool:
@@ -144,7 +162,7 @@ class Inputs:
 
     def __init__(self, data: Any, source: Source | None = None) -> None:
         """`source` is that of `data`, if it has been opened already."""
-        self.data, self.base = data, source or as_source(data)
+        self.base = source or as_source(data)
         self.extras: dict[str, tuple[Source, str]] = {}  # a name's source, and its name there
         self.roles: dict[str, str] = {}
 
@@ -156,26 +174,22 @@ class Inputs:
         With `shadow`, named columns keep their names and hide the data's, so that a target is not its own regressor.
         """
         source: Source | None = None
-        if _is_dask(values) and isinstance(self.base, DaskCollection):
+        if isinstance(self.base, DaskCollection) and _is_dask(values):
             source = self.base.aligned(values, role)
-        elif not isinstance(values, np.ndarray):
-            values = values.compute() if _is_dask(values) else values
-            source = _frame(values)
+        else:
+            if isinstance(self.base, DaskCollection):
+                require_fixed_order(self.base.data, f"the data and {role}")
+            if not isinstance(values, np.ndarray):
+                if _is_dask(values):
+                    require_fixed_order(values, f"the data and {role}")
+                    values = values.compute()
+                source = _frame(values)
         named = source is not None and not _is_nameless(values)
         source = source or array_source(values, role, default)
         if self.base.length is not None and source.length is not None and source.length != self.base.length:
             raise mismatch(role, source.length, f"{self.base.length:,}")
-        if (
-            not isinstance(values, np.ndarray)
-            and _is(values, "pandas", "Series", "DataFrame")
-            and _is(self.data, "pandas", "Series", "DataFrame")
-        ):
-            ours, theirs = self.data.index, values.index
-            if not ours.equals(theirs) and ours.isin(theirs).all():
-                raise DataError(
-                    f"The data and {role} have the same index in different orders. Align them with "
-                    ".loc[data.index], or pass .to_numpy() to pair the rows by position."
-                )
+        if isinstance(source, MemorySource) and source.row_labels is not None:
+            self._require_same_rows(source.row_labels, role)
         own = list(source.schema)
         if names is None and named and shadow and self.extras.keys().isdisjoint(own) and not self._clash(source):
             names = own
@@ -189,6 +203,14 @@ class Inputs:
         for name, inner in zip(names, own, strict=True):
             self.extras[name], self.roles[name] = (source, inner), role
         return list(names)
+
+    def _require_same_rows(self, index: Any, role: str) -> None:
+        """The first argument that has an index speaks for the rows."""
+        earlier = [("the data", self.base), *((self.roles[name], source) for name, (source, _) in self.extras.items())]
+        for first, source in earlier:
+            if source.row_labels is not None:
+                require_same_rows(source.row_labels, index, first, role)
+                return
 
     def _clash(self, source: Source) -> bool:
         """Whether a name that a library made up, such as 0, stands for another column in the data."""

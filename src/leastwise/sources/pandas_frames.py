@@ -84,7 +84,7 @@ class PandasSource(MemorySource):
     def __init__(self, frame: Any) -> None:
         names = [str(name) for name in frame.columns.tolist()]
         require_distinct(names)
-        self.length = len(frame)
+        self.length, self.row_labels = len(frame), frame.index
         schema, self.vectors = {}, {}
         for name, values in zip(names, _arrays(frame), strict=True):
             schema[name], self.vectors[name] = _column(name, values)

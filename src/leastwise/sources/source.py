@@ -42,6 +42,7 @@ class Mark(NamedTuple):
     path: Path
     name: str  # as the user gave it
     variant: str = ""  # what else decides its rows: its sheet, or its folders' values
+    opener: Callable[[], "Source"] | None = None  # of this file alone
 
 
 class Source(ABC):
@@ -56,6 +57,7 @@ class Source(ABC):
     distributed = False  # `map` and `reduce` run on other processes
     paths: tuple[Path, ...] = ()  # the files that it reads
     notes: tuple[str, ...] = ()  # what the reader decided that the user should know
+    row_labels: Any = None  # a pandas index
 
     @abstractmethod
     def tables(self, request: Request) -> Iterator[Table]:

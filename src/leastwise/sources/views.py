@@ -75,6 +75,11 @@ class View(Source):
     def marks(self) -> Sequence[Mark]:
         return self.base.marks()
 
+    @property
+    def row_labels(self) -> Any:
+        sources = (self.base, *(source for source, _ in self.origins.values() if source))
+        return next((source.row_labels for source in sources if source.row_labels is not None), None)
+
     def share_read(self, table: Table) -> float | None:
         return self.base.share_read(table.table if isinstance(table, ViewTable) else table)
 
