@@ -60,7 +60,7 @@ def test_persisting_fixes_the_order():
         lambda: lw.fit(FRAME[["x"]].drop(3), FRAME.y.drop(300)),
         lambda: lw.fit(FRAME[["x"]].drop(3), FRAME.y.drop(399)),
         lambda: lw.fit(dd.from_pandas(MIXED[["x"]], 3), MIXED.y),
-        lambda: lw.fit(dd.from_pandas(MIXED[["x"]], 3, sort=False), dd.from_pandas(MIXED.y, 3)),
+        lambda: lw.fit(dd.from_pandas(MIXED[["x"]], 4, sort=False), dd.from_pandas(FRAME.y, 4, sort=False)),
         lambda: lw.fit(dd.from_pandas(MIXED[["x"]], 3, sort=False), dd.from_pandas(MIXED.y, 2)),
         lambda: lw.fit({"x": FRAME.x, "y": MIXED.y}, "y"),
         lambda: lw.fit({"x": FRAME.x}, MIXED.y),

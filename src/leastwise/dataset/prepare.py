@@ -1,11 +1,11 @@
 """`prepare`: from an estimator's arguments to its dataset."""
 
 import os
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from glob import glob
 from itertools import chain
 from typing import Any, Literal, NamedTuple, TypedDict, cast
 
@@ -130,7 +130,7 @@ def bind(
             cast(Any, data).shape[1], intercept, penalised, targets == "classes"
         )
     if isinstance(data, str) and "~" in data:
-        _refuse_formula_first(data)
+        _refuse_formula_first(data, target)
     where = "" if given.where is None else given.where
     if not isinstance(where, str):
         raise OptionError(f"where takes a test as text, such as 'year >= 2000', not a {type(where).__name__}.")
@@ -196,15 +196,11 @@ def bind(
     return source if isinstance(base, MomentsSource) else where_rows(source, where), design
 
 
-def _refuse_formula_first(text: str) -> None:
+def _refuse_formula_first(text: str, target: Any) -> None:
     """R takes the formula first. A path may have a tilde too, as in ~/data.csv."""
-    is_path = os.path.lexists(text) or (
-        re.search(r"^~\w*[/\\]|^[^~]*[/\\][^ ]*$|\.[A-Za-z]+$", text) and " ~" not in text
-    )
-    if not is_path:
-        raise OptionError(
-            f"The data comes first, and then the formula, as in lw.fit(data, {excerpt(text)}). Swap them."
-        )
+    has_formula = isinstance(target, str) and "~" in target
+    if not (has_formula or text.startswith(("~/", "~\\")) or os.path.lexists(text) or glob(text, recursive=True)):
+        raise OptionError(f"The data comes first, and then the formula: (data, {excerpt(text)}). Swap them.")
 
 
 def _several(value: Any) -> Sequence[Any]:

@@ -169,7 +169,6 @@ def _bound(layout: Layout, data: Any, target: Any, given: dict[str, Any]) -> tup
     if target is None and design.positional and isinstance(data, np.ndarray | list | tuple):
         raise DataError("An array of rows holds no classes. Give them too, as in fit.evaluate(X, y).")
     inputs = Inputs(matched(data, design, target))
-    inputs.data = data  # so that a pandas series is checked against its index
     names = {
         role: values if isinstance(values, str) else inputs.attach(values, role, role, [f"the {role}"])[0]
         for role, values in given.items()
