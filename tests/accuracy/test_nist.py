@@ -87,3 +87,9 @@ def test_summary_statistics(problem):
 def test_digits_does_not_overstate(problem):
     fit = problem.from_arrays()
     assert fit.digits <= exact.correct_digits(fit.coef, problem.best.coef, problem.best.std_error)
+
+
+@pytest.mark.parametrize("route", [Problem.from_powers, Problem.from_poly])
+def test_filip_through_a_formula_keeps_thirteen_digits(reference, route):
+    problem = Problem(reference / "nist" / "linear", "Filip")
+    assert certified_digits(route(problem).coef, problem.certified["coefficients"]) >= 13

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from leastwise.design.design import Key
 from leastwise.design.formula import Factor
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.packing import Columns
+from leastwise.numerics.product import extended_product, product
 from leastwise.numerics.sparse import SparseRows
 from leastwise.sources.table import Levels, Table
 
@@ -51,6 +52,14 @@ class FactorValues(Protocol):
 NO_TABLE: Any = None  # of a block that has outlived its table, or that no longer lines up with one
 
 
+class LowParts(NamedTuple):
+    """What rounding took from a block's powers and products: see `design.exact_terms`."""
+
+    columns: list[int]  # among the dense ones, counting the constant
+    dense: Floats  # a column for each of those
+    sparse: SparseRows | None  # in the block's sparse columns
+
+
 @dataclass
 class Block:
     """The columns [1, dense, sparse] of some rows. The targets are the last dense columns."""
@@ -67,6 +76,7 @@ class Block:
     classes: Sequence[str] = ()  # where the target holds classes: the label of each of its codes
     folds: Indices | None = None  # in cross-validation: the fold of each row
     factors: FactorValues = NO_TABLE
+    low: LowParts | None = None
     offset: Floats | None = None  # the sum of the formula's offsets
 
     @property
@@ -84,6 +94,28 @@ class Block:
     def positions(self) -> Indices:
         """Of its rows in the input, from 0, in a pass that asks for them."""
         return self.select(self.table.positions())
+
+    def times(self, shift: Floats, matrix: Floats) -> Floats:
+        """[1, dense - shift, sparse] @ matrix."""
+        out = product(self.dense, self.sparse, shift, matrix)
+        if not self.low:
+            return out
+        columns, dense, sparse = self.low
+        for j, column in enumerate(columns):  # one by one, so that a row's bits do not depend on its neighbours
+            out += dense[:, j, None] * matrix[column]
+        return out + sparse.to_scipy() @ matrix[self.dense.width :] if sparse else out
+
+    def extended_times(self, shift: Floats, vector: Floats) -> Floats:
+        """The same for one extended vector, rounded once at the end: for results that nearly cancel."""
+        dense, sparse, width = self.dense, self.sparse, self.dense.width
+        if self.low:  # its parts become further columns, with the same coefficients
+            columns, lows, sparse_lows = self.low
+            dense, shift = Columns([*dense.panels, lows], self.length), np.r_[shift, np.zeros(len(columns))]
+            vector = np.concatenate([vector[:, :width], vector[:, columns], vector[:, width:]], axis=1)
+            if sparse and sparse_lows:
+                values = np.c_[sparse.values, sparse_lows.values].ravel()
+                sparse = SparseRows(2 * sparse.starts, sparse.columns.repeat(2), values, sparse.width)
+        return extended_product(dense, sparse, shift, vector)
 
     def detached(self) -> "Block":
         """Without its table, so that keeping it keeps no more than its own rows."""
@@ -105,15 +137,19 @@ class Block:
         part.classes, part.folds = self.classes, None if self.folds is None else self.folds[rows]
         part.offset = None if self.offset is None else self.offset[rows]
         if self.sparse:
-            starts, columns, values, width = self.sparse
+            starts, places, values, width = self.sparse
             lengths = starts[rows + 1] - starts[rows]
             own = np.r_[0, lengths.cumsum()]
             entries = np.repeat(starts[rows] - own[:-1], lengths) + np.arange(own[-1])
-            codes, present = compact(columns[entries], width)
+            codes, present = compact(places[entries], width)
             part.sparse, part.keys = (
                 SparseRows(own, codes, values[entries], len(present)),
                 [self.keys[i] for i in present],
             )
+        if self.low:
+            columns, dense, low = self.low
+            low = low and part.sparse and part.sparse._replace(values=low.values[entries])
+            part.low = LowParts(columns, dense[rows], low)
         return part
 
     def spread(self, values: Floats) -> Floats:

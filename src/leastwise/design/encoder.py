@@ -1,17 +1,19 @@
 """Encodes raw rows as a block of the design."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.design.blocks import NOTHING_DROPPED, Block, Dropped, Mask, combinations
+from leastwise.design.blocks import NOTHING_DROPPED, Block, Dropped, LowParts, Mask, combinations
 from leastwise.design.classes import MAX_CLASSES, check_count
 from leastwise.design.design import MISSING_LEVEL, Design, Role, Term, powers
+from leastwise.design.exact_terms import Monomial, dense_monomials, has_low_parts, low_parts, monomials
 from leastwise.design.formula import Factor, evaluate, evaluate_levels
 from leastwise.design.ids import id_levels
 from leastwise.design.levels import too_many_levels
@@ -200,18 +202,23 @@ class Encoder:
             raise too_many_levels(design, seen, block.length)
         per_row = sum(max(len(columns), 1) for columns in valued)
         columns, values = np.empty((block.length, per_row), np.int32), np.ones((block.length, per_row))
-        slot = 0
+        slot, lows, exact = 0, None, monomials(design) if block.low and compressed is None else {}
         for term, (codes, labels), products in zip(design.coded_terms, cells, valued, strict=True):
             ordered = tuple(sorted(term, key=lambda factor: factor.categorical))
             for i, degrees in enumerate(product(*(powers(factor) for factor in term if not factor.categorical))):
                 np.add(codes, len(block.keys), out=columns[:, slot])
                 if products:
                     values[:, slot] = block.select(products[i])
+                if term in exact and (low := self._low_part(exact[term][i], products[i])) is not None:
+                    lows = np.zeros_like(values) if lows is None else lows
+                    lows[:, slot] = block.select(low)
                 block.keys += [design.key(ordered, degrees + cell) for cell in labels]
                 slot += 1
         block.sparse = SparseRows(
             np.arange(block.length + 1) * per_row, columns.ravel(), values.ravel(), len(block.keys)
         )
+        if block.low and lows is not None:
+            block.low = block.low._replace(sparse=block.sparse._replace(values=lows.ravel()))
         if compressed is not None:
             rows = compressed if block.kept is None else compressed[block.kept]
             if per_row:
@@ -225,9 +232,25 @@ class Encoder:
         codes, labels = self.levels(factor)
         return Levels(block.select(codes), labels)
 
+    def _add_low_parts(self, block: Block) -> None:
+        """Of the dense columns."""
+        exact, columns, lows = dense_monomials(self.design), [], []
+        vectors = (column for panel in self.panels for column in (panel.T if panel.ndim == 2 else [panel]))
+        for j, (key, values) in enumerate(zip(self.design.dense_keys[1:], vectors, strict=True), 1):
+            if key in exact and (low := self._low_part(exact[key], values)) is not None:
+                columns.append(j)
+                lows.append(block.select(low))
+        block.low = LowParts(columns, np.array(lows).reshape(len(lows), block.length).T, None)
+
+    @cached_property
+    def _low_part(self) -> Callable[[Monomial, Floats], Floats | None]:
+        return low_parts(self.design, self.table)
+
     def _completed(self, block: Block) -> Block:
         """With the levels of the factors that have a role, and the labels of the classes."""
         design, block.factors = self.design, self
+        if has_low_parts(design):
+            self._add_low_parts(block)
         if design.groupings:
             block.levels = {factor: self._kept_levels(factor, block) for factor in design.groupings}
         for target in design.formula.targets if design.labelled else design.roles.get(Role.CLASS, ()):

@@ -1,15 +1,16 @@
 """The sums of products of one set of rows: centred, extended, immutable and mergeable."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from leastwise.design.blocks import Block
-from leastwise.design.design import Key
-from leastwise.numerics.extended import EXTENDED_ROUNDING, ROUNDING, Floats, Indices, add_recentred, two_sum
+from leastwise.design.design import CONSTANT, Key
+from leastwise.numerics.extended import EXTENDED_ROUNDING, ROUNDING, Floats, Indices, add, add_recentred, two_sum
 from leastwise.numerics.gram import gram
+from leastwise.numerics.packing import Columns
 from leastwise.numerics.sparse import NO_PAIRS, Pairs, sparse_products
 
 _MERGE_ERROR = 8 * EXTENDED_ROUNDING
@@ -36,6 +37,8 @@ class Scatter:
     @staticmethod
     def of(block: Block, dense_keys: tuple[Key, ...], extended: bool, skipped: int = 0) -> "Scatter | None":
         """None if a value is not finite. The last `skipped` dense columns are not multiplied by each other."""
+        if block.low:
+            return _with_low_parts(block, dense_keys, extended, skipped)
         scale = block.scale
         found = gram(block.dense, scale, extended, skipped)
         if found is None:
@@ -170,3 +173,44 @@ class Scatter:
         for i, j in ((row, column), (column, row)):
             rows[:, i[i >= leading] - leading, j[i >= leading]] = sums[:, i >= leading]
         return diagonal, rows
+
+
+def _with_low_parts(block: Block, dense_keys: tuple[Key, ...], extended: bool, skipped: int) -> Scatter | None:
+    """The scatter of columns that are each a rounded value plus a low part."""
+    assert block.low
+    (columns, lows, sparse_lows), plain, width = block.low, replace(block, low=None), len(dense_keys)
+    if not extended:  # the low parts only add to the error
+        if scatter := Scatter.of(plain, dense_keys, False, skipped):
+            rounded = [*columns, *range(width, len(scatter.keys) if sparse_lows else width)]
+            scatter.noise[rounded] += ROUNDING * (scatter.squares() + scatter.weight * scatter.shifts() ** 2)[rounded]
+        return scatter
+    if columns:
+        plain.dense = Columns([*block.dense.panels, lows], block.length)
+    if (both := Scatter.of(plain, (*dense_keys, *[CONSTANT] * len(columns)), True, 0 if columns else skipped)) is None:
+        return None
+    if both.shift[width:].any():
+        both = both.about(np.r_[both.shift[:width], np.zeros(len(columns))])
+    sums, noise, pairs, wide = both.sums, both.noise, both.pairs, width + len(columns)
+    if sparse_lows and block.sparse:  # these columns are not shifted, so float64 is enough for their corrections
+        from scipy.sparse import diags_array, tril
+
+        weighted = (
+            diags_array(np.ones(block.length) if block.scale is None else block.scale) @ sparse_lows.to_scipy()
+        ).T
+        sums[:, wide:] = add(sums[0, wide:], sums[1, wide:], weighted @ plain.dense.shifted(both.shift), 0.0)
+        across = weighted @ block.sparse.to_scipy()
+        lower = tril(across + across.T, format="csr").tocoo()
+        row, column = (index.astype(np.int64) + wide for index in lower.coords)
+        pairs = pairs.plus(Pairs(row, column, np.array([lower.data, 0 * lower.data])))
+    sums[:, :, columns] = add(*sums[:, :, columns], *sums[:, :, width:])
+    sums[:, columns] = add(*sums[:, columns], *sums[:, width:wide])
+    noise[columns] = (np.sqrt(noise[columns]) + np.sqrt(noise[width:wide])) ** 2
+    kept = np.r_[:width, wide : len(noise)]
+    return replace(
+        both,
+        keys=(*dense_keys, *block.keys),
+        shift=both.shift[:width],
+        sums=np.ascontiguousarray(sums[:, kept, :width]),
+        pairs=Pairs(pairs.row - len(columns), pairs.column - len(columns), pairs.sums),
+        noise=noise[kept],
+    )

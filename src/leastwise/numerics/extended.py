@@ -79,3 +79,18 @@ def add_recentred(total: Floats, rows: Indices, sums: Floats, move: Floats) -> N
             add_multiple(total, rows[i], sums, ZERO, ZERO, width, by, by_low)
             first, first_low = add_product(first, first_low, by, by_low, sums[0, 0, 0], sums[1, 0, 0])
         add_multiple(total, rows[i], move, ZERO, ZERO, width, first, first_low)
+
+
+def multiply_arrays(a: Floats, a_low: Floats, b: Floats, b_low: Floats) -> tuple[Floats, Floats]:
+    """The products of two extended vectors."""
+    out = np.empty((2, len(a)))
+    a, a_low, b, b_low = (np.require(part, np.float64, ["C", "W"]) for part in (a, a_low, b, b_low))
+    _multiply_arrays(a, a_low, b, b_low, out)
+    return out[0], out[1]
+
+
+@kernel
+def _multiply_arrays(a: Floats, a_low: Floats, b: Floats, b_low: Floats, out: Floats) -> None:
+    high, low = out[0], out[1]
+    for i in range(len(a)):
+        high[i], low[i] = multiply(a[i], a_low[i], b[i], b_low[i])

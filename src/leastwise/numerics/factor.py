@@ -44,6 +44,9 @@ SQUARES = 2  # the diagonal
 SIZE = 3  # the uncentred norm
 BLUR = 4  # that, times the relative rounding of the column's inputs
 VARIATION = 5  # the sum of squares about the mean or, without a constant, about zero
+# Any further row is for an input that several columns are powers or products of: how far its rounding moves each one's
+# mean, times the norm of the constant. Those moves are not independent, so they are added with their signs.
+SHARED = 6
 
 
 class Factorisation(NamedTuple):
@@ -109,6 +112,7 @@ def factorise_quickly(system: System) -> Factorisation | None:
     about, constant = system.about, system.constant
     noise = about[NOISE] + about[SQUARES] * ((2 + math.sqrt(count) / 4) * ROUNDING)
     error, blur = np.square(rows[0]) @ noise, np.abs(rows[0]) @ about[BLUR]
+    blur += np.abs(rows[0] @ about[SHARED:].T).sum(axis=1)
     offset = rows[0, :, constant] - rows[0] @ about[SHIFT] if constant >= 0 else np.zeros(count)
     square[:p, p:], square[p:, p:] = effects * roots[:, None], np.triu(gram[p:, p:] - effects.T @ effects)
     left = np.r_[roots**2, square.diagonal()[p:]]
@@ -170,6 +174,11 @@ def _eliminate(
             offset, offset_low = add_product(
                 offset, offset_low, weight, rows[1, j, i], 1.0 if i == constant else -about[SHIFT, i], 0.0
             )
+        for shared in range(SHARED, len(about)):
+            move = about[shared, own]
+            for i in range(own):
+                move += rows[0, j, i] * about[shared, i]
+            blur += abs(move)
         left = rows[0, j, own] if rank < most_rank else 0.0
         results[LEFT, j], results[ERROR, j], results[OFFSET, j] = left, error, 1.0 if own == constant else offset
         if j < predictors:

@@ -13,7 +13,6 @@ from leastwise.design.layout import Layout
 from leastwise.design.new_rows import Unseen, matched, report_unseen, unseen_levels
 from leastwise.errors import warn
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.product import product
 from leastwise.solvers.rule import Rule
 from leastwise.sources.inputs import Data, Values
 from leastwise.sources.source import Request, Source
@@ -105,7 +104,7 @@ def linear_predictor(layout: Layout, rule: Rule) -> Predictor:
 
 
 def _weighted_sums(layout: Layout, shift: Floats, matrix: Floats, outputs: int, block: Block) -> Floats:
-    sums = product(block.dense, block.sparse, shift, layout.for_block(matrix, block))
+    sums = block.times(shift, layout.for_block(matrix, block))
     if block.offset is not None:
         sums[:, :outputs] += block.offset[:, None]
     return sums

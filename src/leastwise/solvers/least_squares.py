@@ -1,6 +1,7 @@
 """Least squares from a scatter, with its whitener and the digits assured; and from a dataset, refined to ten digits."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from leastwise.dataset.dataset import ENOUGH_DIGITS, Dataset
 from leastwise.design.blocks import Block
+from leastwise.design.exact_terms import dense_monomials, has_low_parts
 from leastwise.design.layout import Layout
 from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import out_of_range
@@ -19,6 +21,7 @@ from leastwise.numerics.factor import (
     LEFT,
     NEEDED,
     SHIFT,
+    SIZE,
     SQUARES,
     VARIATION,
     Factorisation,
@@ -27,9 +30,10 @@ from leastwise.numerics.factor import (
     factorise_quickly,
 )
 from leastwise.numerics.packing import Columns
-from leastwise.numerics.product import extended_product, product
+from leastwise.numerics.product import extended_product
 from leastwise.numerics.regression import describe_columns, read_targets, whiten
 from leastwise.numerics.threads import serial_blas
+from leastwise.solvers.aliasing import columns_to_alias, terms_involved
 from leastwise.store.fields import UNSAVED, Array, Places
 
 _ABSORB_FROM = 500  # levels from which a factor's diagonal block is eliminated first
@@ -92,6 +96,8 @@ class Solution(NamedTuple):
     pivots: Annotated[Indices, Places("directions", "terms")]  # the term that each column of the root brought in
     conditioning: float  # the relative error of the inverse
     digits: float
+    # For each aliased column, which of the formula's terms explain it. The first entry is for the intercept.
+    dependencies: Annotated[NDArray[np.bool_] | None, Array(None, None, of="b")] = None
     unresolved: Annotated[bool, UNSAVED] = False  # an RSS was called zero that may be larger than `negligible`
 
 
@@ -103,8 +109,10 @@ def solve(scatter: Scatter, layout: Layout) -> Solution:
         return _solve(scatter, layout)
 
 
-def _system(scatter: Scatter, layout: Layout, absorb: bool = True) -> tuple[System, Indices]:
-    """The layout's columns that any row has, then the targets; and each one's place in the layout."""
+def _system(
+    scatter: Scatter, layout: Layout, absorb: bool = True, last: Indices = _NO_PLACES
+) -> tuple[System, Indices]:
+    """The layout's columns that any row has, with `last` at their end, then the targets; and their places in it."""
     formula = layout.design.formula
     if not formula.intercept:
         scatter = scatter.about(np.zeros_like(scatter.shift))
@@ -114,7 +122,7 @@ def _system(scatter: Scatter, layout: Layout, absorb: bool = True) -> tuple[Syst
     else:
         targets = layout.design.dense_keys[len(layout.design.dense_keys) - len(formula.targets) :]
         places = scatter.positions([*layout.keys, *targets])
-        order, leading = _order(layout, places) if absorb else (np.flatnonzero(places >= 0), 0)
+        order, leading = _order(layout, places, last) if absorb else (np.flatnonzero(places >= 0), 0)
         columns, rounding = places[order], layout.rounding[order]
 
     about = np.zeros((6, len(order)))
@@ -123,9 +131,28 @@ def _system(scatter: Scatter, layout: Layout, absorb: bool = True) -> tuple[Syst
     described = (scatter.sums, scatter.shift, scatter.noise, columns, rounding, formula.intercept, about)
     if (wrong := describe_columns(*described)) >= 0:
         raise out_of_range(repr([*layout.names, *(target.name for target in formula.targets)][order[wrong]]))
+    if has_low_parts(layout.design):
+        about = _with_shared_inputs(about, scatter.means()[columns], scatter.weight, layout, order)
     constant = leading if formula.intercept else -1
     matrix = (_NO_DIAGONAL, scatter.sums.copy()) if plain and formula.intercept else scatter.matrix(columns, leading)
     return System(*matrix, len(formula.targets), constant, scatter.rows, about), order
+
+
+def _with_shared_inputs(about: Floats, means: Floats, weight: float, layout: Layout, order: Indices) -> Floats:
+    """Rounding t moves t and t² together, and mostly in a way that the fit can follow. So it cannot alias them."""
+    design, found = layout.design, dense_monomials(layout.design)
+    bases = list(dict.fromkeys(base for own in found.values() if own.is_rounded for base in own.bases))
+    exponents = {key: own.bases for key, own in found.items() if own.bases.keys() <= set(bases)}
+    plain = (term for term in design.formula.terms if design.bare(term) and term[0].node in bases)
+    exponents |= {design.key(term, (1,)): Counter([term[0].node]) for term in plain}
+    shared = np.zeros((len(bases), len(order)))
+    for i, place in enumerate(order.tolist()):
+        if place < layout.size and (own := exponents.get(layout.keys[place])):
+            rounding, centred = layout.rounding[place], about[SIZE, i] ** 2 - weight * means[i] ** 2
+            spread = about[VARIATION, i] if layout.intercept else centred + 4 * ROUNDING * about[SIZE, i] ** 2
+            about[BLUR, i] = rounding * own.total() * math.sqrt(abs(spread))
+            shared[:, i] = [rounding * own[base] * means[i] * math.sqrt(weight) for base in bases]
+    return np.concatenate([about, shared])
 
 
 def triangular_root(scatter: Scatter, layout: Layout) -> Floats:
@@ -140,32 +167,64 @@ def triangular_root(scatter: Scatter, layout: Layout) -> Floats:
     return root
 
 
-def _solve(scatter: Scatter, layout: Layout) -> Solution:
-    return solve_system(*_system(scatter, layout), len(layout.keys), scatter.n, scatter.extended)
+def _solve(scatter: Scatter, layout: Layout, last: Indices | None = None) -> Solution:
+    """`last` are the columns to alias, where that has been decided."""
+    system, order = _system(scatter, layout, last=_NO_PLACES if last is None else last)
+    factors, solution = _factored(system, order, layout.size, scatter.n, scatter.extended)
+    if solution.whitener.rank < layout.size:
+        relations = _relations(factors, system, order, layout.size)
+        if last is None and layout.levels:
+            wanted = columns_to_alias(scatter, layout, relations)
+            if not solution.aliased[wanted].all():
+                return _solve(scatter, layout, wanted)
+        explained = order[system.diagonal.shape[1] + np.flatnonzero(factors.state != NEEDED)]
+        solution = solution._replace(dependencies=terms_involved(layout, solution.aliased, explained, relations))
+    if (computed := dense_monomials(layout.design)) and solution.digits:
+        # The values of log(x) and its like are rounded, which no precision of the sums can undo.
+        rounded = np.isin(order, [layout.index[key] for key, own in computed.items() if own.has_rounded_base])
+        error = ROUNDING * system.about[SIZE, rounded] @ np.linalg.norm(solution.whitener.root[order[rounded]], axis=1)
+        if error > 10**-solution.digits:
+            solution = solution._replace(digits=max(math.floor(-10 * math.log10(2 * error)) / 10, 0.0))
+    return solution
+
+
+def _relations(factors: Factorisation, system: System, order: Indices, terms: int) -> Floats:
+    """A row for each aliased column that any row has: each column's part in the combination that is zero."""
+    columns = order[: -system.targets or None]
+    relations = np.zeros((np.count_nonzero(factors.state != NEEDED), terms))
+    relations[:, columns] = (factors.null_space() * np.sqrt(np.abs(system.about[SQUARES])))[:, : len(columns)]
+    return relations
 
 
 def solve_system(system: System, order: Indices, terms: int, n: int, extended: bool) -> Solution:
     """`order` has each column's place among the model's `terms`. The system's rows are overwritten."""
+    return _factored(system, order, terms, n, extended)[1]
+
+
+def _factored(system: System, order: Indices, terms: int, n: int, extended: bool) -> tuple[Factorisation, Solution]:
     if system.rows.shape[1] >= _LAPACK_FROM and (quick := factorise_quickly(system)):
         solution = _read(quick, system, order, terms, n, False)
         if solution.digits >= ENOUGH_DIGITS:
-            return solution
-    return _read(factorise(system), system, order, terms, n, extended)
+            return quick, solution
+    factors = factorise(system)
+    return factors, _read(factors, system, order, terms, n, extended)
 
 
-def _order(layout: Layout, places: Indices) -> tuple[Indices, int]:
+def _order(layout: Layout, places: Indices, last: Indices) -> tuple[Indices, int]:
     """The columns that any row has, in the order of elimination, and how many of them lead as a diagonal block."""
     present = np.flatnonzero(places >= 0)
+    if len(last):
+        present = np.r_[np.setdiff1d(present[present < layout.size], last), last, present[present >= layout.size]]
     if len(present) < _ABSORB_FROM:
         return present, 0
     spans = [span for term, span in layout.spans.items() if all(factor.categorical for factor in term)]
     largest = max(spans, key=len, default=range(0))
     # The last level stays behind, so that it is the one aliased if the levels add up to the intercept.
-    own = present[(present >= largest.start) & (present < largest.stop)]
+    own = present[(present >= largest.start) & (present < largest.stop) & ~np.isin(present, last)]
     if len(own) < _ABSORB_FROM:
         return present, 0
     first = np.r_[own[:-1], present[: layout.design.formula.intercept], own[-1]]
-    return np.r_[first, np.setdiff1d(present, first)], len(own) - 1
+    return np.r_[first, present[~np.isin(present, first)]], len(own) - 1
 
 
 def _read(factors: Factorisation, system: System, order: Indices, terms: int, n: int, final: bool) -> Solution:
@@ -239,22 +298,26 @@ def least_squares(rows: Dataset) -> Solution:
     """Read the rows as often as ten digits need: plainly, then in extended precision, then as residuals."""
     solution = rows.solved(lambda scatter: solve(scatter, rows.layout), skip_target_products=True)
     doubtful = solution.digits < ENOUGH_DIGITS or solution.unresolved
-    if doubtful and rows.source.repeatable and solution.conditioning < 10**-ENOUGH_DIGITS:
+    wanted = doubtful and solution.conditioning < 10**-ENOUGH_DIGITS
+    # High powers are so nearly dependent that even extended sums lose digits, which the residuals bring back.
+    wanted |= has_low_parts(rows.design) and rows.scatter().extended and 1e-13 < solution.conditioning < 1e-3
+    if wanted and rows.source.repeatable:
         return _refined(rows, solution)
     return solution
 
 
-def residuals(layout: Layout, solution: Solution, block: Block) -> Floats:
-    """A column for each target, in extended precision if the fit is so close that they would cancel."""
+def residuals(layout: Layout, solution: Solution, block: Block, extended: bool = False) -> Floats:
+    """A column for each target, in extended precision if that is asked for or the terms would cancel."""
     targets = solution.coef.shape[1]
     high, low = (-layout.for_block(part, block) for part in solution.centred)
     high[block.dense.width - targets : block.dense.width] = np.eye(targets)
     shift = layout.block_shift(solution.shift)
-    if (solution.ess < 1e8 * solution.rss).all():
+    largest = np.maximum(solution.ess, np.square(np.sqrt(np.abs(solution.variation)) @ np.abs(solution.centred[0])))
+    if not extended and (largest < 1e8 * solution.rss).all():
         shift[-targets:], high[0] = -high[0], low[0]  # the targets' own offset would cancel too
-        return product(block.dense, block.sparse, shift, high)
+        return block.times(shift, high)
     vectors = np.array([high, low]).transpose(2, 0, 1)
-    return np.column_stack([extended_product(block.dense, block.sparse, shift, vector) for vector in vectors])
+    return np.column_stack([block.extended_times(shift, vector) for vector in vectors])
 
 
 def _refined(rows: Dataset, first: Solution) -> Solution:
@@ -263,7 +326,7 @@ def _refined(rows: Dataset, first: Solution) -> Solution:
     layout = rows.layout
 
     def with_residuals(block: Block) -> Block:
-        targets = residuals(layout, first, block)
+        targets = residuals(layout, first, block, extended=True)
         predictors = block.dense.without_last(targets.shape[1])
         return replace(block, dense=Columns([*predictors, targets], block.length))
 

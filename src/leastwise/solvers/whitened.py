@@ -7,7 +7,6 @@ import numpy as np
 from leastwise.design.blocks import Block
 from leastwise.design.layout import Layout
 from leastwise.numerics.extended import Floats, Indices
-from leastwise.numerics.product import product
 from leastwise.solvers.least_squares import Whitener
 
 _DENSE_FROM = 0.02  # the share of entries past which BLAS beats a sparse product
@@ -92,7 +91,7 @@ def assembled(gram: Summaries) -> Floats:
 
 def whitened(layout: Layout, shift: Floats, whitener: Whitener, block: Block) -> WhitenedRows:
     """A block's rows, each times the root of its precision weight."""
-    dense = product(block.dense, block.sparse, layout.block_shift(shift), layout.for_block(whitener.root, block))
+    dense = block.times(layout.block_shift(shift), layout.for_block(whitener.root, block))
     rows = WhitenedRows(dense)
     if len(whitener.absorbed) and block.sparse:
         from scipy.sparse import csr_array
