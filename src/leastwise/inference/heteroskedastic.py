@@ -6,10 +6,8 @@ from functools import partial
 import numpy as np
 
 from leastwise.design.blocks import Block
-from leastwise.inference.sandwich import Errors, Sandwich, Scores, Scoring
+from leastwise.inference.sandwich import FULL_LEVERAGE, Errors, Sandwich, Scores, Scoring, sharpened
 from leastwise.solvers.whitened import Summaries, assembled
-
-FULL_LEVERAGE = 1 - 1e-9  # past this, a row determines an estimate by itself
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,15 @@ class HC(Errors):
         return self.number > 1
 
     def sandwich(self, scoring: Scoring) -> Sandwich:
+        return sharpened(self._summed, scoring)
+
+    def _summed(self, scoring: Scoring) -> Sandwich:
         scale = scoring.n / scoring.freedom if self.number == 1 else 1.0
         blind, *grams = scoring.reduce(partial(self._summarise, scale), 0)
         return Sandwich.of([assembled(gram) for gram in grams], self, self.kind, scoring.freedom, blind)
 
     def _summarise(self, scale: float, block: Block, scores: Scores) -> Summaries:
-        (rows, residuals, leverage), blind = scores, []
+        (rows, residuals, leverage, _), blind = scores, []
         if self.needs_leverage:
             leverage = rows.squares() if leverage is None else leverage
             left = 1 - leverage
