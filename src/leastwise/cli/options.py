@@ -109,11 +109,15 @@ class Weighing(Selecting):
 @dataclass(frozen=True, kw_only=True)
 class Inferring:
     errors: str | None = None
-    """classical, HC0, HC1, HC2, HC3 or Newey-West. By default, the model's own."""
+    """classical, HC0 to HC3, CR1 to CR3, Newey-West or Driscoll-Kraay. By default, the model's own."""
     lags: int | None = None
-    """The lags of Newey-West errors."""
+    """The lags of Newey-West or Driscoll-Kraay errors."""
+    time: str | None = None
+    """The column that orders the rows for Newey-West errors, or gives the periods for Driscoll-Kraay."""
     cluster: tuple[str, ...] = ()
     """A column to cluster the errors by. Give it twice for two."""
+    bootstrap: int | None = None
+    """Draws of the wild cluster bootstrap, such as 9999, for a second p-value."""
 
 
 def keywords(*groups: Selecting | Inferring | None) -> dict[str, Any]:

@@ -92,6 +92,8 @@ def role_factors(schema: Schema, roles: Iterable[tuple[Role, ColumnNames]]) -> d
     found = {role: tuple(column_factor(name, schema) for name in names) for role, names in roles if names}
     if len(clusters := found.get(Role.CLUSTER, ())) > 2:
         raise OptionError(f"cluster names {len(clusters)} columns. Give one or two.")
+    if len(times := found.get(Role.TIME, ())) > 1:
+        raise OptionError(f"time names {len(times)} columns. Give one.")
     return found
 
 

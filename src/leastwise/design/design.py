@@ -26,6 +26,7 @@ class Role(StrEnum):
     """What a column is for, other than being a term, a target, a weight or a count. A row that lacks it is dropped."""
 
     CLUSTER = "cluster"  # rows whose errors may be correlated
+    TIME = "time"  # the order of the rows, or the period of each
     FOLD_GROUP = "groups"  # rows that stay together in cross-validation
     CLASS = "class"  # the least-squares classifier's target, which is read as a term
     ABSORBED = "absorbed"  # the factors of `Formula.absorbed`; whole numbers among them are read the quick way

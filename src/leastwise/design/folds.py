@@ -12,6 +12,7 @@ import numpy as np
 from leastwise.design.blocks import Block
 from leastwise.design.design import Design, Role
 from leastwise.design.formula import Factor, evaluate_levels
+from leastwise.design.time_order import require_time_order
 from leastwise.errors import DataError, OptionError
 from leastwise.numerics.extended import Indices
 from leastwise.sources.source import Request, Source, merge_in_order, require_repeatable
@@ -62,6 +63,7 @@ class Folds(NamedTuple):
         if not forward:
             return Folds(count, seed)
         require_repeatable(source, "Forward chaining")
+        require_time_order(source, design, "Forward chaining", "Sort them by {name!r}, with the earliest first.")
         first = design.request.columns[:1]
         length = source.length or source.reduce(attrgetter("length"), Request(first, frozenset(first)))
         return Folds(count + 1, seed, length=length or 1)

@@ -17,3 +17,8 @@ def p_value(value: float, relation: bool = False) -> str:
     if value < 1e-16:
         return "< 1e-16" if relation else "<1e-16"
     return ("= " if relation else "") + number(value, 3 if value >= 1e-3 else 2)
+
+
+def degrees(freedom: float) -> str:
+    """Degrees of freedom, which need not be whole."""
+    return f"{freedom:,.1f}".removesuffix(".0")

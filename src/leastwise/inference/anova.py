@@ -47,7 +47,9 @@ def sequential(layout: Layout, solution: Solution, target: int, freedom: int) ->
     )
 
 
-def marginal(layout: Layout, solution: Solution, joint: Callable[[Indices], float], freedom: int) -> "pl.DataFrame":
+def marginal(
+    layout: Layout, solution: Solution, joint: Callable[[Indices], float], freedom: Callable[[Indices], float]
+) -> "pl.DataFrame":
     """A Wald test of each term that no interaction contains: a test of one that it does would depend on the coding."""
     import polars as pl
 
@@ -57,5 +59,5 @@ def marginal(layout: Layout, solution: Solution, joint: Callable[[Indices], floa
         columns = span.start + np.flatnonzero(~solution.aliased[span.start : span.stop])
         if len(columns) and not any(set(term) < other for other in interactions):
             f = joint(columns)
-            rows.append((term_name(term), len(columns), f, float(f_tail(f, len(columns), freedom))))
+            rows.append((term_name(term), len(columns), f, float(f_tail(f, len(columns), freedom(columns)))))
     return pl.DataFrame(rows, {"term": pl.String, "df": pl.Int64, "f": pl.Float64, "p": pl.Float64}, orient="row")

@@ -154,8 +154,6 @@ class Clustered(Errors):
         return sandwich._replace(term_freedom=scoring.spread(np.array(freedom)))
 
 
-
-
 def _sums_of(ways: list[tuple[Factor, ...]], loadings: Floats, block: Block, scores: Scores) -> Summaries:
     """For each way of clustering: the scores' sums, and each cluster's share of each coefficient's information."""
     residuals = scores.residuals if block.counts is None else scores.residuals * block.counts

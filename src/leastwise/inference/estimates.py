@@ -68,7 +68,20 @@ class Estimates(NamedTuple):
 
     @property
     def statistic_name(self) -> str:
-        return "z" if math.isinf(self.freedom) else "t"
+        return "z" if np.isinf(self.term_freedom).all() else "t"
+
+    @property
+    def term_freedom(self) -> Floats:
+        """The degrees of freedom of each parameter's test and interval. Only with CR2 do they differ."""
+        if self.sandwich is None or self.sandwich.term_freedom is None:
+            return np.full(len(self.coef), float(self.freedom))
+        return np.where(np.isnan(self.sandwich.term_freedom), self.sandwich.freedom, self.sandwich.term_freedom)
+
+    def freedom_of(self, involved: Indices | NDArray[np.bool_]) -> float:
+        """For a test or an interval that involves these parameters: the least of theirs."""
+        if self.sandwich is None or self.sandwich.term_freedom is None:
+            return self.freedom
+        return float(self.term_freedom[involved].min(initial=self.sandwich.freedom))
 
     @property
     def statistic(self) -> Floats:
@@ -76,10 +89,11 @@ class Estimates(NamedTuple):
 
     @property
     def p(self) -> Floats:
-        return t_tails(self.statistic, self.freedom)
+        return t_tails(self.statistic, self.term_freedom[:, None])
 
     def limits(self, level: float) -> tuple[Floats, Floats]:
-        reach = t_reach(level, self.freedom) * self.std_error
+        freedoms, which = np.unique(self.term_freedom, return_inverse=True)
+        reach = np.array([t_reach(level, freedom) for freedom in freedoms])[which, None] * self.std_error
         return self.coef - reach, self.coef + reach
 
     def columns(self, level: float) -> dict[str, Floats]:
@@ -91,8 +105,13 @@ class Estimates(NamedTuple):
     def covariance(self, equation: int = 0) -> Floats:
         """NaN in the row and the column of a parameter that has no standard error."""
         whitener, variance = self.whitener.unshifted(), self.variance[equation]
-        meat = self.sandwich.meat[equation] * (variance > 0) if self.sandwich else np.eye(whitener.rank) * variance
-        matrix, undefined = whitener.times(whitener.times(meat).T), np.isnan(self.std_error[:, equation])
+        if self.sandwich and self.sandwich.factor is not None:
+            half = whitener.times(self.sandwich.factor[equation])
+            matrix = half @ half.T * (variance > 0)
+        else:
+            meat = self.sandwich.meat[equation] * (variance > 0) if self.sandwich else np.eye(whitener.rank) * variance
+            matrix = whitener.times(whitener.times(meat).T)
+        undefined = np.isnan(self.std_error[:, equation])
         matrix[undefined] = matrix[:, undefined] = np.nan
         return matrix
 
@@ -100,7 +119,11 @@ class Estimates(NamedTuple):
         """Of quantities that have these gradients by the whitened parameters, with a column for each equation."""
         if self.sandwich is None:
             return gradients.squares()[:, None] * self.variance
-        variances = np.column_stack([gradients.forms(meat) for meat in self.sandwich.meat]) * (self.variance > 0)
+        if self.sandwich.factor is None:
+            each = [gradients.forms(meat) for meat in self.sandwich.meat]
+        else:
+            each = [np.square(gradients.times(factor)).sum(axis=1) for factor in self.sandwich.factor]
+        variances = np.column_stack(each) * (self.variance > 0)
         blind = np.square(gradients.times(self.sandwich.blind)).sum(axis=1) > BLIND * gradients.squares()
         return np.where(blind[:, None] | (variances < 0), np.nan, variances)
 
@@ -126,12 +149,18 @@ def robust_errors(
         own[unit.absorbed] += unit.scale * (2 * across + unit.scale * meat.diagonal()[:leading])
     sizes = np.sqrt(np.abs(sandwich.meat.diagonal(axis1=1, axis2=2))).T
     rounding = 32 * ROUNDING * unit._replace(root=np.abs(unit.root)).times(sizes) ** 2
+    if sandwich.factor is not None:
+        variances = np.column_stack([np.square(unit.times(factor)).sum(axis=1) for factor in sandwich.factor])
+        rounding = NO_VARIANCE * np.square(sizes).sum(axis=0)
     # Left as it is, the rounding of a variance of zero would pass for overwhelming evidence.
     zero = np.abs(variances) <= np.maximum(rounding, NO_VARIANCE * variance)
     variances[zero] = 0.0
     blind = np.square(unit.times(sandwich.blind)).sum(axis=1) > BLIND
+    lone = "a row with a leverage of one determines the estimate, and has no residual. Drop that row"
+    if sandwich.errors.needs_cluster_rows:
+        lone = "without one of the clusters there is no estimate, as with a dummy for that cluster. The others stand"
     for which, why in (
-        (blind, "undefined: a row with a leverage of one determines the estimate, and has no residual. Drop that row"),
+        (blind, f"undefined: {lone}"),
         ((variances < 0).any(axis=1), "undefined: two-way clustering gives a negative variance. Cluster by one column"),
         (
             (zero & (variance > 0)).any(axis=1) & known & ~blind,

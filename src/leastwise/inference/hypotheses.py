@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.design.formula import compute, names_in, parse_expression
-from leastwise.display.numbers import number, p_value
+from leastwise.display.numbers import degrees, number, p_value
 from leastwise.errors import FormulaError, OptionError, listing
 from leastwise.inference.estimates import Estimates
-from leastwise.inference.sandwich import BLIND, NO_VARIANCE
+from leastwise.inference.sandwich import BLIND, NO_VARIANCE, Sandwich
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.solvers.whitened import coordinates
 
@@ -33,7 +33,7 @@ class WaldTest:
     p_value: float
 
     def __str__(self) -> str:
-        statistic = f"F({self.df:,}, {self.df_residual:,.0f}) = {number(self.f_statistic, 4)}"
+        statistic = f"F({self.df:,}, {degrees(self.df_residual)}) = {number(self.f_statistic, 4)}"
         if math.isinf(self.df_residual):
             statistic = f"chi²({self.df:,}) = {number(self.df * self.f_statistic, 4)}"
         return f"{self.hypothesis}: {statistic}, p {p_value(self.p_value, True)}"
@@ -156,6 +156,8 @@ class Wald:
         gaps = solve_triangular(triangle, matrix @ self.coef - values, trans="T", check_finite=False)
         if self.sandwich is None:
             return self._classical(gaps) / len(matrix)
+        if self.sandwich.factor is not None:
+            return self._factored(gaps, basis, self.sandwich) / len(matrix)
         meat = self.sandwich.meat[self.target]
         return self._robust(gaps, basis.T @ meat @ basis, basis.T @ self.sandwich.blind, meat) / len(matrix)
 
@@ -188,6 +190,16 @@ class Wald:
 
     def _classical(self, gaps: Floats) -> float:
         return float(gaps @ gaps / self.variance) if self.variance > 0 else np.nan
+
+    def _factored(self, gaps: Floats, basis: Floats, sandwich: Sandwich) -> float:
+        assert sandwich.factor is not None
+        factor = sandwich.factor[self.target]
+        if not self.variance > 0 or np.square(basis.T @ sandwich.blind).sum() > BLIND:
+            return np.nan
+        axes, sizes, _ = np.linalg.svd(basis.T @ factor, full_matrices=False)
+        if not sizes[-1] ** 2 > NO_VARIANCE * max(self.variance, np.square(factor).sum()):
+            return np.nan
+        return float(np.square(gaps @ axes / sizes).sum())
 
     def _robust(self, gaps: Floats, spread: Floats, blind: Floats, meat: Floats) -> float:
         from scipy.linalg import lapack

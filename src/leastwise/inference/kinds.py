@@ -49,7 +49,9 @@ class ErrorChoice(NamedTuple):
 def choose_errors(options: Mapping[str, Any], default: str = "classical") -> ErrorChoice:
     """Take the options that are about standard errors out of an estimator's."""
     rest = dict(options)
-    name, cluster, lags, time, draws = (rest.pop(key, None) for key in ("errors", "cluster", "lags", "time", "bootstrap"))
+    name, cluster, lags, time, draws = (
+        rest.pop(key, None) for key in ("errors", "cluster", "lags", "time", "bootstrap")
+    )
     kind = default if name is None else name if name == "classical" else choose("errors", name, _KINDS)
     if cluster is not None and (name is None or kind in ("classical", "HC1")):
         kind = "CR1"

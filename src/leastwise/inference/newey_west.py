@@ -110,7 +110,9 @@ class _Periods(NamedTuple):
 def _sums_by_time(time: Factor, block: Block, scores: Scores) -> Summaries:
     ones = np.ones(block.length)
     counts = ones if block.counts is None else block.counts
-    return Summaries([ClusterSums.of_targets(*block.cells([time]), scores.rows, scores.residuals * counts, np.c_[ones, counts])])
+    return Summaries(
+        [ClusterSums.of_targets(*block.cells([time]), scores.rows, scores.residuals * counts, np.c_[ones, counts])]
+    )
 
 
 def _meat(scores: WhitenedRows, counts: Floats | None, lags: int) -> Floats:

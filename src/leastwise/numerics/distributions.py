@@ -8,7 +8,7 @@ from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats
 
 
-def t_tails(t: Floats, freedom: float) -> Floats:
+def t_tails(t: Floats, freedom: float | Floats) -> Floats:
     from scipy.special import stdtr
 
     return np.asarray(2 * stdtr(freedom, -np.abs(t)))

@@ -19,8 +19,10 @@ from leastwise.display.report import Grid
 from leastwise.errors import OptionError, listing, warn
 from leastwise.inference.estimates import Estimates
 from leastwise.inference.hypotheses import Parameters, Wald, WaldTest, restrictions
+from leastwise.inference.sandwich import Sandwich
 from leastwise.numerics.distributions import f_tail, t_reach
 from leastwise.numerics.extended import Floats
+from leastwise.results.cluster_notes import cluster_lines
 from leastwise.results.model import LinearModel, Model, PredictionOptions, term_table
 from leastwise.results.prediction import Predictor, squeezed
 from leastwise.results.summary import (
@@ -120,6 +122,58 @@ class Inferential(Model):
         """The kind of standard error."""
         return self.estimates.label
 
+    @property
+    def effective_clusters(self) -> Any:
+        """How many equal clusters would give each coefficient as even a footing. None unless errors are clustered.
+
+        Example:
+            >>> import leastwise as lw
+            >>> rows = {"g": [1, 1, 2, 2, 3, 3], "x": [-1, 1, -1, 1, -1, 1], "y": [1, 2, 2, 5, 3, 4]}
+            >>> lw.fit(rows, "y ~ x", cluster="g").effective_clusters.round(6).tolist()
+            [3.0, 3.0]
+        """
+        sandwich = self._clustered
+        if sandwich is None:
+            return None
+        return self._like_coef(np.nan if sandwich.effective_clusters is None else sandwich.effective_clusters[:, None])
+
+    @property
+    def df_terms(self) -> Any:
+        """The degrees of freedom of each coefficient's p-value and interval: with CR2, Bell and McCaffrey's."""
+        return self._like_coef(self.estimates.term_freedom[:, None])
+
+    @property
+    def p_bootstrap(self) -> Any:
+        """Two-sided p-values from the wild cluster bootstrap. None unless the fit was given `bootstrap=`."""
+        sandwich = self._clustered
+        return None if sandwich is None or sandwich.p_bootstrap is None else self._like_coef(sandwich.p_bootstrap)
+
+    @property
+    def _clustered(self) -> Sandwich | None:
+        return self.estimates.sandwich if self.layout.design.clusters else None
+
+    def _like_coef(self, values: Floats | float) -> Any:
+        return self._shaped(
+            np.where(self.estimates.unknown[:, None], np.nan, values + np.zeros(self.estimates.coef.shape))
+        )
+
+    def _cluster_columns(self) -> dict[str, Floats]:
+        """Those that CR2 and the bootstrap add to the table."""
+        sandwich, columns = self._clustered, {}
+        if sandwich and sandwich.term_freedom is not None:
+            columns["df"] = sandwich.term_freedom[:, None] + np.zeros(self.estimates.coef.shape)
+        if sandwich and sandwich.p_bootstrap is not None:
+            columns["p_bootstrap"] = sandwich.p_bootstrap
+        return columns
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("effective_clusters", "df_terms", "p_bootstrap") if self._clustered else ()
+        return super().to_dict() | {name: getattr(self, name) for name in names}
+
+    def _design_notes(self) -> list[str]:
+        lines = cluster_lines(self.estimates, self._parameters(), self.equations) if self._clustered else []
+        return [*lines, *super()._design_notes()]
+
     def confidence_interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and the upper limits of the coefficients."""
         lower, upper = self.estimates.limits(level)
@@ -131,7 +185,7 @@ class Inferential(Model):
 
     def table(self, level: float = 0.95) -> "pl.DataFrame":
         """A row for each term (and target): estimate, std_error, t or z, p, and the confidence limits."""
-        return term_table(self.terms, "target", self.equations, self.estimates.columns(level))
+        return term_table(self.terms, "target", self.equations, self.estimates.columns(level) | self._cluster_columns())
 
     @property
     def equations(self) -> Sequence[str]:
@@ -166,7 +220,8 @@ class Inferential(Model):
         estimates, parameters = self.estimates, self._parameters()
         matrix, values, text = restrictions(hypothesis, value, parameters)
         f, df = Wald(estimates, parameters.names, self._equation(target)).of(matrix, values), len(matrix)
-        return WaldTest(text, f, df, estimates.freedom, float(f_tail(f, df, estimates.freedom)))
+        freedom = estimates.freedom_of(np.flatnonzero(matrix.any(axis=0)))
+        return WaldTest(text, f, df, freedom, float(f_tail(f, df, freedom)))
 
     def predict(
         self,

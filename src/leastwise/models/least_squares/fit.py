@@ -47,6 +47,8 @@ class Fit(LeastSquares):
 
 class _Options(TypedDict, total=False):
     lags: int | None
+    time: Values
+    bootstrap: int | None
     missing: str
     where: str | None
     client: Any
@@ -103,9 +105,11 @@ def fit(
         intercept: Whether the model has one. A formula can also remove it, with `- 1`.
         weights: Precision weights, as an array or a column's name. A zero deletes its row.
         counts: How often each row is repeated.
-        errors: "classical", "HC0" to "HC3", or "Newey-West".
-        cluster: One or two arrays or column names, for clustered (CR1) errors.
-        lags: For Newey-West; by default floor(4 (n/100)^(2/9)).
+        errors: "classical", "HC0" to "HC3", "CR1" to "CR3", "Newey-West" or "Driscoll-Kraay".
+        cluster: One or two arrays or column names, for clustered errors. They are CR1 unless `errors` says otherwise.
+        bootstrap: With clusters, a number of draws, such as 9999, for the wild bootstrap's `p_bootstrap`.
+        time: The column that orders the rows for Newey-West, or gives the periods for Driscoll-Kraay.
+        lags: For those two; by default floor(4 (n/100)^(2/9)), for n rows or periods.
         missing: "drop" leaves out incomplete rows; "indicator" keeps those that have a target.
         where: A test such as "year >= 2000 & region == 'north'". Only the rows that pass it are used.
         rank: With several targets, limit the rank of the coefficients. The result is then a `ReducedRank`.

@@ -13,7 +13,7 @@ from leastwise.design.encoder import Encoder
 from leastwise.design.formula.syntax import render
 from leastwise.design.layout import Layout
 from leastwise.design.new_rows import for_rows, matched
-from leastwise.display.numbers import number, p_value
+from leastwise.display.numbers import degrees, number, p_value
 from leastwise.errors import PrecisionWarning, choose, warn
 from leastwise.inference.anova import marginal, sequential
 from leastwise.inference.estimates import Estimates, ratio, robust_errors
@@ -64,7 +64,8 @@ class LeastSquares(Regression):
         freedom, sandwich, robust = training.n - solution.whitener.rank, None, None
         if freedom and not isinstance(errors, Classical):
             score = partial(least_squares_scores, layout, solution)
-            sandwich = errors.sandwich(Scoring.over(rows, score, len(solution.pivots), solution.whitener.rank))
+            scoring = Scoring.over(rows, score, len(solution.pivots), solution.whitener.rank)
+            sandwich = errors.sandwich(scoring.about(solution.coef, solution.whitener))
         if sandwich:
             robust = robust_errors(
                 layout.names, solution.whitener, solution.unit_errors, solution.rss / freedom, sandwich
@@ -114,6 +115,10 @@ class LeastSquares(Regression):
         slopes = np.flatnonzero(~self.solution.aliased)[self.intercept :]
         return np.array([self._wald(target).of_zeros(slopes) for target in range(len(self.targets))])
 
+    @property
+    def _f_freedom(self) -> float:
+        return self.estimates.freedom_of(np.arange(self.intercept, self.layout.size))
+
     def _wald(self, target: int) -> Wald:
         return Wald(self.estimates, self.layout.names, target)
 
@@ -159,7 +164,7 @@ class LeastSquares(Regression):
 
     @property
     def f_p_value(self) -> Any:
-        return self._shaped(f_tail(self._f, self.df_model, self.df_tests))
+        return self._shaped(f_tail(self._f, self.df_model, self._f_freedom))
 
     @property
     def sigma(self) -> Any:
@@ -196,7 +201,7 @@ class LeastSquares(Regression):
         kind = choose("kind", kind or ("marginal" if self.sandwich else "sequential"), ("sequential", "marginal"))
         if kind == "sequential":
             return sequential(self.layout, self.solution, which, self.df_residual)
-        return marginal(self.layout, self.solution, self._wald(which).of_zeros, self.df_tests)
+        return marginal(self.layout, self.solution, self._wald(which).of_zeros, self.estimates.freedom_of)
 
     def vif(self) -> "pl.DataFrame":
         """Variance inflation factors: 1 / (1 - R²) of each column on the others."""
@@ -271,7 +276,7 @@ class LeastSquares(Regression):
 
         first = f"{'R²' if self.intercept else 'Uncentred R²'} {shown('r2', 4)}, adjusted {shown('r2_adjusted', 4)}"
         if not np.isnan(value("f_statistic")):
-            first += f"; F({self.df_model:,}, {self.df_tests:,}) = {shown('f_statistic', 4)}"
+            first += f"; F({self.df_model:,}, {degrees(self._f_freedom)}) = {shown('f_statistic', 4)}"
             first += f", p {p_value(value('f_p_value'), True)}"
         lines = [
             first,
