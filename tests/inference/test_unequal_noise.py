@@ -7,7 +7,8 @@ import leastwise as lw
 
 @pytest.mark.parametrize("ratio", [1e5, 1e7, 1e8])
 @pytest.mark.parametrize(
-    "options", [{"errors": "HC0"}, {"errors": "Newey-West", "lags": 0}, {"cluster": "row"}, {"cluster": "row", "errors": "CR2"}]
+    "options",
+    [{"errors": "HC0"}, {"errors": "Newey-West", "lags": 0}, {"cluster": "row"}, {"cluster": "row", "errors": "CR2"}],
 )
 @pytest.mark.parametrize("formula", ["y ~ g", "y ~ C(g, baseline='b')"])
 def test_a_quiet_group_keeps_its_error(ratio, options, formula, tmp_path):

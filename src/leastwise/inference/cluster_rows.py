@@ -1,8 +1,8 @@
 """Each cluster's moments, held as a few rows, and what CR2, CR3 and the bootstrap make of them.
 
 Rotating the rows of one cluster changes none of its sums of products. So a cluster that has more rows than columns is
-replaced by its triangular factor, and memory grows with neither the rows of large clusters nor the square of the columns
-of small ones.
+replaced by its triangular factor, and memory grows with neither the rows of large clusters nor the square of the
+columns of small ones.
 """
 
 from collections.abc import Iterator

@@ -73,8 +73,8 @@ def ways(design: Design) -> list[tuple[Factor, ...]]:
 class Clustered(Errors):
     """The errors of one cluster's rows may be correlated. The clusters are the design's.
 
-    CR1 scales by G / (G - 1) times (n - 1) / (n - k). CR2 and CR3 multiply a cluster's residuals by the inverse root, or
-    the inverse, of I - H. CR2 has no further scaling, and CR3 that of the jackknife, (G - 1) / G.
+    CR1 scales by G / (G - 1) times (n - 1) / (n - k). CR2 and CR3 multiply a cluster's residuals by the inverse root,
+    or the inverse, of I - H. CR2 has no further scaling, and CR3 that of the jackknife, (G - 1) / G.
     """
 
     number: int = 1

@@ -89,7 +89,8 @@ class Scoring(NamedTuple):
     @property
     def watched(self) -> Indices:
         """The parameters that get statistics of their own: all that have an estimate, but for huge factors."""
-        assert self.coef is not None and self.whitener is not None
+        assert self.coef is not None
+        assert self.whitener is not None
         watched = np.isfinite(self.coef).all(axis=1) & self.whitener.unshifted().root.any(axis=1)
         watched[self.whitener.absorbed] = False
         for span in self.nuisance:

@@ -12,6 +12,7 @@ from leastwise.dataset.prepare import Arguments
 from leastwise.errors import DataError, LimitError, OptionError, choose, listing, warn
 from leastwise.inference.estimates import Estimates
 from leastwise.inference.kinds import ErrorOptions, choose_errors
+from leastwise.inference.newey_west import DriscollKraay
 from leastwise.inference.sandwich import Classical, Errors, Scores, Scoring
 from leastwise.models.curves.costs import Huber, Squared, differences, is_smooth, spread
 from leastwise.models.curves.problem import CurveProblem, CurveRows, bind_curve, gather_curve
@@ -79,14 +80,20 @@ def uncertainty(
             mixed = products / np.sqrt(np.outer(freedom, freedom)) @ weighted
             whitening, variance = whitening @ _root(mixed.reshape(rank, -1) @ weighted.reshape(rank, -1).T), np.ones(1)
         elif n * targets > rank:
-            if squared:
-                influences = (weighted * residuals).sum(axis=1).T / held.counts[:, None]
-                leverage = np.square(weighted).sum(axis=(0, 1)) / held.counts
+            lacks = "" if squared and targets == 1 else "several curves at once, or a cost other than squared error"
+            if not lacks:
+                copies = np.sqrt(held.counts)  # the problem's weights include them
+                scores = Scores(WhitenedRows((weighted[:, 0] / copies).T), residuals / copies)
             else:
-                influences, leverage = _influences(problem, fitted, slopes)
-            scores = Scores(WhitenedRows(influences), np.ones((1, len(influences))), leverage)
-            sandwich = errors.sandwich(Scoring.of_held(rows, held, scores, n - rank / targets))
-            if sandwich and not rows.design.clusters:
+                if squared:
+                    influences = (weighted * residuals).sum(axis=1).T / held.counts[:, None]
+                    leverage = np.square(weighted).sum(axis=(0, 1)) / held.counts
+                else:
+                    influences, leverage = _influences(problem, fitted, slopes)
+                scores = Scores(WhitenedRows(influences), np.ones((1, len(influences))), leverage)
+            scoring = Scoring.of_held(rows, held, scores, n - rank / targets)
+            sandwich = errors.sandwich(scoring.about(point.theta[:, None], Whitener(whitening), lacks=lacks))
+            if sandwich and not (rows.design.clusters or isinstance(errors, DriscollKraay)):
                 sandwich = sandwich._replace(freedom=n * targets - rank)
     coef, unknown = point.theta[:, None], point.undetermined | point.held
     estimates = Estimates.of(
