@@ -14,10 +14,12 @@ from leastwise.design.layout import Layout
 from leastwise.design.levels import refuse_text
 from leastwise.errors import DataError, FormulaError, listing, warn
 from leastwise.sources.arrays import as_array
+from leastwise.sources.conformed import Change, Conformed, zone_problem
 from leastwise.sources.inputs import Inputs, view
 from leastwise.sources.names import Names
-from leastwise.sources.parts import family
+from leastwise.sources.parts import Part
 from leastwise.sources.source import Source
+from leastwise.sources.spelling import family, read_as
 from leastwise.sources.table import Kind
 
 
@@ -26,13 +28,15 @@ def for_rows(layout: Layout, targets: bool) -> Layout:
     """The same columns, from a design that reads the predictors alone, or the targets too."""
     design = layout.design
     formula = design.formula if targets else replace(design.formula, targets=())
-    return Layout(replace(design, formula=formula, weights=None, counts=None, roles={}), layout.levels)
+    known = {factor.column: tuple(labels) for factor, labels in layout.levels.items() if factor.column}
+    schema = {name: own._replace(levels=known[name]) if name in known else own for name, own in design.schema.items()}
+    return Layout(replace(design, formula=formula, schema=schema, weights=None, counts=None, roles={}), layout.levels)
 
 
 def matched(
     data: Any, design: Design, target: Any = None, others: Mapping[str, tuple[Any, list[str]]] | None = None
 ) -> Source:
-    """New rows under the names that the design knows, whatever their order or letter case.
+    """New rows as the design read its own: under its names, in any order or letter case, and by its spellings.
 
     `others` has further arrays by their roles, each with the names that it had in the fit.
     """
@@ -59,22 +63,32 @@ def matched(
         own = {name: name if name in source.schema else names.match(name) for name in wanted}
     except FormulaError as error:
         raise DataError(f"The new rows lack a column that the fit needs. {error}") from None
-    for name, theirs in own.items():
-        _check_kind(source, design, name, theirs)
+    differing = (name for name, theirs in own.items() if source.schema[theirs] != design.schema[name])
+    changed = {name: design.schema[name] for name in differing if _needs_change(source, design, name, own[name])}
+    if changed:
+        columns = {**source.schema, **{name: source.schema[theirs] for name, theirs in own.items()}, **changed}
+        return Conformed(source, columns, own, ("the new rows", "the fit"))
     renamed = {name: (None, theirs) for name, theirs in own.items() if name != theirs}
     return view(source, renamed, {}) if renamed else source
 
 
-def _check_kind(source: Source, design: Design, name: str, theirs: str) -> None:
-    column, trained = source.schema[theirs], design.schema[name].kind
+def _needs_change(source: Source, design: Design, name: str, theirs: str) -> bool:
+    """Whether a column has to be read otherwise than it would be alone. One that cannot be is refused."""
+    column, trained = source.schema[theirs], design.schema[name]
     if column.kind is Kind.UNUSABLE:
         raise DataError(column.problem)
-    new, old = family(column.kind), family(trained)
-    if new is old or name in design.request.labels or old is Kind.TEXT:
-        return
-    if new is Kind.TEXT and old is Kind.NUMBER:
+    change = Change(theirs, read_as(column, trained), trained)
+    if problem := zone_problem(name, trained, "the fit", change.given, "the new rows"):
+        raise DataError(problem)
+    if column.codes or trained.codes:  # a labelled variable serves as levels and as numbers
+        return change.given != column
+    if change.possible or name in design.request.labels or family(trained.kind) is Kind.TEXT:
+        return change.needed or change.given != column
+    if family(column.kind) is Kind.TEXT and trained.kind is Kind.NUMBER:
         refuse_text(source, theirs, "Column")
-    raise DataError(f"Column {name!r} held {trained}s in the fit, but holds {column.kind}s here. Convert it.")
+    if source.in_memory and Part.holding(source, "").is_blank(theirs):  # None alone has no type
+        return True
+    raise DataError(f"Column {name!r} held {trained.kind}s in the fit, but holds {column.kind}s here. Convert it.")
 
 
 Unseen = Counter[tuple[str, str]]  # rows, by factor and level

@@ -10,7 +10,7 @@ from leastwise.design.blocks import Dropped
 from leastwise.design.design import Design, Role, Term, flag_of
 from leastwise.design.formula import Factor, Formula, parse_factor
 from leastwise.design.layout import Layout
-from leastwise.sources.table import Column, Kind
+from leastwise.sources.table import Column, Kind, Spelling
 from leastwise.store.archive import Archive, checked, require, texts
 from leastwise.store.fields import Codec, Sizes
 
@@ -28,6 +28,8 @@ def design_header(design: Design) -> dict[str, Any]:
         "columns": {
             name: [column.kind, column.rounding, column.order, column.sparse] for name, column in design.schema.items()
         },
+        "zones": {name: column.zone for name, column in design.schema.items() if column.zone},
+        "spellings": {name: _shown(column.spelling) for name, column in design.schema.items() if column.spelling},
         "targets": [factor.text for factor in formula.targets],
         "terms": _texts_of(formula.terms),
         **{name: _texts_of(terms) for name in _PARTS if (terms := getattr(formula, name))},
@@ -47,11 +49,31 @@ def design_header(design: Design) -> dict[str, Any]:
     }
 
 
+def _shown(spelling: Spelling) -> dict[str, Any]:
+    return {name: value for name, value in spelling._asdict().items() if value}
+
+
+def _read_spelling(shown: Mapping[str, Any]) -> Spelling:
+    decimal, nearby, separator, first, letter = (
+        checked(shown.get(name, ""), str) for name in ("decimal", "nearby", "separator", "first", "letter")
+    )
+    years = tuple(sorted(checked(year, int) for year in shown.get("years", ())))
+    valid = set(decimal + nearby) <= set(".,") and set(first) <= set("dm") and set(years) <= set(range(100))
+    require(valid, "a column has an unknown spelling")
+    missing, words = (texts(shown.get(name, [])) for name in ("missing", "words"))
+    blank = checked(shown.get("blank", False), bool)
+    return Spelling(decimal, nearby, separator, first, years, missing, words, letter, blank)
+
+
 def read_design(header: Mapping[str, Any]) -> Design:
     schema = {
         name: Column(Kind(kind), checked(rounding, float), texts(order), sparse=checked(sparse, bool))
         for name, (kind, rounding, order, sparse) in header["columns"].items()
     }
+    for name, zone in header.get("zones", {}).items():
+        schema[name] = schema[name]._replace(zone=checked(zone, str))
+    for name, shown in header.get("spellings", {}).items():
+        schema[name] = schema[name]._replace(spelling=_read_spelling(shown))
     flags = {flag_of(factor): factor for factor in (parse_factor(text, schema) for text in texts(header["flagged"]))}
     known = {flag.text: flag for flag in flags}
 

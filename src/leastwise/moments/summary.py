@@ -21,8 +21,8 @@ from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import check_width, no_rows
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.sparse import Pairs
-from leastwise.sources.parts import family, widest
 from leastwise.sources.source import merge_in_order
+from leastwise.sources.spelling import common, family, zones_clash
 from leastwise.sources.table import Kind
 from leastwise.store import archive
 from leastwise.store.archive import Archive, checked, require, texts
@@ -115,7 +115,7 @@ class Moments:
         theirs, patterns = retyped(other.design, other.patterns, ours)
         _require_match(ours, theirs)
         origins = distinct([*self.origins, *other.origins])
-        schema = {name: widest([column, theirs.schema.get(name, column)]) for name, column in ours.schema.items()}
+        schema = {name: common([column, theirs.schema.get(name, column)]) for name, column in ours.schema.items()}
         if theirs.dense_keys != ours.dense_keys:
             scatters = {p: own.select(ours.dense_keys, own.sparse_keys) for p, own in patterns.scatters.items()}
             patterns = replace(patterns, scatters=scatters)
@@ -260,6 +260,8 @@ def _require_match(ours: Design, theirs: Design) -> None:
         if (family(column.kind) is not family(other.kind) and numeric) or column.sparse != other.sparse:
             kinds = (f"{'sparse ' * own.sparse}{own.kind}" for own in (column, other))
             refuse(f"{name!r} has type {' in the first and '.join(kinds)} in the second")
+        if column.kind is Kind.DATETIME and zones_clash(column.zone, other.zone):
+            refuse(f"{name!r} has the time zone {column.zone or other.zone} in one, and none in the other")
     first, second = _columns(ours), _columns(theirs)
     only = [
         (side, [term_name(a[key]) for key in a if key not in b])

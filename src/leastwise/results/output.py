@@ -1,7 +1,7 @@
 """Predictions with a row for each of the input's, as frames that are made when they are asked for."""
 
 import os
-import shutil
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,13 +10,15 @@ from typing import Any
 
 import polars as pl
 
-from leastwise.errors import DataError, OptionError
+from leastwise.display.text import printable
+from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats
 from leastwise.results.prediction import Predictor
 from leastwise.sources.files import write_table
 from leastwise.sources.names import match_column
 from leastwise.sources.source import Request, Source
 from leastwise.sources.table import Table
+from leastwise.store.atomic import replacing_folder
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,31 +59,21 @@ class Output:
 
         A path that ends in a slash becomes a folder of Parquet files, which a cluster's workers write themselves.
         """
+        if path is None and sys.stdout.isatty():
+            return write_table(self._each(_for_terminal), None)
         if path is None or not (os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(path)):
             return write_table(self, None if path is None else Path(path), inputs=[*self.inputs, *self.source.paths])
-        folder = Path(os.path.realpath(path))
-        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-            raise OptionError(f"{os.fspath(path)!r} is not empty. Name a new folder.")
-        draft = folder.with_name(f".leastwise-{os.urandom(8).hex()}.tmp")
-        try:
-            draft.mkdir()
+        with replacing_folder(path) as draft:
             for index, name in enumerate(self._each(partial(_write_part, draft))):
                 name.rename(draft / f"part-{index:08}.parquet")
             for stray in set(draft.iterdir()).difference(draft.glob("part-*")):  # from a task that had to run again
                 stray.unlink()
-            draft.replace(folder)
-        except OSError as error:
-            raise DataError(
-                f"Cannot write {os.fspath(path)!r}: {error.strerror}. Name a folder that all can reach."
-            ) from error
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
         return None
 
 
 def _present(keep: list[str], schema: Mapping[str, Any], make: Any, finish: Any, table: Table, values: Floats) -> Any:
     columns = make(table, values) if make else list(values.T)
-    kept = [pl.Series([*labels, None], dtype=pl.String).gather(codes) for codes, labels in map(table.levels, keep)]
+    kept = [pl.Series([*labels, None], dtype=pl.String).gather(codes) for codes, labels in map(table.texts, keep)]
     own = [
         pl.Series(values, nan_to_null=True).cast(kind) for values, kind in zip(columns, schema.values(), strict=True)
     ]
@@ -92,3 +84,10 @@ def _write_part(folder: Path, frame: pl.DataFrame) -> Path:
     path = folder / f"{os.urandom(12).hex()}.parquet"
     write_table([frame], path)
     return path
+
+
+def _for_terminal(frame: pl.DataFrame) -> pl.DataFrame:
+    """With control characters spelled out, in the cells and in the names."""
+    texts = [column.cast(pl.String) for column in frame if column.dtype in (pl.String, pl.Categorical, pl.Enum)]
+    shown = (pl.Series(own.name, [cell and printable(cell) for cell in own], pl.String) for own in texts)
+    return frame.with_columns(shown).rename(printable)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, combinations
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.errors import DataError, FormulaError
+from leastwise.sources.conformed import Conformed, conflict, zone_problem
 from leastwise.sources.names import Names
 from leastwise.sources.source import Mark, Request, Source
+from leastwise.sources.spelling import common, common_kind, is_blank
+from leastwise.sources.spelling import family as family
 from leastwise.sources.table import Column, Kind, Levels, Schema, Table, label_of
-from leastwise.sources.views import ViewTable
 
-_FAMILIES = {Kind.BOOLEAN: Kind.NUMBER, Kind.CATEGORY: Kind.TEXT}
 _MOST_PEEKED_CELLS = 4_000_000
-
-
-def family(kind: Kind) -> Kind:
-    """Kinds of one family can stand for each other."""
-    return _FAMILIES.get(kind, kind)
 
 
 class Part:
@@ -48,6 +44,8 @@ class Part:
         """Whether a column has no values, so that its type says nothing."""
         source = self.open()
         name = Names(source.schema).match(name)
+        if source.schema[name].spelling:
+            return is_blank(source.schema[name])
         tables = source.tables(Request((name,), frozenset([name]))) if source.repeatable else ()
         if source.in_memory and source.schema[name].kind is Kind.NUMBER:
             return all(np.isnan(table.numbers(name)).all() for table in tables)
@@ -62,20 +60,11 @@ class Part:
             own = {name: names.match(name) for name in wanted}
         except FormulaError as error:
             raise DataError(f"A column that the others have is not in {self.label}. {error}") from None
-        odd = {}
-        for name, inner in own.items():
-            column = source.schema[inner]
-            if column.kind is Kind.UNUSABLE:
-                raise DataError(f"In {self.label}: {column.problem}")
-            if family(column.kind) is not family(schema[name].kind):
-                odd[name] = _conflict(name, column.kind, self.label, schema[name].kind, "the others")
-        as_labels = {own[name] for name in own if name in request.labels or family(schema[name].kind) is Kind.TEXT}
-        inner_request = request._replace(columns=tuple(own.values()), labels=frozenset(as_labels))
-        renamed = {name: (None, inner) for name, inner in own.items() if name != inner}
+        conformed = Conformed(source, schema, own, (self.label, "the others"))
         constants = {name: value for name, value in self.constants.items() if name not in own}
-        for table in source.tables(inner_request):
-            shown = PartTable(ViewTable(table, renamed) if renamed else table, start, constants, odd)
-            shown.label, shown.share = "" if source.paths else self.label, source.share_read(table)
+        for table in conformed.tables(request._replace(columns=tuple(own))):
+            shown = PartTable(table, start, constants)
+            shown.label, shown.share = "" if source.paths else self.label, conformed.share_read(table)
             yield shown
 
 
@@ -83,20 +72,15 @@ class PartTable(Table):
     label = ""
     share: float | None = None
 
-    def __init__(self, table: Table, start: int, constants: Mapping[str, Any], odd: Mapping[str, str]) -> None:
-        """`odd` has the complaint about each column that is of another kind here."""
-        self.table, self.constants, self.odd = table, constants, odd
+    def __init__(self, table: Table, start: int, constants: Mapping[str, Any], _: object = None) -> None:
+        self.table, self.constants = table, constants
         self.start, self.length = start + table.start, table.length
 
     def numbers(self, name: str) -> NDArray[Any]:
         if name in self.constants:
             value = self.constants[name]
             return np.full(self.length, np.nan if value is None else np.array(value).astype(np.float64))
-        if name not in self.odd:
-            return self.table.numbers(name)
-        if (self.table.levels(name).codes >= 0).any():
-            raise DataError(self.odd[name])
-        return np.full(self.length, np.nan)
+        return self.table.numbers(name)
 
     def levels(self, name: str) -> Levels:
         if name not in self.constants:
@@ -104,19 +88,17 @@ class PartTable(Table):
         value = self.constants[name]
         return Levels(np.full(self.length, -(value is None), np.int32), [] if value is None else [label_of(value)])
 
+    def texts(self, name: str) -> Levels:
+        return self.levels(name) if name in self.constants else self.table.texts(name)
+
     def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
-        plain = self.constants.keys().isdisjoint(names) and self.odd.keys().isdisjoint(names)
-        return self.table.panels(names) if plain else super().panels(names)
+        return self.table.panels(names) if self.constants.keys().isdisjoint(names) else super().panels(names)
 
     def compressed(self, names: Sequence[str]) -> Any:
         return self.table.compressed(names)
 
     def where(self, row: int) -> str:
         return self.table.where(row) + (f" of {self.label}" if self.label else "")
-
-
-def _conflict(name: str, kind: Kind, label: str, other: Kind, other_label: str) -> str:
-    return f"Column {name!r} has type {kind} in {label}, but {other} in {other_label}. Give it one type."
 
 
 def combined(schemas: Iterable[tuple[Part, Schema]]) -> dict[str, Column]:
@@ -140,24 +122,19 @@ def _combined(name: str, variants: dict[Column, list[Part]], parts: list[Part]) 
         return Column(Kind.UNUSABLE, problem=problem)
     if unusable := next((column for column in variants if column.kind is Kind.UNUSABLE), None):
         return unusable
-    if len({column.kind for column in variants}) > 1:
-        filled = {c: own for c, own in variants.items() if not all(part.is_blank(name) for part in own)}
-        variants = filled or dict([next(iter(variants.items()))])
-    kinds = {column.kind: own[0].label for column, own in variants.items()}
-    families = {family(kind): label for kind, label in kinds.items()}
-    if len(families) > 1 and families.keys() != {Kind.NUMBER, Kind.TEXT}:  # codes may be digits in one part
-        first, second, *_ = families.items()
-        return Column(Kind.UNUSABLE, problem=_conflict(name, *first, *second))
-    kind = next((kind for kind in (Kind.CATEGORY, Kind.TEXT, Kind.NUMBER) if kind in kinds), next(iter(kinds)))
-    return widest(variants)._replace(kind=kind, counter=any(column.counter for column in variants))
-
-
-def widest(columns: Iterable[Column]) -> Column:
-    """A column with the coarsest rounding and all the declared levels of these."""
-    first, *others = columns = list(columns)
-    order = tuple(dict.fromkeys(label for column in columns for label in column.order)) if others else first.order
-    sparse = all(column.sparse for column in columns)
-    return first._replace(rounding=max(column.rounding for column in columns), order=order, sparse=sparse)
+    filled = list(variants)
+    if len({(column.kind, column.zone) for column in variants}) > 1:
+        filled = [c for c, own in variants.items() if not all(part.is_blank(name) for part in own)] or filled[:1]
+    places = {column: variants[column][0].label for column in filled}
+    if (kind := common_kind(filled)) is None:
+        first, second = next(pair for pair in combinations(filled, 2) if common_kind(pair) is None)
+        return Column(Kind.UNUSABLE, problem=conflict(name, first.kind, places[first], second.kind, places[second]))
+    whole = common([*filled, *filter(is_blank, variants)])
+    zoned = next((column for column in filled if column.zone == whole.zone), filled[0])
+    for column in filled:
+        if problem := zone_problem(name, zoned, places[zoned], column, places[column]):
+            return Column(Kind.UNUSABLE, problem=problem)
+    return whole._replace(kind=kind, counter=any(column.counter for column in variants))
 
 
 class Concatenation(Source):

@@ -63,6 +63,7 @@ class Column(NamedTuple):
     sparse: bool = False  # mostly zeros, and best read through `Table.compressed`
     zone: str = ""  # of datetimes, by name or offset; empty if they have none
     spelling: Spelling | None = None  # None where values come typed, and not as text
+    codes: tuple[tuple[str, float], ...] = ()  # for a labelled variable of Stata or SPSS: each label and its number
     levels: tuple[str, ...] = ()  # those that a model knows, when it reads new rows
 
 

@@ -14,6 +14,8 @@ def upgrade_version_1(kind: str, header: dict[str, Any], arrays: dict[str, NDArr
         clusters = design.pop("clusters")  # under a penalty, these were the groups of cross-validation
         design["roles"] = {"groups" if design.get("penalised") else "cluster": clusters} if clusters else {}
         design["where"] = ""
+        # Whether times had a zone is unknown. As UTC, they go with new rows of either sort, as they used to.
+        design["zones"] = {name: "UTC" for name, own in design["columns"].items() if own[0] in ("date", "datetime")}
     if kind in _SMOOTHERS:
         header["notes"] = []
     if "held_out_error" in arrays:

@@ -28,7 +28,7 @@ def split(table, folder, suffix="csv", **options):
 def test_they_are_joined_and_give_the_same_fit(table, same, tmp_path, suffix, options):
     table = table.assign(a=table.a.mask(table.index % 97 == 0))
     source = lw.read(split(table, tmp_path, suffix, **options))
-    assert len(source.members) == 1
+    assert len(source.base.members) == 1
     assert len(lw.moments(source, FORMULA).files) == 10
     same(lw.fit(source, FORMULA), lw.fit(table, FORMULA))
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,32 @@ import polars as pl
 from numpy.typing import NDArray
 
 from leastwise.errors import DataError, listing
-from leastwise.sources.files.cells import AMBIGUOUS, CellError, Spelling, infer, plain_numbers
-from leastwise.sources.files.header import Header, Place, ends_in_sums, refuse_totals, rows_of
+from leastwise.sources.files.cells import AMBIGUOUS, CellError, CellReader, bare, elected, infer, plain_numbers, votes
+from leastwise.sources.files.header import Header, Place, Sums, refuse_totals, rows_of
 from leastwise.sources.files.options import ReadOptions, hint
 from leastwise.sources.polars_frames import PolarsTable
-from leastwise.sources.table import INDEX_NAMES, Column, Kind, Levels, as_levels, counts_rows
+from leastwise.sources.spelling import INSTANTS, common, common_kind, is_blank
+from leastwise.sources.table import INDEX_NAMES, Advised, Column, Kind, Levels, Schema, Spelling, as_levels, counts_rows
+
+# Gives the rest of a file, piece by piece, as these columns' cells. True keeps to pieces that may show a decimal mark.
+Further = Callable[[list[str], bool], Iterator[pl.DataFrame]]
 
 
-class CellColumns(Mapping[str, Column]):
-    """The schema of written cells. A column that the sample leaves open is read further when it is first asked for."""
+class CellColumns(Advised):
+    """The schema of written cells. What the sample leaves open is read further when it is first asked for."""
 
     def __init__(
-        self, header: Header, sample: pl.DataFrame, options: ReadOptions, place: Place, *, trust_points: bool = True
+        self,
+        header: Header,
+        sample: pl.DataFrame,
+        options: ReadOptions,
+        place: Place,
+        separator: str = "",
+        marks: Mapping[int, str] | None = None,
     ) -> None:
-        self.header, self.options, self.place, self.trust_points = header, options, place, trust_points
-        self.further: Callable[[list[str]], Iterator[pl.DataFrame]] | None = None
+        """`marks` has the decimal marks that are known beforehand, by position."""
+        self.header, self.options, self.place, self.separator = header, options, place, separator
+        self.further: Further | None = None
         cells = sample.get_columns()[: len(header.names)]
         named = [
             (name or f"Unnamed: {index}", index)
@@ -33,72 +43,106 @@ class CellColumns(Mapping[str, Column]):
             if name or (cells[index].str.strip_chars() != "").any()
         ]
         self.positions = dict(named)
-        self.repeated = {name for name, count in Counter(name for name, _ in named).items() if count > 1}
-        self.plain = plain_numbers(cells, options, trust_points)
-        self.spellings = {
-            name: self.plain.get(index) or infer(cells[index], options, trust_points)
-            for name, index in self.positions.items()
+        self.problems = {
+            name: f"Several columns are named {name!r} in {place.row(header.row)}. Rename them."
+            for name, count in Counter(name for name, _ in named).items()
+            if count > 1
         }
+        self.plain = {} if options.decimal else plain_numbers(cells)
+        self.shown: dict[str, Column] = {}  # by each column's own cells
+        self.unsettled: set[str] = set()
+        for name, index in self.positions.items():
+            if index in self.plain:
+                self.shown[name] = Column(Kind.NUMBER, spelling=Spelling(self.plain[index], missing=options.na_values))
+            else:
+                self.shown[name], is_open = infer(cells[index], options)
+                self.unsettled |= {name} if is_open else set()
+            if marks and index in marks:
+                self._show_mark(name, marks[index])
         self.counters = {name for name in INDEX_NAMES if name in self and counts(cells[self.positions[name]])}
-        # CellColumns such as 12, 1.234 take their decimal mark from the others, if those agree.
-        marks = {spelling.decimal for spelling in self.spellings.values()} - {None}
-        self.decimal = marks.pop() if len(marks) == 1 else None
+        self.marks = self._count_marks()
+        self.marks_sought = separator == ","  # where a decimal comma would need quotes, it is not looked for
         self.notes: list[str] = []
         for name, index in self.positions.items():
-            self._adopt(name, self.spellings[name])
-            if index not in self.plain or self.spellings[name].decimal == ",":
+            if index not in self.plain or self.marks[","]:
                 self._note(name, cells[index])
 
-    def _adopt(self, name: str, spelling: Spelling) -> None:
-        self.spellings[name] = replace(spelling, decimal=spelling.decimal or self.decimal)
+    def _count_marks(self) -> Counter[str]:
+        numeric = (column.spelling for column in self.shown.values() if column.kind is Kind.NUMBER)
+        return Counter(spelling.decimal for spelling in numeric if spelling and spelling.decimal)
+
+    def _show_mark(self, name: str, mark: str) -> None:
+        column = self.shown[name]
+        self.shown[name] = column._replace(spelling=(column.spelling or Spelling())._replace(decimal=mark))
+
+    def _column(self, name: str) -> Column:
+        """With what the rest of the file shows: 12 and 1.234 take their decimal mark from the other columns."""
+        column = self.shown[name]
+        own = column.spelling or Spelling()
+        nearby = "".join(mark for mark in ",." if self.marks[mark] > (mark == own.decimal))
+        spelling = own._replace(nearby=nearby, separator=self.separator)
+        return column._replace(spelling=spelling, counter=name in self.counters)
 
     def _note(self, name: str, cells: pl.Series) -> None:
-        spelling = self.spellings[name]
-        if spelling.kind is Kind.TEXT and "NA" not in spelling.missing and (cells == "NA").any():
+        reader = CellReader(self._column(name))
+        if reader.kind is Kind.TEXT and "NA" not in reader.missing and (cells == "NA").any():
             self.notes.append(
                 f"NA is a level of {name!r}, among its two-letter codes; {hint(na_values='NA')} drops it."
             )
-        if (
-            spelling.kind is not Kind.NUMBER
-            or not cells.str.contains("[%,]" if spelling.decimal == "." else "%|\\.").any()
-        ):
+        if reader.kind is not Kind.NUMBER or not cells.str.contains("[%,]" if reader.points else "%|\\.").any():
             return
         if cells.str.ends_with("%").any():
             self.notes.append(f"Percentages in {name!r} are read as fractions: 5% is 0.05.")
-        mark = {".": ",", ",": "."}.get(spelling.decimal or "")
+        mark = {".": ",", ",": "."}.get(reader.decimal)
         if mark and not self.options.decimal:
             grouped = cells.filter(cells.str.contains(AMBIGUOUS) & cells.str.contains(mark, literal=True))
             if len(grouped):
                 self.notes.append(f"In {name!r}, {grouped[0]} is read as {grouped[0].replace(mark, '')}.")
 
-    def spelling(self, name: str) -> Spelling:
-        if self.further and not self.spellings[name].settled:
-            # All the open columns share the pass: a file may have hundreds of empty ones.
-            unsettled = [other for other, spelling in self.spellings.items() if not spelling.settled]
-            for frame in self.further(unsettled):
-                for cells in frame:
+    def _settle(self, further: Further) -> None:
+        """All the open columns share the pass: a file may have hundreds of empty ones."""
+        for frame in further(sorted(self.unsettled), False):
+            for cells in frame:
+                if cells.name in self.unsettled and cells.null_count() < len(cells):
                     self._revise(cells)
-                if self.spellings[name].settled:
-                    break
-            else:
-                self.further = None
-        return self.spellings[name]
+            if not self.unsettled:
+                break
+        self.unsettled, self.marks = set(), self._count_marks()
 
     def _revise(self, cells: pl.Series) -> None:
-        before = self.spellings[cells.name]
-        if before.settled or cells.null_count() == len(cells):
+        before, (later, is_open) = self.shown[cells.name], infer(cells, self.options)
+        if is_blank(later):
             return
-        later = infer(cells, self.options, self.trust_points)
-        if before.kind in (Kind.DATE, Kind.DATETIME):  # it waits only for a day past the twelfth
-            self._adopt(cells.name, replace(before, day_first=later.day_first, settled=later.day_first is not None))
-        elif later.settled or later.kind is not Kind.NUMBER:
-            self._adopt(cells.name, later)
+        both = [later] if is_blank(before) else [before, later]
+        column = common(both)._replace(kind=common_kind(both) or before.kind)
+        self.shown[cells.name], spelling = column, column.spelling or Spelling()
+        undated = column.kind in INSTANTS and not spelling.first and (is_open or len(both) > 1)
+        if not (undated or spelling.letter):
+            self.unsettled.remove(cells.name)
+
+    def _seek_marks(self, further: Further) -> None:
+        """Read on to the first cell that shows a decimal mark, since none in the sample did."""
+        self.marks_sought = True
+        for frame in further([name for name, column in self.shown.items() if column.kind is Kind.NUMBER], True):
+            for cells in frame:
+                if mark := elected(votes(bare(cells.filter(cells.str.contains("[.,]")).str.strip_chars()))):
+                    self._show_mark(cells.name, mark)
+            if marks := self._count_marks():
+                self.marks = marks
+                return
 
     def __getitem__(self, name: str) -> Column:
-        if name in self.repeated:
-            problem = f"Several columns are named {name!r} in {self.place.row(self.header.row)}. Rename them."
-            return Column(Kind.UNUSABLE, problem=problem)
-        return Column(self.spelling(name).kind, counter=name in self.counters)
+        if name in self.problems:
+            return Column(Kind.UNUSABLE, problem=self.problems[name])
+        if self.further and name in self.unsettled:
+            self._settle(self.further)
+        if self.further and not (self.marks or self.marks_sought) and self.shown[name].kind is Kind.NUMBER:
+            self._seek_marks(self.further)
+        return self._column(name)
+
+    def readers(self, names: Sequence[str], expected: Schema) -> dict[str, CellReader]:
+        """For these columns, unless the whole source or a model has decided otherwise."""
+        return {name: CellReader(expected.get(name) or self[name]) for name in names}
 
     def __contains__(self, name: object) -> bool:
         return name in self.positions
@@ -110,24 +154,31 @@ class CellColumns(Mapping[str, Column]):
         return len(self.positions)
 
     def tables(
-        self, frame: pl.DataFrame, start: int, numbers: NDArray[np.intp], rows: int, last: bool
+        self,
+        frame: pl.DataFrame,
+        readers: Mapping[str, CellReader],
+        start: int,
+        numbers: NDArray[np.intp],
+        rows: int,
+        last: bool,
     ) -> Iterator["WrittenTable"]:
         """`frame` in blocks of at most `rows`. `numbers` are its rows' own, and `last` says that it ends the table."""
         for at in range(0, frame.height, rows):
             stop = at + rows
-            yield WrittenTable(frame[at:stop], start + at, numbers[at:stop], self, last and stop >= frame.height)
+            ends = last and stop >= frame.height
+            yield WrittenTable(frame[at:stop], readers, start + at, numbers[at:stop], self, ends)
 
     def check_ending(self, grid: pl.DataFrame, last_row: int) -> None:
         """Refuse a row of totals at the end of `grid`, which is the whole table."""
         if self.options.footer is not None or grid.height < 2:
             return
-        columns: list[pl.Series] = []
+        columns: dict[str, pl.Series] = {}
         for name, index in self.positions.items():
             with suppress(CellError):
-                if self.spellings[name].kind is Kind.NUMBER and len(columns) < 50:  # enough to judge by
-                    columns.append(self.spellings[name].numbers(grid.to_series(index)))
+                if self.shown[name].kind is Kind.NUMBER and len(columns) < Sums.most_columns:
+                    columns[name] = CellReader(self._column(name)).numbers(grid.to_series(index))
         last = rows_of(grid.tail(1))[0]
-        refuse_totals(last, grid.head(-1), ends_in_sums(columns), self.place.row(last_row))
+        refuse_totals(last, grid.head(-1), Sums.of(columns), self.place.row(last_row))
 
 
 def counts(cells: pl.Series) -> bool:
@@ -146,11 +197,17 @@ class WrittenTable(PolarsTable):
     """Columns that are float64 already, or still text, to be converted when they are asked for."""
 
     def __init__(
-        self, frame: pl.DataFrame, start: int, rows: NDArray[np.intp], columns: CellColumns, last: bool
+        self,
+        frame: pl.DataFrame,
+        readers: Mapping[str, CellReader],
+        start: int,
+        rows: NDArray[np.intp],
+        columns: CellColumns,
+        last: bool,
     ) -> None:
         super().__init__(frame, start)
         self.rows, self.last, self.place, self.header_row = rows, last, columns.place, columns.header.row
-        self.spellings = {name: columns.spellings[name] for name in frame.columns}
+        self.readers = readers
         self.share: float | None = None
 
     def where(self, row: int) -> str:
@@ -161,7 +218,7 @@ class WrittenTable(PolarsTable):
         if cells.dtype != pl.String:
             return super().numbers(name)
         try:
-            return self.spellings[name].numbers(cells).to_numpy()
+            return self.readers[name].numbers(cells).to_numpy()
         except CellError as error:
             cell = cells[error.row].strip()
             remedy = "" if error.ambiguous else self._remedy(name, cell, error.row)
@@ -185,4 +242,8 @@ class WrittenTable(PolarsTable):
         raw = super().levels(name)
         if self.frame.get_column(name).dtype != pl.String:
             return raw
-        return as_levels(raw.codes, self.spellings[name].labels(pl.Series(raw.labels, dtype=pl.String)))
+        return as_levels(raw.codes, self.readers[name].labels(pl.Series(raw.labels, dtype=pl.String)))
+
+    def texts(self, name: str) -> Levels:
+        codes, labels = super().levels(name)
+        return as_levels(codes, [text.strip() or None for text in labels])

@@ -1,14 +1,16 @@
 """What the text in a column's cells means: numbers, dates and gaps as people write them in files and sheets."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
 
 from leastwise.sources.files.options import ReadOptions, hint
-from leastwise.sources.table import Kind
+from leastwise.sources.spelling import INSTANTS, MISSING_TEXT, MISSING_VALUE, is_local, read_as
+from leastwise.sources.table import Column, Kind, Spelling
 
 _SIGNS = r"[$€£¥₹]"
 _SPACED = r"^[+-]?[1-9]\d{0,2}(?:[\s'’]\d{3})+(?:[.,]\d*)?$"
@@ -20,8 +22,8 @@ AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 # Not readable, but plainly meant as a number: an amount with a unit or a currency, or a bound.
 NEARLY = r"^(?:[A-Z]{3} |[^\w]{0,3})\d+[.,]\d+\D{0,10}$"
 NEGATIVE = r"^(?:\(\d+\)|\d+-)$"  # among other numerals; without them, a footnote or an open range
-_CLOCK = r"(?<hour>\d\d?):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:[.,]\d+)?))?\s*(?<half>[ap]m)?"
-_ZONE = r"(?:z|utc|gmt)?(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?"
+_CLOCK = r"(?<hour>\d{1,6}):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:[.,]\d+)?))?\s*(?<half>[ap]m)?"
+_ZONE = r"(?<zone>(?:z|utc|gmt)?(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)"
 _STAMP = rf"^(?<day>.{{6,}}?)(?:(?:t|,?\s+){_CLOCK}\s*{_ZONE})?$"
 _WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -31,10 +33,8 @@ _ISO = {r"^\d{4}-\d\d-\d\d$": "%Y-%m-%d"} | {
 }
 LOOKS_LIKE = rf"(?i)^\d{{1,4}}[-/.] ?\d\d?[-/.] ?\d{{1,4}}|\d.*{_MONTH}|{_MONTH}.*\d"
 MICROSECONDS_A_DAY = 86_400_000_000
-MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
-# Among words these could be names, or the minus of a plus; among numbers they cannot.
-_MISSING_WORDS = ("na", "n.a.", "N.A.", "#NA", "NAN", "NaT", "Null", "None", "none", "nil", "missing")
-MISSING_VALUE = (*MISSING_TEXT, *_MISSING_WORDS, "-", "--", "–", "—", ".", "..")
+_SHORT_YEAR = r"^(?:\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?[\s,./-]+\w{1,9}[\s,./-]+(\d\d)$"
+_CENTURY_MARGIN = 5  # a two-digit year this near to the turn of its hundred years could be on either side
 _TRUTH = {"true": 1.0, "t": 1.0, "false": 0.0, "f": 0.0}
 _NOUNS = {Kind.NUMBER: "a number", Kind.BOOLEAN: "true or false", Kind.DURATION: "a time"}
 
@@ -56,8 +56,8 @@ def votes(cells: pl.Series) -> dict[str, int]:
     return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
 
 
-def elected(count: dict[str, int]) -> str | None:
-    return max(count, key=count.__getitem__) if any(count.values()) else None
+def elected(count: dict[str, int]) -> str:
+    return max(count, key=count.__getitem__) if any(count.values()) else ""
 
 
 def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
@@ -75,25 +75,53 @@ def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
 
 
 def label(cell: str, value: float) -> object:
-    """What a numeral stands for as a level. The digits of an id or a postal code are kept as they are."""
+    """What a numeral stands for as a level. An id, a postal code or a version such as 3.10 keeps its digits."""
     whole, _, fraction = cell.partition(".")
-    if whole.removeprefix("-").isdecimal() and not fraction.strip("0") and (abs(value) >= 2**53 or whole[0] == "0"):
-        return whole
-    return value
+    if not whole.removeprefix("-").isdecimal():
+        return cell if re.fullmatch(r"\d+[eE]\d+", cell) else value
+    if not fraction.strip("0"):
+        return whole if abs(value) >= 2**53 or whole[0] == "0" else value
+    return cell if fraction.isdecimal() and fraction.endswith("0") and float(cell) == value else value
 
 
-def parse_dates(cells: pl.Series, day_first: bool) -> pl.Series:
-    """Cells as microseconds since 1970 in UTC, null where they are not dates."""
-    for pattern, layout in _ISO.items():
-        if cells.head(1).str.contains(pattern).all() and cells.str.contains(pattern).all():
-            return cells.str.to_datetime(layout, time_unit="us", strict=False).to_physical()
-    parts = cells.str.to_lowercase().str.replace(_WEEKDAY, "").str.extract_groups(_STAMP).struct.unnest()
-    zone = (_part("zone_hour") * 60 + _part("zone_minute")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-    clock = pl.when(_part("hour") <= 24).then(_clock() - zone.cast(pl.Int64) * 60_000_000)
-    distinct = parts["day"].drop_nulls().unique()
-    days = distinct.to_frame().select(_day(day_first)).to_series()
+def _iso_layout(cells: pl.Series) -> str:
+    fits = (
+        layout
+        for pattern, layout in _ISO.items()
+        if cells.head(1).str.contains(pattern).all() and cells.str.contains(pattern).all()
+    )
+    return next(fits, "")
+
+
+def _stamps(cells: pl.Series) -> pl.DataFrame:
+    """The day, the parts of the time and those of the zone, as text."""
+    return cells.str.to_lowercase().str.replace(_WEEKDAY, "").str.extract_groups(_STAMP).struct.unnest()
+
+
+def _offset() -> pl.Expr:
+    """In minutes."""
+    return (_part("zone_hour") * 60 + _part("zone_minute")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+
+
+def parse_dates(stamps: pl.DataFrame, day_first: bool, first_year: int = 1969) -> pl.Series:
+    """Microseconds since 1970 in UTC, or null. Two-digit years are among the hundred from `first_year`."""
+    clock = pl.when(_part("hour") <= 24).then(_clock() - _offset().cast(pl.Int64) * 60_000_000)
+    distinct = stamps["day"].drop_nulls().unique()
+    days = distinct.to_frame().select(_day(day_first, first_year)).to_series()
     midnight = pl.col("day").replace_strict(distinct, days, default=None, return_dtype=pl.Int64) * MICROSECONDS_A_DAY
-    return parts.select(midnight + clock).to_series()
+    return stamps.select(midnight + clock).to_series()
+
+
+def first_year_of(years: Sequence[int]) -> int:
+    """The start of the hundred years that keep these two-digit ones, in order, closest together."""
+    if not years:
+        return 1969
+    gap, latest = max((after - before, before) for before, after in pairwise([*years, years[0] + 100]))
+    return latest + (1900 if latest >= 69 else 2000) + gap // 2 - 99
+
+
+def _short_years(stamps: pl.DataFrame) -> pl.Series:
+    return stamps["day"].str.extract(_SHORT_YEAR).cast(pl.Int64, strict=False)
 
 
 def parse_clock(cells: pl.Series) -> pl.Series:
@@ -112,18 +140,21 @@ def _clock() -> pl.Expr:
     return (((hour * 60 + _part("minute")) * 60 + _part("second")) * 1e6).round().cast(pl.Int64)
 
 
-def _day(day_first: bool) -> pl.Expr:
+def _day(day_first: bool, first_year: int) -> pl.Expr:
     written = pl.col("day")
     text = written.str.replace(r"(\d)(?:st|nd|rd|th)\b", "${1}").str.replace(_MONTH, "${1}")
     text = text.str.replace_all(r"[\s,./-]+", "-")
-    layouts = [(text.str.contains(r"^\d{4}-\d\d?-\d\d?$"), "%Y-%m-%d")]
-    for year, digits in (("%Y", 4), ("%y", 2)):
-        fits = text.str.contains(rf"^\w{{1,3}}-\w{{1,3}}-\d{{{digits}}}$")
-        numeric = f"%d-%m-{year}" if day_first else f"%m-%d-{year}"
-        layouts += [(fits & written.str.contains(_NUMERIC), numeric), (fits, f"%d-%b-{year}"), (fits, f"%b-%d-{year}")]
-    return pl.coalesce(pl.when(fits).then(text).str.to_date(layout, strict=False) for fits, layout in layouts).cast(
-        pl.Int64
-    )
+    year = (written.str.extract(_SHORT_YEAR).cast(pl.Int64, strict=False) - first_year) % 100 + first_year
+    text = pl.coalesce(text.str.head(-2) + year.cast(pl.String), text)
+    fits = text.str.contains(r"^\w{1,3}-\w{1,3}-\d{4}$")
+    layouts = [
+        (text.str.contains(r"^\d{4}-\d\d?-\d\d?$"), "%Y-%m-%d"),
+        (fits & written.str.contains(_NUMERIC), "%d-%m-%Y" if day_first else "%m-%d-%Y"),
+        (fits, "%d-%b-%Y"),
+        (fits, "%b-%d-%Y"),
+    ]
+    dates = (pl.when(fits).then(text).str.to_date(layout, strict=False) for fits, layout in layouts)
+    return pl.coalesce(dates).cast(pl.Int64)
 
 
 class CellError(Exception):
@@ -133,16 +164,30 @@ class CellError(Exception):
         self.row, self.fault, self.ambiguous = row, fault, ambiguous
 
 
-@dataclass(frozen=True)
-class Spelling:
-    """How one column writes its values."""
+def _refuse_any(wrong: pl.Series, fault: str, *, ambiguous: bool = True) -> None:
+    if wrong.any():
+        raise CellError(int(wrong.arg_true()[0]), fault, ambiguous=ambiguous)
 
-    kind: Kind
-    missing: tuple[str, ...]
-    decimal: str | None = None  # None until a cell shows it
-    trust_points: bool = True  # 1.234 has three decimals unless something shows otherwise
-    day_first: bool | None = None
-    settled: bool = True  # False if later rows have to show what the column is
+
+class CellReader:
+    """Reads a column's cells by its spelling. No cell's value depends on those that are read with it."""
+
+    def __init__(self, column: Column) -> None:
+        self.kind, self.zone = column.kind, column.zone
+        self.spelling = spelling = column.spelling or Spelling()
+        usual = MISSING_VALUE if self.kind is not Kind.TEXT else [m for m in MISSING_TEXT if m not in spelling.words]
+        self.missing = (*usual, *spelling.missing)
+        marks = spelling.decimal or spelling.nearby
+        self.decimal = marks if len(marks) == 1 else ""
+        # Unless something speaks against it, 1.234 has three decimals.
+        self.points = self.decimal == "." or (
+            not self.decimal and len(spelling.decimal) < 2 and ";" not in spelling.separator
+        )
+        self.codes: list[float] = []  # numbers that mean missing, however they are written
+        if spelling.missing and self.kind is Kind.NUMBER:
+            given = pl.Series(spelling.missing, dtype=pl.String)
+            values = parse_numbers(given, self.decimal or ".").fill_null(given.cast(pl.Float64, strict=False))
+            self.codes = values.drop_nulls().to_list()
 
     def present(self, cells: pl.Series) -> pl.Series:
         """Cells without the spaces round them, and null where they are missing."""
@@ -150,16 +195,20 @@ class Spelling:
         return cells.to_frame("cell").select(pl.when(~cell.is_in(self.missing)).then(cell)).to_series()
 
     def numbers(self, cells: pl.Series) -> pl.Series:
-        """Cells as float64, in the units that `Kind` gives."""
-        if self.kind is Kind.NUMBER and self.decimal == "." and self.missing == MISSING_VALUE:
+        """Cells as float64, in the units that `Kind` gives. They may have been parsed already."""
+        values = cells if cells.dtype == pl.Float64 else self._numbers(cells)
+        return values.set(values.is_in(self.codes).fill_null(False), None) if self.codes else values
+
+    def _numbers(self, cells: pl.Series) -> pl.Series:
+        if self.kind is Kind.NUMBER and self.points:
             digits = cells.cast(pl.Float64, strict=False)
             if digits.null_count() == cells.null_count() and digits.is_finite().all():
                 return digits
         cells = self.present(cells)
         values = self._values(cells)
         if values.null_count() > cells.null_count():
-            row = int((values.is_null() & cells.is_not_null()).arg_true()[0])
-            raise CellError(row, f"is not {_NOUNS.get(self.kind, 'a date')}")
+            fault = f"is not {_NOUNS.get(self.kind, 'a date')}"
+            _refuse_any(values.is_null() & cells.is_not_null(), fault, ambiguous=False)
         if values.dtype == pl.Float64:
             return values
         return pl.Series(values.to_numpy() / (MICROSECONDS_A_DAY if self.kind is Kind.DATE else 1e6))
@@ -167,17 +216,19 @@ class Spelling:
     def labels(self, distinct: pl.Series) -> list[object]:
         """What each cell stands for as a level: its value if it has one, else its text. None is missing."""
         cells = self.present(distinct)
-        try:
-            values = self._values(cells) if self.kind is not Kind.TEXT else None
-        except CellError:
-            values = None
-        if values is None:
+        if self.kind is Kind.TEXT:
             return cells.to_list()
+        if self.kind is Kind.NUMBER:
+            values = self._amounts(cells)
+        elif self.kind in INSTANTS:
+            values = self._instants(cells)[0]
+        else:
+            values = self._values(cells)
         return [cell if value is None else self._label(cell, value) for cell, value in zip(cells, values, strict=True)]
 
     def _label(self, cell: str, value: float) -> object:
         if self.kind is Kind.NUMBER:
-            return label(cell, value)
+            return None if value in self.codes else label(cell, value)
         if self.kind is Kind.BOOLEAN:
             return bool(value)
         try:
@@ -186,39 +237,72 @@ class Spelling:
             return cell
         if self.kind is Kind.DURATION:
             return moment.time() if value < MICROSECONDS_A_DAY else cell
-        return moment.date() if self.kind is Kind.DATE else moment
+        return moment
 
     def _values(self, cells: pl.Series) -> pl.Series:
+        """Null where a cell is not of this kind. One that could mean two things is an error."""
         if self.kind is Kind.BOOLEAN:
             return cells.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Float64)
         if self.kind is Kind.DURATION:
             return parse_clock(cells)
-        if self.kind in (Kind.DATE, Kind.DATETIME):
-            values = parse_dates(cells, bool(self.day_first))
-            if self.day_first is None and (differ := values.ne_missing(parse_dates(cells, True))).any():
-                fault = f"may have its day or its month first. Say which with {hint(day_first=True)} or --no-day-first"
-                raise CellError(int(differ.arg_true()[0]), fault, ambiguous=True)
+        if self.kind in INSTANTS:
+            values, doubts = self._instants(cells)
+            for fault, doubtful in doubts.items():
+                _refuse_any(doubtful, fault)
             return values
-        return parse_numbers(cells, self.decimal or self._decimal_of(cells))
-
-    def _decimal_of(self, cells: pl.Series) -> str:
-        if not cells.str.contains("," if self.trust_points else "[.,]").any():
-            return "."
-        digits = bare(cells)
-        if mark := elected(votes(digits)):
-            return mark
-        unclear = digits.str.contains(AMBIGUOUS)
-        if self.trust_points:
-            unclear &= digits.str.contains(",")
-        if unclear.any():
+        values = self._amounts(cells)
+        if not self.decimal and values.null_count() > cells.null_count():
             fault = f"may have decimals or thousands. Name the decimal mark with {hint(decimal='.')} or --decimal ,"
-            raise CellError(int(unclear.arg_true()[0]), fault, ambiguous=True)
-        return "."
+            _refuse_any(values.is_null() & parse_numbers(cells, ",").is_not_null(), fault)
+        return values
+
+    def _amounts(self, cells: pl.Series) -> pl.Series:
+        """Null where a cell is no number, or might be either of two."""
+        if self.decimal or not cells.str.contains("," if self.points else "[.,]").any():
+            return parse_numbers(cells, self.decimal or ".")
+        point, comma = pl.lit(parse_numbers(cells, ".")), pl.lit(parse_numbers(cells, ","))
+        if self.points:  # other rows have been read with points, so a decimal comma comes too late
+            return pl.select(pl.when(comma.is_null() | ~cells.str.contains(",")).then(point)).to_series()
+        return pl.select(pl.when((point == comma).fill_null(True)).then(pl.coalesce(point, comma))).to_series()
+
+    def _instants(self, cells: pl.Series) -> tuple[pl.Series, dict[str, pl.Series]]:
+        """Microseconds since 1970, and for each kind of doubt the cells that it touches. Those have no value."""
+        if not is_local(self.zone) and (layout := _iso_layout(cells)):
+            return cells.str.to_datetime(layout, time_unit="us", strict=False).to_physical(), {}
+        stamps, first, year = _stamps(cells), self.spelling.first, first_year_of(self.spelling.years)
+        values, doubts = parse_dates(stamps, first == "d", year), {}
+        if len(first) != 1:
+            fault = f"may have its day or its month first. Say which with {hint(day_first=True)} or --no-day-first"
+            doubts[fault] = values.ne_missing(parse_dates(stamps, True, year))
+        if self.spelling.years:
+            edge = (_short_years(stamps) - year + _CENTURY_MARGIN) % 100 < 2 * _CENTURY_MARGIN
+            doubts["may be in either of two centuries. Write the years with four digits"] = edge & values.is_not_null()
+        if is_local(self.zone):
+            fault = f"has no time zone, but other rows have {self.zone}. Give them all an offset, or none"
+            doubts[fault] = (stamps["zone"].fill_null("") == "") & values.is_not_null()
+        elif not self.zone:
+            fault = "has an offset from UTC, but other rows have none. Give them all an offset, or none"
+            doubts[fault] = stamps.select(_offset() != 0).to_series()
+        doubted = pl.select(pl.any_horizontal(pl.repeat(False, len(cells)), *doubts.values())).to_series()
+        return values.set(doubted.fill_null(False), None), doubts
 
 
-def plain_numbers(columns: Sequence[pl.Series], options: ReadOptions, trust_points: bool) -> dict[int, Spelling]:
-    """The positions that need no `infer`, as they hold bare numerals. One sweep serves thousands of columns."""
-    if options.decimal or not trust_points or not (columns and len(columns[0])):
+def reader_of_texts(texts: Sequence[str | None], wanted: Column) -> tuple[CellReader, pl.Series]:
+    """A reader for a frame's text that stands for `wanted`, and that text as cells."""
+    cells = pl.Series(texts, dtype=pl.String)
+    shown = infer(cells, ReadOptions())[0]
+    if wanted.zone and shown.zone != "UTC" and not is_local(shown.zone):
+        shown = shown._replace(zone=wanted.zone)  # so that a time without one is named
+    column = read_as(shown, wanted)._replace(kind=wanted.kind)
+    return CellReader(column if wanted.zone else column._replace(zone="")), cells
+
+
+def plain_numbers(columns: Sequence[pl.Series]) -> dict[int, str]:
+    """The positions that need no `infer`, as they hold bare numerals, and the decimal mark if they show one.
+
+    One sweep serves thousands of columns.
+    """
+    if not (columns and len(columns[0])):
         return {}
 
     def anywhere(flags: pl.Series, count: int = len(columns)) -> Any:
@@ -231,21 +315,23 @@ def plain_numbers(columns: Sequence[pl.Series], options: ReadOptions, trust_poin
     for rows in (16, len(columns[0])):  # the first rows nearly always show the decimal mark
         if len(unclear := (~clear).nonzero()[0].tolist()):
             cells = pl.concat([columns[at].head(rows) for at in unclear])
-            clear[unclear] = anywhere(cells.str.contains(r"\.(?:\d{1,2}|\d{4,})$|^-?0\."), len(unclear))
-    missing = MISSING_VALUE + options.na_values
-    return {
-        at: Spelling(Kind.NUMBER, missing, "." if clear[at] else None) for at in (finite & ~odd).nonzero()[0].tolist()
-    }
+            shows = cells.str.contains(r"\.(?:\d{0,2}|\d{4,})$|^[-+]?(?:0\d*|\d{4,})?\.|\..*[eE]")
+            clear[unclear] = anywhere(shows, len(unclear))
+    return {at: "." * bool(clear[at]) for at in (finite & ~odd).nonzero()[0].tolist()}
 
 
-def infer(cells: pl.Series, options: ReadOptions, trust_points: bool) -> Spelling:
-    """Decide from a sample what a column holds. A few odd cells do not turn a column of values into text."""
-    number = Spelling(Kind.NUMBER, MISSING_VALUE + options.na_values, options.decimal, trust_points)
-    text = Spelling(Kind.TEXT, MISSING_TEXT + options.na_values)
-    written = number.present(cells).drop_nulls()
+def infer(cells: pl.Series, options: ReadOptions) -> tuple[Column, bool]:
+    """What a sample shows of a column, and whether later rows have to settle its kind or the order of its dates.
+
+    A few odd cells do not turn a column of values into text.
+    """
+    first = "" if options.day_first is None else "md"[options.day_first]
+    spelling = Spelling(options.decimal or "", first=first, missing=options.na_values)
+    number, text = Column(Kind.NUMBER, spelling=spelling), Column(Kind.TEXT, spelling=spelling)
+    written = CellReader(number).present(cells).drop_nulls()
     if not written.str.contains(r"\w").any():
-        marks = text.present(cells).drop_nulls()
-        return replace(text if not written.is_empty() or (marks == "None").any() else number, settled=False)
+        marked = not written.is_empty() or (CellReader(text).present(cells) == "None").any()
+        return (text if marked else number)._replace(spelling=spelling._replace(blank=True)), True
 
     def mostly(fits: pl.Series) -> bool:
         # Either count will do: one mark such as <LOD may fill most of the rows.
@@ -255,26 +341,36 @@ def infer(cells: pl.Series, options: ReadOptions, trust_points: bool) -> Spellin
         point, comma = (parse_numbers(written, mark).is_not_null() for mark in ".,")
         nearly = written.str.contains(f"{NEARLY}|{NEGATIVE}" if point.any() else NEARLY)
         if mostly(point | comma | nearly):
-            return replace(number, decimal=options.decimal or elected(votes(bare(written))))
+            decimal = options.decimal or elected(votes(bare(written)))
+            return number._replace(spelling=spelling._replace(decimal=decimal)), False
         if mostly(written.str.contains(LOOKS_LIKE)):
-            by_month, by_day = (parse_dates(written, order) for order in (False, True))
+            stamps = _stamps(written)
+            by_month, by_day = (parse_dates(stamps, order) for order in (False, True))
             if mostly(by_month.is_not_null() | by_day.is_not_null()):
-                return _dated(number, written, by_month, by_day, options.day_first)
+                return _dated(spelling, stamps, by_month, by_day)
         if mostly(written.str.contains(":", literal=True)) and mostly(parse_clock(written).is_not_null()):
-            return replace(number, kind=Kind.DURATION)
+            return number._replace(kind=Kind.DURATION), False
     words = set(written.unique().str.to_lowercase())
-    if words <= {"true", "false"} or words == {"t", "f"}:
-        return replace(number, kind=Kind.BOOLEAN)
+    if words <= set(_TRUTH) and words not in ({"t"}, {"f"}):
+        return number._replace(kind=Kind.BOOLEAN), False
+    if words <= set(_TRUTH):
+        return text._replace(spelling=spelling._replace(letter=words.pop())), True
     if written.str.contains("^[A-Z]{2}$").all():  # Namibia, North America
-        return replace(text, missing=tuple(mark for mark in MISSING_TEXT if mark != "NA") + options.na_values)
-    return text
+        return text._replace(spelling=spelling._replace(words=("NA",))), False
+    return text, False
 
 
-def _dated(base: Spelling, written: pl.Series, by_month: pl.Series, by_day: pl.Series, order: bool | None) -> Spelling:
-    if order is None and by_day.count() != by_month.count():
-        order = by_day.count() > by_month.count()
-    if order is None and written.str.contains(r"^\d\d?\. ?\d").any():
-        order = True  # nobody puts the month first between dots
-    timed = (by_day.fill_null(by_month) % MICROSECONDS_A_DAY != 0).any()
-    kind = Kind.DATETIME if timed else Kind.DATE
-    return replace(base, kind=kind, day_first=order, settled=order is not None or by_day.equals(by_month))
+def _dated(spelling: Spelling, stamps: pl.DataFrame, by_month: pl.Series, by_day: pl.Series) -> tuple[Column, bool]:
+    first, days = spelling.first, stamps["day"].unique()
+    if not first and by_day.count() != by_month.count():
+        first = "d" if by_day.count() > by_month.count() else "m"
+    if not first and days.str.contains(r"^\d\d?\. ?\d").any():
+        first = "d"  # nobody puts the month first between dots
+    values = by_day.fill_null(by_month)
+    stamps = stamps.filter(values.is_not_null())
+    zone = "UTC" if (stamps["zone"] != "").any() else ""
+    if minutes := next(iter(stamps.select(_offset().filter(_offset() != 0).head(1)).to_series()), 0):
+        zone = "{}{:02.0f}:{:02.0f}".format("+-"[minutes < 0], *divmod(abs(minutes), 60))
+    kind = Kind.DATETIME if is_local(zone) or (values % MICROSECONDS_A_DAY != 0).any() else Kind.DATE
+    spelling = spelling._replace(first=first, years=tuple(_short_years(stamps).drop_nulls().unique().sort()))
+    return Column(kind, zone=zone, spelling=spelling), not first and days.str.contains(_NUMERIC).any()

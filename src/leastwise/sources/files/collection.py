@@ -18,7 +18,7 @@ from leastwise.sources.files.formats import Format, format_of
 from leastwise.sources.files.options import ReadOptions
 from leastwise.sources.parts import Concatenation, Part, combined
 from leastwise.sources.source import Mark, Source
-from leastwise.sources.table import Column, Schema
+from leastwise.sources.table import Column, Kind, Schema
 
 _MOST_KEPT_BYTES = 1 << 24  # a text file holds its first rows while it is open, so only small ones stay open
 _RUN_BYTES = 1 << 21
@@ -124,7 +124,15 @@ def _partitions(found: Sequence[Found]) -> tuple[dict[str, Column], list[dict[st
     for key in dict.fromkeys(key for file in found for key in file.partition):
         if stray := next((file.path for file in found if key not in file.partition), None):
             raise DataError(f"{str(stray)!r} is not in a folder named {key}=..., as other files are. Move it.")
-        columns[key], values = typed_vector(key, np.array(typed([file.partition[key] for file in found]), object))
+        texts = [file.partition[key] for file in found]
+        columns[key], values = typed_vector(key, np.array(typed(texts), object))
+        if columns[key].kind is Kind.NUMBER:  # as text, 02134 serves as a number and stays a level of its own
+            from leastwise.sources.files.cells import label
+
+            values = np.array(
+                [value if value is None else label(text, value) for text, value in zip(texts, values, strict=True)],
+                object,
+            )
         for own, value in zip(constants, values, strict=True):
             own[key] = value if value == value else None
     return columns, constants

@@ -1,8 +1,8 @@
 """CSV and other delimited text as a source, streamed piece by piece."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -14,11 +14,12 @@ from leastwise.errors import DataError
 from leastwise.numerics.threads import ordered_map
 from leastwise.sources.files import records
 from leastwise.sources.files.cell_columns import CellColumns, WrittenTable, title_note
+from leastwise.sources.files.cells import CellError, CellReader
 from leastwise.sources.files.compression import FAULTS, decompressed
 from leastwise.sources.files.dialect import find_separator, is_aligned, squeezed
-from leastwise.sources.files.fields import Parser, heading, undecodable
+from leastwise.sources.files.fields import ParsedPiece, Parser, heading, undecodable
 from leastwise.sources.files.formats import Format, reading
-from leastwise.sources.files.header import HEAD_ROWS, Header, Place, find_header, refuse_totals
+from leastwise.sources.files.header import HEAD_ROWS, Header, Place, Sums, find_header, refuse_totals
 from leastwise.sources.files.options import ReadOptions
 from leastwise.sources.files.records import Piece, RecordError
 from leastwise.sources.source import Request, Source
@@ -111,7 +112,7 @@ class DelimitedSource(Source):
         )
         if header.row:
             header = self._fit_header(header, int(fields[numbers.index(header.row)]), fields[skipped:])
-        self.schema = CellColumns(header, self.sample, self.options, self.place, trust_points=self.separator != ";")
+        self.schema = CellColumns(header, self.sample, self.options, self.place, self.separator)
         self.width = max(self.schema.positions.values(), default=0) + 1
         self.usual_width = max(self.width, int(np.median(fields[skipped:]))) if self.sample.height else self.width
         self.notes = (*title_note(header, numbers, self.place), *self.schema.notes)
@@ -127,42 +128,34 @@ class DelimitedSource(Source):
             names = ["", *names]
         return header._replace(names=names)
 
-    def _cells_of(self, names: list[str]) -> Iterator[pl.DataFrame]:
-        tables = self._read(names, {self.schema.positions[name]: pl.String for name in names}, SAMPLE_CELLS)
-        return (table.frame for table in tables)
+    def _cells_of(self, names: list[str], marked: bool) -> Iterator[pl.DataFrame]:
+        at = [self.schema.positions[name] for name in names]
+        parser = Parser(self.separator, self.width, 0, self.usual_width, dict.fromkeys(at, pl.String))
+        for piece in self._pieces([]):
+            if not marked or records.has_decimals(piece.data):
+                if isinstance(part := parser.read(piece, self.options.footer), RecordError):
+                    return  # the pass that reads the rows will name it
+                yield pl.DataFrame({name: part.frame[str(index)] for name, index in zip(names, at, strict=True)})
 
-    def tables(self, request: Request) -> Iterator[Table]:
-        names = list(dict.fromkeys(request.columns)) or list(self.schema)[:1]
-        # The quick parse cannot be told that a value such as -999 is missing.
-        numerals_missing = pl.Series(self.options.na_values, dtype=pl.String).str.contains(r"(?i)\d|inf").any()
-        parsed = {
-            name: self.schema.spelling(name).kind is Kind.NUMBER and name not in request.labels and not numerals_missing
-            for name in names
-        }
-        types: dict[int, type[pl.DataType]] = {
-            self.schema.positions[name]: pl.Float64 if parsed[name] else pl.String for name in names
-        }
-        return self._read(names, types, request.rows)
-
-    def _parser(self, names: list[str], types: dict[int, type[pl.DataType]]) -> Parser:
-        numeric = {
-            at: self.schema.spellings[name] for name, at in zip(names, types, strict=True) if types[at] is pl.Float64
-        }
+    def _parser(self, readers: Mapping[str, CellReader], numeric: list[str]) -> Parser:
+        places = self.schema.positions
         gaps: dict[str, str] = {}
-        for at in numeric.keys() - self.schema.plain.keys():
-            cells = self.sample.to_series(at)
-            marks = cells.filter(cells.is_in(numeric[at].missing[1:]))
-            gaps |= {str(at): marks[0]} if len(marks) else {}
+        for name in numeric:
+            if places[name] not in self.schema.plain:
+                cells = self.sample.to_series(places[name])
+                marks = cells.filter(cells.is_in(readers[name].missing[1:]))
+                gaps |= {str(places[name]): marks[0]} if len(marks) else {}
+        commas = {readers[name].decimal == "," for name in numeric}
         return Parser(
             self.separator,
             self.width,
             0 if self.options.pad_rows else self.width,
             self.usual_width,
-            types,
+            {places[name]: pl.String for name in readers} | {places[name]: pl.Float64 for name in numeric},
             gaps,
-            decimal_comma=any(spelling.decimal == "," for spelling in numeric.values()),
-            mixed=len({spelling.decimal for spelling in numeric.values()} - {None}) > 1,
-            doubt_points=any(not (s.decimal == "." or (not s.decimal and s.trust_points)) for s in numeric.values()),
+            decimal_comma=True in commas,
+            mixed=len(commas) > 1,
+            doubt_points=not all(readers[name].points for name in numeric),
         )
 
     def _pieces(self, shares: list[float]) -> Iterator[Piece]:
@@ -178,22 +171,35 @@ class DelimitedSource(Source):
                 data, skip = top + rest, skip - len(skipped)
             yield Piece(data, last)
 
-    def _read(self, names: list[str], types: dict[int, type[pl.DataType]], rows: int) -> Iterator[WrittenTable]:
-        parser, shares = self._parser(names, types), list[float]()
-        pieces, footer = self._pieces(shares), self.options.footer
-        parts = ordered_map(lambda piece: (piece.last, parser.read(piece, footer)), pieces, _PARSERS)
-        start, line = 0, self.first_line - 1
-        for index, (last, part) in enumerate(parts):
+    def tables(self, request: Request) -> Iterator[Table]:
+        readers = self.schema.readers(request.columns or list(self.schema)[:1], request.expected)
+        amounts = [name for name, reader in readers.items() if reader.kind is Kind.NUMBER]
+        numeric = [name for name in amounts if name not in request.labels]
+        parser, shares, footer = self._parser(readers, numeric), list[float](), self.options.footer
+        unchecked = self.length is None and footer is None  # for a row of totals
+
+        def parse(piece: Piece) -> tuple[bool, ParsedPiece | RecordError, Sums]:
+            if isinstance(part := parser.read(piece, footer), RecordError):
+                return piece.last, part, Sums({})
+            columns = {name: part.frame[str(self.schema.positions[name])] for name in readers}
+            values = {}
+            for name in amounts if unchecked else numeric:
+                with suppress(CellError):  # the table names the cell, if it is asked for numbers
+                    values[name] = readers[name].numbers(columns[name])
+            frame = pl.DataFrame(columns | {name: values[name] for name in numeric if name in values})
+            return piece.last, part._replace(frame=frame), Sums.of(values if unchecked else {})
+
+        start, line, sums = 0, self.first_line - 1, Sums({})
+        for index, (last, part, more) in enumerate(ordered_map(parse, self._pieces(shares), _PARSERS)):
             if isinstance(part, RecordError):
                 raise self._located(part, line)
-            frame = pl.DataFrame({name: part.frame[str(at)] for name, at in zip(names, types, strict=True)})
-            lines = line + part.lines
-            if last and len(lines) and self.length is None and self.options.footer is None:
-                refuse_totals(part.ending, self.sample.head(-1), False, self.place.row(lines[-1]))
-            for table in self.schema.tables(frame, start, lines, rows, last):
+            lines, sums = line + part.lines, sums + more
+            if last and len(lines) and unchecked:
+                refuse_totals(part.ending, self.sample.head(-1), sums, self.place.row(lines[-1]))
+            for table in self.schema.tables(part.frame, readers, start, lines, request.rows, last):
                 table.share = shares[index] if shares else None
                 yield table
-            start, line = start + frame.height, line + part.span
+            start, line = start + part.frame.height, line + part.span
 
     def share_read(self, table: Table) -> float | None:
         return table.share if isinstance(table, WrittenTable) else None

@@ -1,18 +1,21 @@
 """Finds the table among a file's rows: its header below any title, and a row of totals at its end."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from leastwise.errors import DataError
 from leastwise.sources.files.options import ReadOptions, hint
+from leastwise.sources.spelling import MISSING_VALUE
 
 Row = Sequence[str]  # stripped cells, "" where blank
 HEAD_ROWS = 200
-_VALUE = re.compile(r"[-+−$€£]?[.,]?\d[\d.,:/' T-]*(?:[eE][-+]?\d+)?%?")
+GAPS = frozenset((*MISSING_VALUE, "?"))
+VALUE = re.compile(r"[-+−$€£]?[.,]?\d[\d.,:/' T-]*(?:[eE][-+]?\d+)?%?")
 _TOTAL = re.compile(
     r"(?i)(?:(?:grand|overall) )?(?:total[es]?|totaal|sum|summe|suma|somme|gesamt|insgesamt|average|mean|合计|合計)"
     r" ?(?::|\(.*\))?"
@@ -75,7 +78,7 @@ def _extent(row: Row) -> int:
 
 
 def _values(row: Row) -> int:
-    return sum(bool(_VALUE.fullmatch(cell)) for cell in row)
+    return sum(bool(VALUE.fullmatch(cell)) for cell in row)
 
 
 def _header_index(rows: list[Row], numbers: Sequence[int]) -> int:
@@ -89,7 +92,7 @@ def _header_index(rows: list[Row], numbers: Sequence[int]) -> int:
             continue
         apart = numbers[later] > numbers[later - 1] + 1 and numbers[later + 1] == numbers[later] + 1
         sparse = all(_filled(title) < _filled(row) - 1 or title[0].startswith("#") for title in above)
-        if (apart or sparse) and not any(_VALUE.fullmatch(title[0]) for title in above):
+        if (apart or sparse) and not any(VALUE.fullmatch(title[0]) for title in above):
             return later
     return at
 
@@ -97,7 +100,8 @@ def _header_index(rows: list[Row], numbers: Sequence[int]) -> int:
 def _is_data(row: Row, below: list[Row]) -> bool:
     """Whether a row has a value in every column that holds values, other than years or column numbers."""
     below = below[:20]
-    cells = [cell for i, cell in enumerate(row) if cell and 2 * _values([other[i] for other in below]) > len(below)]
+    cells = [cell for i, cell in enumerate(row) if 2 * _values([other[i] for other in below]) > len(below)]
+    cells = [cell for cell in cells if cell not in GAPS]
     if not cells or _values(cells) < len(cells):
         return False
     if not all(cell.isascii() and cell.isdecimal() and len(cell) < 5 for cell in cells):
@@ -115,22 +119,51 @@ def total_label(row: Row) -> str:
     return label if _TOTAL.fullmatch(label) else ""
 
 
-def refuse_totals(last: Row, sample: pl.DataFrame, summed: bool, where: str) -> None:
-    """Stop at a last row that sums up the others. `sample` has other rows; `summed` says that the sums match."""
+class Sums:
+    """What it takes to see, at the end of a table of any length, whether its last row adds up the others."""
+
+    most_columns = 50  # enough to judge by
+
+    def __init__(self, totals: dict[str, tuple[float, int, float]]) -> None:
+        self.totals = totals  # each column's sum, its number of values other than zero, and its last value
+
+    @staticmethod
+    def of(columns: Mapping[str, pl.Series]) -> "Sums":
+        filled = {name: column for name, column in list(columns.items())[: Sums.most_columns] if len(column)}
+        return Sums({name: (float(own.sum()), Sums._count(own), own[-1] or 0.0) for name, own in filled.items()})
+
+    @staticmethod
+    def _count(column: pl.Series) -> int:
+        """It need not be exact past a few."""
+        head = int(np.count_nonzero(np.nan_to_num(column.head(64).to_numpy())))
+        return head if head > 4 or len(column) <= 64 else int((column != 0).sum())
+
+    def __add__(self, later: "Sums") -> "Sums":
+        totals = dict(self.totals)
+        for name, (total, count, last) in later.totals.items():
+            before = totals.get(name, (0.0, 0, 0.0))
+            totals[name] = before[0] + total, before[1] + count, last
+        return Sums(totals)
+
+    def match(self, gaps: bool) -> bool:
+        """Whether most last values are the sums. One column is enough only if the last row has `gaps`."""
+        ratios = [total / last for total, count, last in self.totals.values() if last and count > 4]
+        matches = sum(abs(ratio - 2) < 1e-9 for ratio in ratios)
+        return 2 * matches > len(ratios) and (matches > 1 or gaps)
+
+
+def refuse_totals(last: Row, sample: pl.DataFrame, sums: Sums, where: str) -> None:
+    """Stop at a last row that sums up the others. `sample` has other rows."""
     label = total_label(last)
     index = last.index(label) if label else 0
     # Where a level is called "Total", the last row is no different from the rest.
     labelled = label and not (index < sample.width and (sample[:, index] == label).any())
-    if labelled or summed:
+    gaps = any(
+        not cell and (sample[:, at].str.strip_chars() != "").any() for at, cell in enumerate(last[: sample.width])
+    )
+    if labelled or sums.match(gaps):
         reason = f"it is labelled {label!r}" if labelled else "it holds the sums of the rows above"
         raise DataError(
             f"The table seems to end in a row of totals, at {where}: {reason}. "
             f"Leave it out with {hint(footer=1)}, or keep it with --footer 0."
         )
-
-
-def ends_in_sums(columns: Sequence[pl.Series]) -> bool:
-    """Whether the last value of most of these whole columns is the sum of the others."""
-    checked = [column for column in columns if column[-1] and (column != 0).sum() > 4]
-    matches = sum(abs(float(column[:-1].sum()) / column[-1] - 1) < 1e-9 for column in checked)
-    return 2 * matches > len(checked) and (matches > 1 or any(column[-1] is None for column in columns))

@@ -9,11 +9,13 @@ import polars as pl
 from leastwise.errors import DataError
 from leastwise.sources.files import records
 from leastwise.sources.files.cell_columns import counts
+from leastwise.sources.files.cells import CellReader
 from leastwise.sources.files.compression import FAULTS, decompressed
 from leastwise.sources.files.delimited import Blocks, DelimitedSource
 from leastwise.sources.files.formats import Format, reading
 from leastwise.sources.files.header import Place, rows_of, total_label
 from leastwise.sources.files.options import ReadOptions
+from leastwise.sources.spelling import INSTANTS
 from leastwise.sources.table import INDEX_NAMES, Kind
 
 
@@ -73,17 +75,17 @@ class JoinedText(DelimitedSource):
     def _doubtful(self, starts: records.Positions, ends: records.Positions) -> bool:
         """Whether one of the files, taken alone, might be read otherwise or be found to end in totals."""
         for name, at in self.schema.positions.items():
-            spelling, cells = self.schema.spellings[name], self.sample.to_series(at)
-            if spelling.kind in (Kind.DATE, Kind.DATETIME) and (spelling.day_first is not None or not spelling.settled):
+            reader, cells = CellReader(self.schema[name]), self.sample.to_series(at)
+            if reader.kind in INSTANTS and (reader.spelling.first or name in self.schema.unsettled):
                 return True
-            if spelling.kind is Kind.TEXT and cells.str.contains(r"(?i)^\s*(?:true|false)\s*$").any():
-                return True  # the other files may write T, or 1
-            if spelling.kind is not Kind.NUMBER:
+            if reader.kind in (Kind.TEXT, Kind.BOOLEAN):
+                truths, digits = (cells.str.contains(text).any() for text in (r"(?i)^(?:t|f|true|false)$", "^[01]$"))
+                if truths and digits:
+                    return True
+            if reader.kind is not Kind.NUMBER:
                 continue
             values = cells.cast(pl.Float64, strict=False)
-            if values.has_nulls() and not cells.filter(values.is_null()).is_in(spelling.missing).all():
-                return True
-            if not spelling.trust_points and cells.str.contains(".", literal=True).any():
+            if values.has_nulls() and not cells.filter(values.is_null()).is_in(reader.missing).all():
                 return True
             numbers = np.nan_to_num(values.to_numpy(), posinf=0, neginf=0)
             with np.errstate(all="ignore"):

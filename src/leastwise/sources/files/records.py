@@ -81,6 +81,12 @@ def _find(data: bytes, byte: int) -> Positions:
     return np.flatnonzero(np.frombuffer(data, np.uint8) == byte) if byte in data else np.empty(0, np.intp)
 
 
+def has_decimals(data: bytes) -> bool:
+    """Whether a digit follows a point or a comma anywhere in a piece."""
+    codes = np.frombuffer(data, np.uint8)
+    return any((codes[_find(data, mark) + 1] - ord("0") < 10).any() for mark in b".,")
+
+
 def _unquoted(positions: Positions, quotes: Positions) -> Positions:
     return positions.compress(np.searchsorted(quotes, positions) % 2 == 0)
 

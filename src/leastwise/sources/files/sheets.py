@@ -53,7 +53,9 @@ class SheetSource(Source):
     def tables(self, request: Request) -> Iterator[Table]:
         names = request.columns or tuple(self.schema)[:1]
         frame = pl.DataFrame({name: self.grid.to_series(self.schema.positions[name]) for name in names})
-        return self.schema.tables(frame, 0, self.rows, request.rows, last=True)
+        return self.schema.tables(
+            frame, self.schema.readers(names, request.expected), 0, self.rows, request.rows, last=True
+        )
 
 
 def _load(book: fastexcel.ExcelReader, sheet: str, dtype: Any) -> fastexcel.ExcelSheet:
