@@ -57,12 +57,12 @@ def _read_spelling(shown: Mapping[str, Any]) -> Spelling:
     decimal, nearby, separator, first, letter = (
         checked(shown.get(name, ""), str) for name in ("decimal", "nearby", "separator", "first", "letter")
     )
-    years = tuple(sorted(checked(year, int) for year in shown.get("years", ())))
+    places, years = (tuple(sorted(checked(n, int) for n in shown.get(name, ()))) for name in ("places", "years"))
     valid = set(decimal + nearby) <= set(".,") and set(first) <= set("dm") and set(years) <= set(range(100))
     require(valid, "a column has an unknown spelling")
     missing, words = (texts(shown.get(name, [])) for name in ("missing", "words"))
-    blank = checked(shown.get("blank", False), bool)
-    return Spelling(decimal, nearby, separator, first, years, missing, words, letter, blank)
+    padded, blank = (checked(shown.get(name, False), bool) for name in ("padded", "blank"))
+    return Spelling(decimal, nearby, separator, places, padded, first, years, missing, words, letter, blank)
 
 
 def read_design(header: Mapping[str, Any]) -> Design:

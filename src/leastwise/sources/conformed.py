@@ -49,7 +49,7 @@ class Change(NamedTuple):
 
 def zone_problem(name: str, first: Column, first_place: str, second: Column, second_place: str) -> str:
     """The complaint, if one has local times and the other has times without a zone."""
-    timed = all(column.kind in INSTANTS and not is_blank(column) for column in (first, second))
+    timed = all(column.kind in INSTANTS and not (is_blank(column) or column.levels) for column in (first, second))
     if not (timed and zones_clash(first.zone, second.zone)):
         return ""
     one, other = (f"the time zone {column.zone}" if column.zone else "no time zone" for column in (first, second))

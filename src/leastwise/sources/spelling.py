@@ -76,6 +76,8 @@ def _common_spelling(spellings: Sequence[Spelling], texts: Sequence[Spelling]) -
         decimal=union(own.decimal for own in spellings),
         nearby=union(own.nearby for own in spellings),
         separator=union(own.separator for own in [one for one in spellings if one.decimal or one.nearby] or spellings),
+        places=tuple(sorted({count for own in spellings for count in own.places}))[:2],
+        padded=any(own.padded for own in spellings),
         first=union(own.first for own in spellings),
         years=tuple(sorted({year for own in spellings for year in own.years})),
         missing=tuple(dict.fromkeys(text for own in spellings for text in own.missing)),
@@ -101,6 +103,8 @@ def read_as(own: Column, whole: Column) -> Column:
     if not (mine.decimal or foreign):
         mine = mine._replace(decimal=theirs.decimal, nearby=theirs.nearby)
     spelling = mine._replace(
+        places=tuple(sorted({*mine.places, *theirs.places}))[:2],
+        padded=mine.padded or theirs.padded,
         first=mine.first or theirs.first,
         years=theirs.years or mine.years,
         missing=tuple(dict.fromkeys((*mine.missing, *theirs.missing))),

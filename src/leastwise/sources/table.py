@@ -44,6 +44,8 @@ class Spelling(NamedTuple):
     decimal: str = ""  # the decimal mark; both, if files disagree
     nearby: str = ""  # the decimal marks of the columns beside it
     separator: str = ""  # between the fields of the files that showed a mark
+    places: tuple[int, ...] = ()  # the lengths of its fractions. With only one, 2.50 is the level 2.5, and no version
+    padded: bool = False  # a fraction ends in a zero
     first: str = ""  # "d" or "m": whether a date starts with its day or its month; both, if files disagree
     years: tuple[int, ...] = ()  # those written with two digits
     missing: tuple[str, ...] = ()  # the user's `na_values`

@@ -10,7 +10,17 @@ import polars as pl
 from numpy.typing import NDArray
 
 from leastwise.errors import DataError, listing
-from leastwise.sources.files.cells import AMBIGUOUS, CellError, CellReader, bare, elected, infer, plain_numbers, votes
+from leastwise.sources.files.cells import (
+    AMBIGUOUS,
+    CellError,
+    CellReader,
+    bare,
+    decimal_places,
+    elected,
+    infer,
+    plain_numbers,
+    votes,
+)
 from leastwise.sources.files.header import Header, Place, Sums, refuse_totals, rows_of
 from leastwise.sources.files.options import ReadOptions, hint
 from leastwise.sources.polars_frames import PolarsTable
@@ -58,7 +68,11 @@ class CellColumns(Advised):
                 self.shown[name], is_open = infer(cells[index], options)
                 self.unsettled |= {name} if is_open else set()
             if marks and index in marks:
-                self._show_mark(name, marks[index])
+                self._show(name, decimal=marks[index])
+        amounts = [name for name, column in self.shown.items() if column.kind is Kind.NUMBER]
+        fractions = decimal_places([cells[self.positions[name]] for name in amounts])
+        for name, (places, padded) in zip(amounts, fractions, strict=True):
+            self._show(name, places=places, padded=padded)
         self.counters = {name for name in INDEX_NAMES if name in self and counts(cells[self.positions[name]])}
         self.marks = self._count_marks()
         self.marks_sought = separator == ","  # where a decimal comma would need quotes, it is not looked for
@@ -71,9 +85,9 @@ class CellColumns(Advised):
         numeric = (column.spelling for column in self.shown.values() if column.kind is Kind.NUMBER)
         return Counter(spelling.decimal for spelling in numeric if spelling and spelling.decimal)
 
-    def _show_mark(self, name: str, mark: str) -> None:
+    def _show(self, name: str, **facts: Any) -> None:
         column = self.shown[name]
-        self.shown[name] = column._replace(spelling=(column.spelling or Spelling())._replace(decimal=mark))
+        self.shown[name] = column._replace(spelling=(column.spelling or Spelling())._replace(**facts))
 
     def _column(self, name: str) -> Column:
         """With what the rest of the file shows: 12 and 1.234 take their decimal mark from the other columns."""
@@ -126,7 +140,7 @@ class CellColumns(Advised):
         for frame in further([name for name, column in self.shown.items() if column.kind is Kind.NUMBER], True):
             for cells in frame:
                 if mark := elected(votes(bare(cells.filter(cells.str.contains("[.,]")).str.strip_chars()))):
-                    self._show_mark(cells.name, mark)
+                    self._show(cells.name, decimal=mark)
             if marks := self._count_marks():
                 self.marks = marks
                 return
@@ -220,10 +234,13 @@ class WrittenTable(PolarsTable):
         try:
             return self.readers[name].numbers(cells).to_numpy()
         except CellError as error:
-            cell = cells[error.row].strip()
-            remedy = "" if error.ambiguous else self._remedy(name, cell, error.row)
-            shown = listing([cell if len(cell) <= 60 else cell[:60] + "..."])
-            raise DataError(f"Column {name!r}, {self.where(error.row)}: {shown} {error.fault}.{remedy}") from None
+            raise self._refusal(name, error.row, error) from None
+
+    def _refusal(self, name: str, row: int, error: CellError) -> DataError:
+        cell = self.frame.get_column(name)[row].strip()
+        remedy = "" if error.ambiguous else self._remedy(name, cell, row)
+        shown = listing([cell if len(cell) <= 60 else cell[:60] + "..."])
+        return DataError(f"Column {name!r}, {self.where(row)}: {shown} {error.fault}.{remedy}")
 
     def _remedy(self, name: str, cell: str, row: int) -> str:
         remedy = (
@@ -242,7 +259,10 @@ class WrittenTable(PolarsTable):
         raw = super().levels(name)
         if self.frame.get_column(name).dtype != pl.String:
             return raw
-        return as_levels(raw.codes, self.readers[name].labels(pl.Series(raw.labels, dtype=pl.String)))
+        try:
+            return as_levels(raw.codes, self.readers[name].labels(pl.Series(raw.labels, dtype=pl.String)))
+        except CellError as error:
+            raise self._refusal(name, int((raw.codes == error.row).argmax()), error) from None
 
     def texts(self, name: str) -> Levels:
         codes, labels = super().levels(name)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from leastwise.sources.files.options import ReadOptions, hint
@@ -74,14 +75,18 @@ def parse_numbers(cells: pl.Series, decimal: str) -> pl.Series:
     return text.to_frame("cell").select(pl.when(readable).then(digits).cast(pl.Float64, strict=False)).to_series()
 
 
-def label(cell: str, value: float) -> object:
-    """What a numeral stands for as a level. An id, a postal code or a version such as 3.10 keeps its digits."""
+def label(cell: str, value: float, places: tuple[int, ...] = ()) -> object:
+    """What a numeral stands for as a level. An id, a postal code or a version such as 3.10 keeps its digits.
+
+    Where every fraction has the same number of `places`, its last zeros only fill it up.
+    """
     whole, _, fraction = cell.partition(".")
     if not whole.removeprefix("-").isdecimal():
-        return cell if re.fullmatch(r"\d+[eE]\d+", cell) else value
+        return cell if re.fullmatch(r"\d+E\d+", cell) else value
     if not fraction.strip("0"):
         return whole if abs(value) >= 2**53 or whole[0] == "0" else value
-    return cell if fraction.isdecimal() and fraction.endswith("0") and float(cell) == value else value
+    version = fraction.isdecimal() and fraction.endswith("0") and places != (len(fraction),)
+    return cell if version and float(cell) == value else value
 
 
 def _iso_layout(cells: pl.Series) -> str:
@@ -219,7 +224,12 @@ class CellReader:
         if self.kind is Kind.TEXT:
             return cells.to_list()
         if self.kind is Kind.NUMBER:
-            values = self._amounts(cells)
+            values, places = self._amounts(cells), self.spelling.places
+            if self.spelling.padded and len(places) == 1:
+                fault = (
+                    f"has fewer decimals than the first rows, where 3.10 was taken for 3.1. Write all with {places[0]}"
+                )
+                _refuse_any(_fractions(cells).str.len_bytes() < places[0], fault + ", or with a letter in front")
         elif self.kind in INSTANTS:
             values = self._instants(cells)[0]
         else:
@@ -228,7 +238,7 @@ class CellReader:
 
     def _label(self, cell: str, value: float) -> object:
         if self.kind is Kind.NUMBER:
-            return None if value in self.codes else label(cell, value)
+            return None if value in self.codes else label(cell, value, self.spelling.places)
         if self.kind is Kind.BOOLEAN:
             return bool(value)
         try:
@@ -295,6 +305,33 @@ def reader_of_texts(texts: Sequence[str | None], wanted: Column) -> tuple[CellRe
         shown = shown._replace(zone=wanted.zone)  # so that a time without one is named
     column = read_as(shown, wanted)._replace(kind=wanted.kind)
     return CellReader(column if wanted.zone else column._replace(zone="")), cells
+
+
+def _fractions(cells: pl.Series) -> pl.Series:
+    """The digits after the point, in plain numerals that are not whole."""
+    return cells.str.extract(r"^\s*-?\d+\.(\d*[1-9]\d*)\s*$")
+
+
+def decimal_places(columns: Sequence[pl.Series]) -> list[tuple[tuple[int, ...], bool]]:
+    """Each column's least and greatest number of decimals, and whether its fractions end in zeros."""
+    found: list[tuple[tuple[int, ...], bool]] = [((), False)] * len(columns)
+    for rows in (16, len(columns[0]) if columns else 0):  # two lengths in the first rows are enough to know
+        if not (rows and (alike := [at for at, (places, _) in enumerate(found) if len(places) < 2])):
+            break
+        cells = pl.concat([columns[at].head(rows) for at in alike]).str.strip_chars()
+        lengths = cells.str.len_bytes() - cells.str.find(".", literal=True) - 1
+        counted = cells.str.contains(r"^-?\d+\.\d*[1-9]\d*$")
+        lengths, zeros = (
+            (own * counted).fill_null(0).to_numpy().reshape(len(alike), -1)
+            for own in (lengths, cells.str.ends_with("0").cast(pl.UInt8))
+        )
+        most = lengths.max(axis=1, initial=0)
+        least = np.where(lengths > 0, lengths, most[:, None]).min(axis=1, initial=2**31)
+        for at, low, high, padded in zip(alike, least.tolist(), most.tolist(), zeros.any(axis=1).tolist(), strict=True):
+            found[at] = (tuple(sorted({low, high})) if high else (), padded)
+        if rows >= len(columns[0]):
+            break
+    return found
 
 
 def plain_numbers(columns: Sequence[pl.Series]) -> dict[int, str]:
