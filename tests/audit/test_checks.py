@@ -86,14 +86,14 @@ def test_detectable_but_negligible_is_no_finding():
     frame["y"] += 0.02 * frame.a**2 + 0.03 * frame.noise * frame.a + 0.03 * np.roll(frame.noise, 1)
     audit = examined(frame)
     assert all(audit.checks[name].figures["p"] < 1e-6 for name in ("curvature", "variance", "autocorrelation"))
-    assert audit.verdict[0] == "No problem was found with this fit."
+    assert audit.status == "sound"
     assert audit.survey.sketch.points().shape[1] < 3_000
 
 
 @pytest.mark.parametrize(
     ("change", "found", "words"),
     [
-        ("y = y + 0.5 * c**2", "curvature", "curved in 'c'"),
+        ("y = y + 0.5 * c**2", "curvature", "Add I(c^2)"),
         ("y = y + 0.3 * (a - b)**2", "curvature", "squares or interactions"),
         ("y = a - b + noise * abs(c)", "variance", "standard error of 'c'"),
         ("y = a - b + noise * exp((a - b) / 4)", "variance", "HC3"),
@@ -177,5 +177,5 @@ def test_units_do_not_matter(scale):
 
 def test_the_microcredit_trial(reference):
     audit = examined(pd.read_csv(reference / "microcredit" / "data_profit.csv"), "profit ~ treatment")
-    assert "do not settle the sign of 'treatment'" in audit.verdict[-1]
-    assert "removing 1 row flips its sign" in audit.verdict[-1]
+    assert "do not settle the sign of 'treatment'" in " ".join(audit.verdict)
+    assert "removing 1 row flips its sign" in " ".join(audit.verdict)

@@ -4,13 +4,14 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
-from leastwise.audit.checks import Check, run_checks
+from leastwise.audit.check import Check, joined
+from leastwise.audit.checks import SUBJECTS, can_be_judged, run_checks
 from leastwise.display.numbers import number, p_value
 from leastwise.display.report import Grid, Report, Summarises
 from leastwise.display.text import named
 from leastwise.models.least_squares.diagnostics.diagnosis import LEVEL, Diagnosis, Fragility
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows, RowArrays
-from leastwise.models.least_squares.diagnostics.survey import slopes
+from leastwise.models.least_squares.diagnostics.interest import terms_of_interest
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.results.summary import brief
 from leastwise.sources.inputs import Data
@@ -32,28 +33,38 @@ class Audit(Diagnosis, Summarises):
     @property
     def problems(self) -> list[str]:
         """A sentence or two for each, with what to do about it."""
-        fragile = [own for own in self.terms if own.fragile]
-        found = [own.sentence() for own in fragile[:1]]
-        if fragile[1:]:
-            found[0] += f" The same goes for {named([own.term for own in fragile[1:]])}."
-        return found + [check.sentence() for check in self.checks.values() if check.status == "problem"]
+        found = [check.sentence() for check in self.checks.values() if check.status == "problem"]
+        fragile = [term for term in self.terms if term.fragile]
+        if not fragile or self.checks["missing_codes"].status == "problem":  # the rows with the code are the few
+            return found
+        others = f" The same goes for {named([term.term for term in fragile[1:]])}." if fragile[1:] else ""
+        return [fragile[0].sentence() + others, *found]
 
     @property
     def status(self) -> str:
         """One of "sound", "caution" and, if the residuals could not be checked, "unknown"."""
-        return "caution" if self.problems else "unknown" if self.checks["variance"].status == "skipped" else "sound"
+        return "caution" if self.problems else "sound" if can_be_judged(self.fit) else "unknown"
 
     @property
     def verdict(self) -> list[str]:
         """A headline, the problems, and then what else a reader should know."""
         fit, problems = self.fit, self.problems
-        headline = {
-            "sound": "No problem was found with this fit.",
-            "caution": f"Treat this fit with caution: {len(problems)} problem{'s' * (len(problems) > 1)} found.",
-            "unknown": "This fit cannot be judged.",
-        }[self.status]
-        notes = [own.sentence() for own in self.terms[:1] if not own.fragile]
-        if self.checks["variance"].status == "skipped":
+        passed, skipped = (
+            [SUBJECTS[name] for name, check in self.checks.items() if check.status == status]
+            for status in ("fine", "skipped")
+        )
+        # How a term bears the removal of rows is no comfort while its estimate or its p-value is in doubt.
+        notes = [term.sentence() for term in self.terms[:1] if not (term.fragile or (problems and term.significant))]
+        notes += [check.remark for check in self.checks.values() if check.remark and not problems]
+        if problems:
+            headline = f"Treat this fit with caution: {len(problems)} problem{'s' * (len(problems) > 1)} found."
+        elif can_be_judged(fit):
+            headline = f"This fit passed the checks for {joined(passed)}."
+            unchecked = [*skipped, "omitted causes", "how the rows were chosen"]
+            notes.insert(0, f"Not checked: {joined(unchecked)}.")
+        else:
+            headline = "This fit cannot be judged."
+        if not can_be_judged(fit):
             exact = "The terms give the target exactly. Make sure that none of them was computed from it."
             few = f"{fit.n:,} rows are too few to check {fit.rank:,} coefficients. Get more rows, or use fewer terms."
             notes = [exact if fit.df_residual and not fit.rss else few]
@@ -86,14 +97,18 @@ class Audit(Diagnosis, Summarises):
             if first.count and (full or own.concentrated or len(self.terms) == 1):
                 shown = first.listed(None if full else _MOST_ROWS_NAMED)
                 notes.append(f"The rows for {named([own.term])}, counting from 0: {shown}")
-        significant = int((self.fit.p[slopes(self.fit)] < 1 - LEVEL).sum())
-        if rest := significant - sum(own.significant for own in self.terms):
+        significant = int((self.fit.p[terms_of_interest(self.fit)] < 1 - LEVEL).sum())
+        if (rest := significant - sum(own.significant for own in self.terms)) > 0:
             notes.append(f"Significant terms not examined: {rest:,}. Name one to examine it.")
         return Grid(["term", "p", *goals.values()], rows, narrow=True), notes
 
     def summary(self, *, full: bool = False) -> Report:
         headline, *rest = self.verdict
-        checks = [f"{own.name}: {own.text}" for own in self.checks.values() if own.status != "problem"]
+        checks = [
+            f"{name.replace('_', ' ')}: {check.text}"
+            for name, check in self.checks.items()
+            if check.status != "problem"
+        ]
         grid, notes = self.removals(full)
         removals: list[Any] = [["How many rows must go to change a conclusion:"], grid, notes] if self.terms else []
         verdict = [headline, *(f"- {line}" for line in rest)]
@@ -141,5 +156,6 @@ def examine(fit: LeastSquares, data: Data, term: str | None = None, **again: Unp
         'problem'
     """
     fitted_rows = FittedRows.of(fit, data, again)
-    found = Diagnosis.of(fitted_rows, None if term is None else fitted_rows.column(term))
-    return Audit(**vars(found), checks={check.name: check for check in run_checks(fit, found.survey)})
+    place = None if term is None else fitted_rows.column(term)
+    found = Diagnosis.of(fitted_rows, place)
+    return Audit(**vars(found), checks=run_checks(fitted_rows, found.survey, place))

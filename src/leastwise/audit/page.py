@@ -1,13 +1,13 @@
 """An audit as one page that needs no other file, no script and no network."""
 
 from base64 import b64encode
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib import rc_context
 
-from leastwise.audit.examine import Audit
 from leastwise.display.numbers import number, p_value
 from leastwise.display.plots import panels
 from leastwise.display.report import Grid
@@ -15,11 +15,14 @@ from leastwise.display.text import printable
 from leastwise.models.least_squares.diagnostics.plots import Panel, chosen
 from leastwise.models.least_squares.result import LeastSquares
 
+if TYPE_CHECKING:
+    from leastwise.audit.examine import Audit
+
 _MOST_TERMS = 60
 _MOST_SINGULAR = 12
 
 
-def page(audit: Audit) -> str:
+def page(audit: "Audit") -> str:
     templates = Environment(
         loader=PackageLoader("leastwise.audit", ""),
         autoescape=True,
@@ -40,7 +43,7 @@ def page(audit: Audit) -> str:
     )
 
 
-def _picture(draw: Panel, audit: Audit) -> tuple[str, str, str]:
+def _picture(draw: Panel, audit: "Audit") -> tuple[str, str, str]:
     """A plot's title, its SVG in base 64, and its caption."""
     figure, (axes,) = panels(1, size=(4.6, 3.5))
     caption = draw(axes, audit)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _CLEAR = 2.5  # standard errors, since the best of several methods is picked
 _WORTHWHILE = 0.01  # of the line's error
+_MATERIAL = 0.05  # of the line's error: a gain that must be ruled out before the line is called enough
 _ROUNDING = 1e-20  # of the target's variance
 
 
@@ -54,6 +55,19 @@ class Comparison(Summarises):
             (own for own in clear if own.mse < (1 - _WORTHWHILE) * constant.mse), key=lambda own: own.mse, default=line
         )
 
+    def _unsettled_rival(self) -> Score | None:
+        """The best method that is ahead of the line, and whose gain may be large for all that the data show."""
+        constant, line, *others = self.scores
+        if line.mse <= _ROUNDING * constant.mse:
+            return None
+        rivals = [
+            score
+            for score in others
+            if -score.difference > _WORTHWHILE * line.mse
+            and 2 * score.difference_std_error - score.difference > _MATERIAL * line.mse
+        ]
+        return min(rivals, key=lambda score: score.mse, default=None)
+
     @property
     def best(self) -> str:
         """The method with the least error among those that clearly beat the line, or else the line."""
@@ -72,6 +86,13 @@ class Comparison(Summarises):
             return f"On held-out rows {name} does worse than the {constant.method}, and nothing does clearly better."
         if constant.difference < 2 * constant.difference_std_error:
             return f"Nothing clearly beats {name}, which itself does not clearly beat the {constant.method}."
+        if rival := self._unsettled_rival():
+            gain, doubt = (100 * value / line.mse for value in (-rival.difference, rival.difference_std_error))
+            found = f"{gain:.2g}% lower (standard error {doubt:.2g}%)"
+            return (
+                f"The comparison is inconclusive: with {rival.method}, the held-out {self.loss} is {found}. "
+                f"That neither clearly beats {name} nor rules out a real gain. More rows would settle it."
+            )
         return f"Nothing clearly beats {name}: on these data, a linear model is enough."
 
     def table(self) -> "pl.DataFrame":

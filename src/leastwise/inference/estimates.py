@@ -134,9 +134,17 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
 
 
 def robust_errors(
-    names: Sequence[str], whitener: Whitener, units: Floats, variance: Floats, sandwich: Sandwich
+    names: Sequence[str],
+    whitener: Whitener,
+    units: Floats,
+    variance: Floats,
+    sandwich: Sandwich,
+    nuisance: Sequence[int] = (),
 ) -> Floats:
-    """The standard errors of a sandwich. `units` are those for a meat of one, and NaN where there is no estimate."""
+    """The standard errors of a sandwich. `units` are those for a meat of one, and NaN where there is no estimate.
+
+    `nuisance` parameters, such as a dummy for each cluster, are not expected to have one, and get no warning.
+    """
     whitener, known = whitener.unshifted(), units > 0
     # Rows of length one: the variances themselves may lie outside the range of float64.
     lengths = np.where(known, units, np.inf)
@@ -167,6 +175,6 @@ def robust_errors(
             "zero, so t and p are undefined: its rows lie in one cluster, or are fitted exactly. Try other errors",
         ),
     ):
-        if which.any():
-            warn(f"The standard error of {listing(np.array(names)[which].tolist())} is {why}.")
+        if len(places := np.setdiff1d(np.flatnonzero(which), nuisance)):
+            warn(f"The standard error of {listing(np.array(names)[places].tolist())} is {why}.")
     return np.sqrt(np.where(blind[:, None] | (variances < 0), np.nan, variances)) * units[:, None]

@@ -8,6 +8,7 @@ import numpy as np
 
 from leastwise.audit.simulation.draws import Scheme
 from leastwise.audit.simulation.refits import Refits, Summing, standard_errors
+from leastwise.design.design import Role
 from leastwise.display.numbers import UNDEFINED, number
 from leastwise.display.report import Grid, Report, Summarises
 from leastwise.errors import DataError, LimitError, OptionError, listing
@@ -186,6 +187,13 @@ def _check(fit: LeastSquares, method: str, replicates: Any, seed: Any) -> None:
         raise LimitError(f"replicates={replicates:,} is past this fit's limit of {MAX_ESTIMATES // len(fit.terms):,}.")
     if not (fit.rank and fit.df_residual and fit.rss):
         raise DataError("The fit has no residuals or no estimate, so there is nothing to simulate. Give more rows.")
+    if (kind := fit.estimates.errors.kind) in ("CR2", "CR3"):
+        raise OptionError(f"A simulation cannot repeat {kind} errors in each replicate. Fit with cluster= alone.")
+    if Role.TIME in fit.layout.design.roles:
+        raise OptionError(
+            f"A simulation cannot repeat errors that follow time= ({fit.errors}). Sort a single series by time and "
+            "leave out time=, or cluster a panel by its periods."
+        )
     if method == "rows" and (fit.estimates.errors.lags is not None or len(fit.layout.design.clusters) > 1):
         raise OptionError(f'Resampling would break what the fit\'s errors ({fit.errors}) rest on. Use method="wild".')
     if fit.estimates.errors.lags is not None and fit.layout.design.counts:

@@ -67,9 +67,8 @@ class LeastSquares(Regression):
             scoring = Scoring.over(rows, score, len(solution.pivots), solution.whitener.rank)
             sandwich = errors.sandwich(scoring.about(solution.coef, solution.whitener))
         if sandwich:
-            robust = robust_errors(
-                layout.names, solution.whitener, solution.unit_errors, solution.rss / freedom, sandwich
-            )
+            units, variance = solution.unit_errors, solution.rss / freedom
+            robust = robust_errors(layout.names, solution.whitener, units, variance, sandwich, _unit_dummies(layout))
         if solution.digits < ENOUGH_DIGITS:
             warn(
                 f"The arithmetic assures only {solution.digits:g} digits: the columns are nearly dependent, or the fit "
@@ -321,6 +320,15 @@ def least_squares_scores(layout: Layout, solution: Solution, block: Block) -> Sc
     errors = residuals(layout, solution, block).T
     rows = whitened(layout, solution.shift, solution.whitener, block)
     return Scores(rows, errors if block.weights is None else errors * np.sqrt(block.weights))
+
+
+def _unit_dummies(layout: Layout) -> list[int]:
+    """The dummies for the clusters themselves, with the intercept that stands for the first, beside other terms."""
+    clustered = {factor.column for factor in layout.design.clusters}
+    spans = [span for term, span in layout.spans.items() if all(f.categorical and f.column in clustered for f in term)]
+    if not 0 < len(spans) < len(layout.spans):
+        return []
+    return [*range(layout.intercept), *(place for span in spans for place in span)]
 
 
 def _misses(layout: Layout, solution: Solution, block: Block, fitted: Floats) -> Floats:

@@ -10,8 +10,9 @@ import numpy as np
 from leastwise.display.numbers import p_value
 from leastwise.display.text import named
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows
+from leastwise.models.least_squares.diagnostics.interest import interest, terms_of_interest
 from leastwise.models.least_squares.diagnostics.overturn import Overturn, overturn_column
-from leastwise.models.least_squares.diagnostics.survey import Survey, slopes, survey
+from leastwise.models.least_squares.diagnostics.survey import Survey, survey
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats
@@ -74,7 +75,10 @@ class Fragility:
 
 
 def fragilities(fitted_rows: FittedRows, survey: Survey, place: int | None) -> list[Fragility]:
-    """For this term or else for the significant ones, weakest first. Failing those, for the strongest."""
+    """For this term or else for the significant ones of interest: slopes before dummies, and the weakest first.
+
+    If no slope is significant, the strongest leads.
+    """
     fit = fitted_rows.fit
     if not (fit.sigma > 0 and fit.df_residual > 1):
         return []
@@ -85,11 +89,17 @@ def fragilities(fitted_rows: FittedRows, survey: Survey, place: int | None) -> l
     strength, (sensitivities, _, loo_errors, _) = np.abs(fit.t), survey.sums.sensitivities
     left_out = fit.sigma * fit.solution.unit_errors[survey.tracked] * np.sqrt(loo_errors / sensitivities)
     strength[survey.tracked] = np.abs(fit.coef[survey.tracked]) / np.fmax(fit.std_error[survey.tracked], left_out)
-    places = slopes(fit)
-    places = places[np.argsort(strength[places], kind="stable")]
-    chosen = places[fit.p[places] < 1 - LEVEL][: min(max(room, 1), _MOST_TERMS)]
-    chosen = chosen if len(chosen) else places[np.isfinite(fit.t[places])][-1:]
-    return [_fragility(fitted_rows, own, None if room else _budget(fit, survey, own)) for own in chosen.tolist()]
+    places = terms_of_interest(fit)
+    places, ranks = places[np.isfinite(fit.t[places])], interest(fit)
+    if not len(places):
+        return []
+    places = places[np.lexsort((strength[places], ranks[places]))]
+    foremost, chosen = places[ranks[places] == ranks[places[0]]], places[fit.p[places] < 1 - LEVEL]
+    chosen = chosen if np.isin(foremost, chosen).any() else np.r_[foremost[-1], chosen]
+    return [
+        _fragility(fitted_rows, place, None if room else _budget(fit, survey, place))
+        for place in chosen[: min(max(room, 1), _MOST_TERMS)].tolist()
+    ]
 
 
 def _budget(fit: LeastSquares, survey: Survey, place: int) -> int:
@@ -122,7 +132,7 @@ def _few(fit: LeastSquares, place: int) -> int:
     """
     counts = np.unique(np.geomspace(1, max(1, _FEW * fit.n), 400).astype(int))
     falls = _FEWER * counts * np.maximum(np.log(fit.n / (_FEWER * counts)) - 1, 1.0) / fit.n**0.5
-    return int(counts[falls < abs(fit.t[place]) - t_reach(LEVEL, fit.df_tests)].max(initial=0))
+    return int(counts[falls < abs(fit.t[place]) - t_reach(LEVEL, fit.df_terms[place])].max(initial=0))
 
 
 def _stand_apart(search: Overturn) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from leastwise.dataset.read import open_data
 from leastwise.design.blocks import Block
-from leastwise.design.design import Design, term_name
+from leastwise.design.design import Design, Role, term_name
 from leastwise.design.encoder import Encoder
 from leastwise.design.layout import Layout
 from leastwise.design.new_rows import matched
@@ -37,6 +37,7 @@ class RowArrays(TypedDict, total=False):
     weights: Any
     counts: Any
     cluster: Any
+    time: Any
     client: Any
 
 
@@ -101,6 +102,7 @@ class FittedRows:
             "weights": [design.weights],
             "counts": [design.counts],
             "cluster": list(design.clusters),
+            "time": list(design.roles.get(Role.TIME, ())),
         }
         others: dict[str, tuple[Any, list[str]]] = {}
         for role, factors in {"target": list(design.formula.targets), **roles}.items():

@@ -166,7 +166,7 @@ def _margin(fit: LeastSquares | None, term: str, aim: Aim) -> float:
     if fit is None or term not in fit.terms:
         return np.inf
     at = fit.terms.index(term)
-    margin = aim.sign * fit.coef[at] + (aim.reach(fit.df_tests) * fit.std_error[at] if aim.side else 0.0)
+    margin = aim.sign * fit.coef[at] + (aim.reach(fit.df_terms[at]) * fit.std_error[at] if aim.side else 0.0)
     return float(np.nan_to_num(margin, nan=np.inf))
 
 

@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from leastwise.display.plots import BLUE, GREY, ORANGE, Plot, describe, label, panels
 from leastwise.display.text import shortened_apart
 from leastwise.models.least_squares.diagnostics.diagnosis import LEVEL, Diagnosis
+from leastwise.models.least_squares.diagnostics.interest import slopes, terms_of_interest
 from leastwise.models.least_squares.diagnostics.survey import (
     COOK,
     FITTED,
@@ -18,7 +19,6 @@ from leastwise.models.least_squares.diagnostics.survey import (
     POSITION,
     RESIDUAL,
     SAMPLED,
-    slopes,
 )
 from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats
@@ -47,7 +47,8 @@ def figure(diagnosis: Diagnosis) -> Plot:
 
 def coefficients(axes: Any, diagnosis: Diagnosis) -> str:
     fit, every = diagnosis.fit, slopes(diagnosis.fit)
-    places = np.sort(every[np.argsort(-np.abs(fit.t[every]), kind="stable")[:_MOST_TERMS]])
+    wanted = every if len(every) <= _MOST_TERMS else terms_of_interest(fit)
+    places = np.sort(wanted[np.argsort(-np.abs(fit.t[wanted]), kind="stable")[:_MOST_TERMS]])
     numeric = np.isin(places, fit.layout.dense[1:])
     scales = np.where(numeric, np.sqrt(np.abs(fit.solution.variation[places]) / diagnosis.survey.sums.weight), 1.0)
     lower, upper = (limit[places] * scales for limit in fit.confidence_interval(LEVEL))
@@ -59,7 +60,7 @@ def coefficients(axes: Any, diagnosis: Diagnosis) -> str:
     axes.set_yticks(at, map(label, names), fontsize=9)
     axes.set_ylim(len(places) - 0.4, -0.6)
     axes.xaxis.set_major_locator(MaxNLocator(5))
-    title = "Coefficients" if len(places) == len(every) else f"Clearest {len(places)} of {len(every):,} terms"
+    title = "Coefficients" if len(places) == len(every) else f"{len(places)} of {len(every):,} terms"
     describe(axes, f"{title}, 95% intervals", f"change in {label(fit.targets[0], 28)}", "")
     units = " A numeric term is shown per standard deviation." * bool(numeric.any())
     return f"Healthy: the terms you rely on have intervals well clear of zero.{units}"
@@ -117,7 +118,7 @@ def leverage(axes: Any, diagnosis: Diagnosis) -> str:
 def removal(axes: Any, diagnosis: Diagnosis) -> str:
     own = next((own for own in diagnosis.terms if own.fragile), diagnosis.terms[0])
     removed, estimate, error = own.trail.T
-    reach = t_reach(LEVEL, diagnosis.fit.df_tests) * error
+    reach = t_reach(LEVEL, diagnosis.fit.df_terms[diagnosis.fit.terms.index(own.term)]) * error
     axes.axhline(0, **_GUIDE)
     axes.fill_between(removed, estimate - reach, estimate + reach, color=BLUE, alpha=0.18, linewidth=0)
     axes.plot(removed, estimate, color=BLUE, marker="o", markersize=3)

@@ -71,7 +71,7 @@ class Candidates:
     std_error: float
     rss: float
     freedom: int
-    test_freedom: int | None = None  # if removing rows does not change it
+    test_freedom: float | None = None  # if removing rows does not change it
     meat: Floats | None = None  # for robust errors: HC0's, of the rows that are not candidates
     power: int = 0  # of one less the leverage, by which a robust variance divides
 
@@ -282,7 +282,7 @@ def screen(fitted_rows: FittedRows, place: int, aim: Aim, deleted: Indices, most
         basis = np.linalg.qr(np.c_[loading, np.eye(len(loading), _MOST_DIRECTIONS, _MOST_DIRECTIONS - len(loading))])[0]
         basis = basis[:, : min(basis.shape)]
     error, robust = float(fit.std_error[place]), bool(fit.sandwich and aim.side)
-    by_square = aim.reach(fit.df_tests) / 2 * (1 / error if robust else error / fit.rss) if aim.side else 0.0
+    by_square = aim.reach(fit.df_terms[place]) / 2 * (1 / error if robust else error / fit.rss) if aim.side else 0.0
     size = min(max(_FEWEST, 2 * most), _MOST_VALUES // min(len(loading), _MOST_DIRECTIONS))
     picker = Screen(loading, basis, aim.sign, by_square, robust, deleted, size)
 
@@ -304,7 +304,7 @@ def screen(fitted_rows: FittedRows, place: int, aim: Aim, deleted: Indices, most
         error,
         fit.rss,
         fit.df_residual,
-        fit.df_tests if fit.layout.design.clusters else None,
+        fit.df_terms[place] if fit.df_terms[place] != fit.df_residual else None,
         meat - scores.T @ scores if robust else None,
         max(kind.number - 1, 0) if isinstance(kind := fit.estimates.errors, HC) else 0,
     )

@@ -7,17 +7,18 @@ import numpy as np
 
 from leastwise.inference.heteroskedastic import FULL_LEVERAGE
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedBlock, FittedRows
-from leastwise.models.least_squares.result import LeastSquares
+from leastwise.models.least_squares.diagnostics.interest import interest, slopes
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.jit import kernel
 from leastwise.numerics.product import product
-from leastwise.solvers.whitened import Summaries
+from leastwise.solvers.whitened import Summaries, WhitenedRows
 from leastwise.sources.source import skipping_none
 
 POSITION, FITTED, RESIDUAL, LEVERAGE, COOK = range(5)  # the rows of a table of points
 SAMPLED = 2_500
 
 _OUTERMOST = 50
+_SUSPECTS = 20
 _BINS = 2_048
 MOST_TRACKED = 50  # terms whose errors, and columns whose squares, are followed
 
@@ -89,9 +90,34 @@ def _sampled(points: Floats) -> Floats:
     return points[:, _largest(-_uniform(points), SAMPLED)] if points.shape[1] > SAMPLED else points
 
 
-def _outermost(points: Floats) -> Floats:
+def _extremes(points: Floats, count: int) -> Indices:
     sizes = (np.abs(points[RESIDUAL]), points[LEVERAGE], points[COOK])
-    return points[:, np.unique(np.concatenate([_largest(size, _OUTERMOST) for size in sizes]))]
+    return np.unique(np.concatenate([_largest(size, count) for size in sizes]))
+
+
+def _outermost(points: Floats) -> Floats:
+    return points[:, _extremes(points, _OUTERMOST)]
+
+
+class Suspects(NamedTuple):
+    """The most extreme rows in full, so that the fit can be updated without any set of them."""
+
+    points: Floats
+    rows: WhitenedRows
+    errors: Floats  # weighted residuals over sigma
+
+    @property
+    def positions(self) -> Indices:
+        return self.points[POSITION].astype(np.int64)
+
+    def worst(self, count: int = _SUSPECTS) -> "Suspects":
+        """Up to this many by each of residual, leverage and Cook's distance."""
+        kept = _extremes(self.points, count)
+        return Suspects(self.points[:, kept], self.rows.take(kept), self.errors[kept])
+
+    def merged(self, other: "Suspects") -> "Suspects":
+        points, errors = np.hstack([self.points, other.points]), np.concatenate([self.errors, other.errors])
+        return Suspects(points, self.rows.above(other.rows), errors).worst()
 
 
 class ResidualSums(NamedTuple):
@@ -130,6 +156,7 @@ class Survey(NamedTuple):
     sums: ResidualSums
     order: Order
     sketch: Sketch
+    suspects: Suspects
 
 
 @dataclass(frozen=True)
@@ -170,7 +197,9 @@ class _Surveyor:
         cook = loo_errors**2 * leverage / max(self.rank, 1)
         points = np.array([fitted_block.positions, fitted + self.centre, errors / np.sqrt(left), leverage, cook])
         sketch = Sketch.of(points, scaled, block.counts, self.share)
-        return Survey(self.tracked, self.squared, sums, Order.of(errors, target), sketch)
+        outermost = np.searchsorted(points[POSITION], sketch.outermost[POSITION])
+        suspects = Suspects(sketch.outermost, rows.take(outermost), errors[outermost]).worst()
+        return Survey(self.tracked, self.squared, sums, Order.of(errors, target), sketch, suspects)
 
 
 @kernel
@@ -205,16 +234,10 @@ def _add_powers(columns: Floats, fitted: Floats, roots: Floats, errors: Floats, 
     return across
 
 
-def slopes(fit: LeastSquares) -> Indices:
-    """The terms that have an estimate, without the intercept unless it is alone."""
-    places = np.flatnonzero(~fit.solution.aliased)
-    return places[1:] if fit.intercept and len(places) > 1 else places
-
-
 def survey(fitted_rows: FittedRows) -> Survey:
     fit, layout, solution = fitted_rows.fit, fitted_rows.fit.layout, fitted_rows.fit.solution
     places = slopes(fit)
-    places = places[np.argsort(-np.abs(fit.t[places]), kind="stable")]
+    places = places[np.lexsort((-np.abs(fit.t[places]), interest(fit)[places]))]
     tracked = np.sort(places[:MOST_TRACKED])
     loadings = fitted_rows.loadings(tracked.tolist())
     dense = {int(place): column for column, place in enumerate(layout.dense) if column}
@@ -247,4 +270,5 @@ def _merged(first: Survey, second: Survey) -> Survey:
         sums=ResidualSums(*Summaries(first.sums) + second.sums),
         order=first.order.merged(second.order),
         sketch=first.sketch.merged(second.sketch),
+        suspects=first.suspects.merged(second.suspects),
     )
