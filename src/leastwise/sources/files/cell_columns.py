@@ -201,8 +201,8 @@ def counts(cells: pl.Series) -> bool:
     return not values.has_nulls() and counts_rows(values.to_numpy())
 
 
-def title_note(header: Header, numbers: Sequence[int], place: Place) -> list[str]:
-    if not header.row or numbers[0] == header.row:
+def title_note(header: Header, first_row: int, place: Place) -> list[str]:
+    if not header.row or first_row == header.row:
         return []
     return [f"The column names are taken from {place.row(header.row)}; what is above them is left out."]
 

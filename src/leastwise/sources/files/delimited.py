@@ -16,7 +16,7 @@ from leastwise.sources.files import records
 from leastwise.sources.files.cell_columns import CellColumns, WrittenTable, title_note
 from leastwise.sources.files.cells import CellError, CellReader
 from leastwise.sources.files.compression import FAULTS, decompressed
-from leastwise.sources.files.dialect import find_separator, is_aligned, squeezed
+from leastwise.sources.files.dialect import find_dialect, squeezed
 from leastwise.sources.files.fields import ParsedPiece, Parser, heading, undecodable
 from leastwise.sources.files.formats import Format, reading
 from leastwise.sources.files.header import HEAD_ROWS, Header, Place, Sums, find_header, refuse_totals
@@ -72,8 +72,8 @@ class DelimitedSource(Source):
                 raise DataError(f"{self.name!r} {undecodable(self.options.encoding)}") from error
 
     def _whole_lines(self, blocks: Blocks, top: bytes) -> Iterator[Piece]:
-        for piece in records.pieces(blocks, self.separator, top):
-            yield Piece(top + squeezed(piece.data[len(top) :]), piece.last) if self.aligned else piece
+        for piece in records.pieces(self.dialect.tidy(blocks), self.separator, top):
+            yield Piece(top + squeezed(piece.data[len(top) :]), piece.last) if self.dialect.aligned else piece
 
     def _located(self, error: RecordError, line: int) -> DataError:
         """The message for a fault in a piece that follows `line`."""
@@ -84,24 +84,23 @@ class DelimitedSource(Source):
         first, complete = next(blocks)
         if b"\0" in first[:8] or first.startswith((b"PK\3\4", b"PAR1\x15", b"ARROW1\0", b"\x28\xb5\x2f\xfd")):
             raise DataError(f"{self.name!r} {undecodable(self.options.encoding)}")
-        head = first[: records.FIRST_BYTES].decode(errors="replace")
-        self.separator = self.options.separator or find_separator(head, complete)
-        self.aligned = self.separator == " " and is_aligned(head)
+        self.dialect = find_dialect(first, complete, self.options)
+        self.separator, titles = self.dialect.separator, self.dialect.tidied.count(b"\n")
         pieces = self._whole_lines(chain([(first, complete)], blocks), b"\n")
         data, last = next(pieces)
         # Very long lines leave too few in the first piece.
-        while not last and len(records.survey(data, self.separator).ends) < 8:
+        while not last and len(records.survey(data, self.separator).ends) < titles + 8:
             more, last = next(pieces)
             data += more[1:]
         found = records.survey(data, self.separator)
-        count = max(HEAD_ROWS + (self.options.header_row or 0), self.sample_cells // int(found.fields.max()))
+        count = max(HEAD_ROWS + titles + (self.options.header_row or 0), self.sample_cells // int(found.fields.max()))
         if count < len(found.ends):
             data, last = data[: found.ends[count - 1] + 1], False
         width = int(found.fields[:count].max())
         loose = Parser(self.separator, width, 0, width, dict.fromkeys(range(width), pl.String))
         grid, lines, *_ = loose.parse(Piece(heading(width, self.separator) + data[1:], last), self.options.footer)
         numbers = lines.tolist()
-        if head.lstrip('"')[:4].lower() == "sep=" and not self.options.header_row:
+        if first[:5].lstrip(b'"')[:4].lower() == b"sep=" and not self.options.header_row:
             grid, numbers = grid[1:], numbers[1:]
         header = find_header(grid, numbers, self.options, self.place)
         self.first_line = max(self.options.data_row or 0, header.row + 1, numbers[0])
@@ -115,7 +114,7 @@ class DelimitedSource(Source):
         self.schema = CellColumns(header, self.sample, self.options, self.place, self.separator)
         self.width = max(self.schema.positions.values(), default=0) + 1
         self.usual_width = max(self.width, int(np.median(fields[skipped:]))) if self.sample.height else self.width
-        self.notes = (*title_note(header, numbers, self.place), *self.schema.notes)
+        self.notes = (*title_note(header, numbers[0] if titles < 2 else 1, self.place), *self.schema.notes)
         if last:
             self.length = self.sample.height
             self.schema.check_ending(self.sample, numbers[-1])

@@ -1,36 +1,181 @@
-"""Chooses the character between fields."""
+"""How a text file lays out its table: the character between fields, aligned columns, and comments above them."""
 
 import csv
 import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.sources.files.header import GAPS, VALUE
+from leastwise.sources.files.options import ReadOptions
+from leastwise.sources.files.records import CR, LF, QUOTE
 
 # The comma comes last: where another character is as regular, the commas are decimal marks.
 _SEPARATORS = "\t;|,"
 _QUOTED = re.compile(r'(?<![^\n\t;|, ])"[^"]*(?:""[^"]*)*"')
 _PLAIN_LINES = re.compile(r'(?:[^\S\r\n]*+[^\s"][^"\r\n]*+[\r\n]++){200}')  # as many as are looked at
 _DECLARED = re.compile(r'"?sep=(.)"?[;,]*[\r\n]', re.IGNORECASE)  # Excel's first line
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_MOST_LINES = 1200  # in which the table has to start
+_COMMENT = re.compile(r"\s*(?:[#%]+|//)")
+_REMARK = r"[ \t]*(?:[#%]+|//)(?![^\s])"  # surely a comment, where #3 might be a value
+_WORD = re.compile(r'"[^"]*(?:""[^"]*)*"(?![^ \t])|[^ \t]+')
+_UNIT = re.compile(r"[(\[].*[)\]]|[-=_+|]+")  # or a rule under the names
+_SPACE = ord(" ")
 
 
-def is_aligned(head: str) -> bool:
-    """Whether runs of spaces line the columns up, and so do not stand for empty fields."""
-    lines = [line for line in head.splitlines()[:200][:-1] if line.strip()]
-    padded = any(line.startswith(" ") or "  " in line.rstrip() for line in lines)
-    return padded and '"' not in head and len({len(line.split()) for line in lines}) == 1
+class Dialect(NamedTuple):
+    separator: str
+    aligned: bool = False  # a run of spaces and tabs is one separator, and stands for no empty field
+    preamble: bytes = b""  # the lines above the rows
+    tidied: bytes = b""  # the same lines, with the names as a plain row, and titles and comments blank
+
+    def tidy(self, blocks: Iterator[tuple[bytes, bool]]) -> Iterator[tuple[bytes, bool]]:
+        for index, (block, last) in enumerate(blocks):
+            if self.preamble and not index:
+                block = self.tidied + block[len(self.preamble) :]
+            yield block.replace(b"\t", b" ") if self.aligned else block, last
 
 
 def squeezed(data: bytes) -> bytes:
-    """Whole lines of an aligned table, with single spaces."""
-    return re.sub(rb"(?m)^ | (?=\r?$)", b"", re.sub(rb" +", b" ", data))
+    """Whole lines of an aligned table, with single spaces and blank comments."""
+    if b"#" in data or b"%" in data:
+        data = re.sub(b"(?m)^%b.*" % _REMARK.encode(), b"", data)
+    codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    free = codes == _SPACE
+    if QUOTE in data:
+        free &= ~np.logical_xor.accumulate(codes == QUOTE)
+    codes, free = codes[kept := ~(free & np.roll(free | (codes == LF), 1))], free[kept]
+    return codes[~(free & np.roll((codes == LF) | (codes == CR), -1))][1:-1].tobytes()
 
 
-def find_separator(head: str, complete: bool) -> str:
-    """The separator of a file that starts with `head`."""
+def find_dialect(first: bytes, complete: bool, options: ReadOptions) -> Dialect:
+    """That of a file that starts with `first`, or is all of it if `complete`."""
+    raw = [line[0] for line in islice(_LINE.finditer(first), _MOST_LINES + 1)]
+    if len(raw) > 1 and (len(raw) > _MOST_LINES or not complete):
+        raw.pop()  # it may be cut short
+    lines = [line.rstrip(b"\r\n\x1a").decode(errors="replace") for line in raw]
+    start = next((at for at, line in enumerate(lines) if line.strip() and not _COMMENT.match(line)), 0)
+    top = max((at for at in range(start) if lines[at].strip()), default=0)  # the last comment may hold the names
+    separator = options.separator or find_separator(
+        "\n".join([*lines[top if start == len(lines) - 1 else start :], ""])
+    )
+    changes: dict[int, str]
+    if options.separator in (None, " ") and (table := _spaced_table(lines, separator, options)):
+        separator, (aligned, changes) = " ", table
+    else:
+        aligned, changes = False, {at: "" for at in range(top) if re.match(_REMARK, lines[at])}
+        if start and (names := _commented_names(lines[top], lines[start], separator)):
+            changes[top] = names
+        elif start and options.header_row == 0 and re.match(_REMARK, lines[top]):
+            changes[top] = ""
+        if options.header_row and not changes.get(options.header_row - 1):
+            changes.pop(options.header_row - 1, None)
+    raw = raw[: max(changes, default=-1) + 1]
+    # A lone carriage return above a blank line's line feed would make one line of the two.
+    tidied = (
+        changes[at].encode() + b"\n" if at in changes else line.rstrip(b"\r\n") + b"\n" for at, line in enumerate(raw)
+    )
+    return Dialect(separator, aligned, b"".join(raw), b"".join(tidied))
+
+
+def _commented_names(comment: str, row: str, separator: str) -> str:
+    """The names in a comment above bare numbers, as NumPy's `savetxt` writes them; else nothing."""
+    cells = [cell.strip() for cell in row.split(separator)]
+    names = re.sub(_REMARK, "", comment, count=1).replace(separator, " ").split()
+    fits = re.match(_REMARK, comment) and len(names) == len(cells) == _count_values(cells)
+    return separator.join(names) if fits and comment.count(separator) in (0, len(cells) - 1) else ""
+
+
+def _words(line: str) -> list[str]:
+    comment = _COMMENT.match(line)
+    return _WORD.findall(line[comment.end() :] if comment else line)
+
+
+def _count_values(words: list[str]) -> int:
+    """With gaps, and values that carry a flag, such as 12.5*."""
+    return sum(word in GAPS or VALUE.fullmatch(word.rstrip("*#")) is not None for word in words)
+
+
+def _spaced_table(lines: list[str], separator: str, options: ReadOptions) -> tuple[bool, dict[int, str]] | None:
+    """If spaces part the columns: whether they align them, and the lines to rewrite above the rows."""
+    filled = [at for at, line in enumerate(lines) if line.strip() and not _COMMENT.match(line)]
+    rows = [lines[at] for at in filled[len(filled) // 2 :][:40]]
+    if 2 * sum(" " in row for row in rows) <= len(rows):
+        return None
+    width, count = Counter(len(_words(row)) for row in rows).most_common(1)[0]
+    gapped = len({row.count(" ") for row in rows}) == 1 and count < len(rows)  # single spaces, and empty fields
+    rows = [row for row in rows if len(_words(row)) == width]
+    values = min(_count_values(_words(row)) for row in rows)
+    if width < 2 or gapped or not (values or separator == " "):
+        return None
+
+    def is_row(at: int) -> bool:
+        return len(words := _words(lines[at])) == width and _count_values(words) >= values
+
+    body = next(filter(is_row, filled))
+    above = [at for at in range(body) if lines[at].strip()]
+    header = _header_line(lines, above, width) if options.header_row is None else options.header_row - 1
+    if separator != " " and not _outranks(separator, rows, [lines[at] for at in above], header in above):
+        return None
+    if separator != " " and header is None and above == [filled[0]] and len(_words(lines[filled[0]])) < width <= 3:
+        return None  # one column, such as of dates with times
+    changes = {}
+    for at in reversed(above):
+        words, remark = _words(lines[at]), _COMMENT.match(lines[at])
+        if at == header:
+            changes[at] = " ".join(word.removesuffix(",") for word in words)
+        elif remark or all(map(_UNIT.fullmatch, words)) or (header is not None and at < header):
+            changes[at] = ""
+        elif header is None and at == above[-1] and len(words) == width - 1 and lines[body].startswith(('"1" ', "1 ")):
+            header = at  # R gives its row numbers no name
+        elif len(words) != width and not (_count_values(words) > 1 and 2 * _count_values(words) > len(words)):
+            changes[at] = ""  # a title or units. What looks like a row cut short stays, and is refused
+    if header is not None and body <= header < len(lines):
+        changes = dict.fromkeys(range(header), "")
+    padded = any(line.startswith(" ") or "  " in line or "\t" in line or _COMMENT.match(line) for line in lines[body:])
+    return padded or any("  " in lines[at] for at in above), changes
+
+
+def _header_line(lines: list[str], above: list[int], width: int) -> int | None:
+    """The nearest line above the rows that has a name for each column. Units may lie between."""
+    found = None
+    for at in reversed(above):
+        words = _words(lines[at])
+        if len(words) != width or all(map(_UNIT.fullmatch, words)):
+            continue
+        # A title may have as many words as there are columns, but does not line them up.
+        if found is None or (at == found - 1 and re.search(r"\w[ \t]{2}", lines[at].strip())):
+            found = at
+    return found
+
+
+def _outranks(separator: str, rows: list[str], above: list[str], named: bool) -> bool:
+    """Whether spaces part the columns, although `separator` seemed to."""
+    bare = [_QUOTED.sub('"', row) for row in rows]
+    if 2 * sum(separator in row for row in bare) <= len(rows):
+        return True
+    if separator == "\t":
+        fields = [field.strip() for field in bare[0].split("\t")]
+        several = [field for field in fields if len(field.split()) > 1 and _count_values(field.split()) > 1]
+        mixed = any("  " in field or len(re.findall(r"\d\.\d", field)) > 1 or '"' in fields for field in several)
+        return mixed or (named and len(above[-1].split("\t")) < len(fields) and len(_words(above[-1])) > len(fields))
+    # Decimal commas are not in the header, and have a digit on each side.
+    decimals = separator == "," and not any(re.search(r"(?<!\d),|,(?!\d)", row) for row in bare)
+    return decimals and named and "," not in above[-1]
+
+
+def find_separator(head: str) -> str:
+    """The separator of a file that starts with these whole lines."""
     if (declared := _DECLARED.match(head)) and declared[1].isascii() and declared[1] not in '"\r':
         return declared[1]
     if plain := _PLAIN_LINES.match(head):
-        head, complete = plain[0], True
+        head = plain[0]
     # The sniffer goes by the first quote that it meets, and is slow on long text.
-    lines = _QUOTED.sub("x", re.sub(r"\r\n?", "\n", head)).split("\n")
-    lines = [line for line in (lines if complete else lines[:-1] or lines) if line.strip()][:200]
+    lines = [line for line in _QUOTED.sub("x", head).split("\n") if line.strip()][:200]
     # A separator is in the header as well as in the rows; a decimal comma is not.
     found_in = {mark: sum(mark in line for line in lines) for mark in _SEPARATORS}
     most = max(found_in.values())

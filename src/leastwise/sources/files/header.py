@@ -91,7 +91,7 @@ def _header_index(rows: list[Row], numbers: Sequence[int]) -> int:
         if _filled(row) < max(filled, 2) or _values(row) or not _values(rows[later + 1]) or row == rows[at]:
             continue
         apart = numbers[later] > numbers[later - 1] + 1 and numbers[later + 1] == numbers[later] + 1
-        sparse = all(_filled(title) < _filled(row) - 1 or title[0].startswith("#") for title in above)
+        sparse = all(_filled(title) < _filled(row) - 1 or title[0].startswith(("#", "%")) for title in above)
         if (apart or sparse) and not any(VALUE.fullmatch(title[0]) for title in above):
             return later
     return at

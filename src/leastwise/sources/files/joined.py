@@ -44,7 +44,12 @@ class JoinedText(DelimitedSource):
             fields = records.survey(self.text, self.separator).fields
         except records.RecordError:
             raise UnlikeError(self.name) from None
-        regular = self.first_line == 2 and self.length == ends[-1] == len(fields) - 1 and (fields == self.width).all()
+        regular = (
+            not self.dialect.aligned
+            and self.first_line == 2
+            and self.length == ends[-1] == len(fields) - 1
+            and (fields == self.width).all()
+        )
         if not regular or self._doubtful(ends - rows, ends):
             raise UnlikeError(self.name)
         self.schema.counters = {
