@@ -11,6 +11,7 @@ import numpy as np
 
 from leastwise.design.design import MISSING_LEVEL, Design, Key, Term, powers, term_name
 from leastwise.design.formula import Factor, quote
+from leastwise.design.formula.periods import first_day
 from leastwise.errors import DataError, FormulaError, LeastwiseError, LimitError, listing, warn
 from leastwise.sources.source import Request, Source
 from leastwise.sources.table import MAX_COLUMNS, Kind
@@ -101,14 +102,27 @@ def check_levels(source: Source, design: Design, levels: Mapping[Factor, list[st
     for factor, labels in levels.items():
         if factor.column and not factor.declared and design.schema[factor.column].kind is Kind.TEXT:
             _check_numbers(source, factor.column, [label for label in labels if label != MISSING_LEVEL])
+    periods = [factor for factor, labels in levels.items() if _are_periods(design, factor, labels, rows)]
     if ids := _ids(design, {factor: len(labels) for factor, labels in levels.items()}, rows):
+        trends = "".join(f" + as.Date({factor.text})" for factor in ids if factor in periods)
         raise DataError(
             f"'.' takes in text that identifies rows: {listing((f.name for f in ids), len(ids))}. "
-            f"Each value would get a coefficient of its own. Use: {_corrected(design, ids)}"
+            f"Each value would get a coefficient of its own. Use: {_corrected(design, ids)}{trends}"
+        )
+    for factor in periods:
+        warn(
+            f"Column {factor.name!r} is read as levels, and nearly each row has its own. "
+            f"For a trend in time, write as.Date({factor.text})."
         )
     for factor, labels in levels.items():
         if factor.column and not factor.declared and design.schema[factor.column].kind is Kind.TEXT:
             _check_spelling(source, factor.column, labels)
+
+
+def _are_periods(design: Design, factor: Factor, labels: list[str], rows: int) -> bool:
+    """Whether a column of text names a month or a quarter for each row, and so is no set of period effects."""
+    plain = factor.column and not factor.declared and design.schema[factor.column].kind is Kind.TEXT
+    return bool(plain) and len(labels) > max(2, 0.8 * rows) and all(first_day(own) is not None for own in labels[:100])
 
 
 def _check_numbers(source: Source, name: str, labels: list[str]) -> None:

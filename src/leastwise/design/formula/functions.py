@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.design.formula.periods import first_day
 from leastwise.design.formula.syntax import COMPARISONS, Node, cite, number, ungroup
 from leastwise.errors import DataError, FormulaError, listing
 from leastwise.sources.names import nearest
@@ -79,6 +80,10 @@ def _round(x: Any, digits: Any = 0.0) -> Any:
     return np.where((np.abs(steps) >= 2.0**52) | np.isinf(scale), x, nearer)
 
 
+def _misplaced_date(_: Any) -> Any:
+    raise FormulaError("as.Date() cannot be used here. Compute it as a column first.")
+
+
 UNARY: dict[str, Operation] = {"+": np.positive, "-": np.negative, "!": _not}
 BINARY: dict[str, Operation] = {
     "+": np.add,
@@ -112,6 +117,7 @@ FUNCTIONS = {
     "ceiling": Function(_stepwise(np.ceil)),
     "I": Function(lambda x: x),
     "as.numeric": Function(lambda x: x),
+    "as.Date": Function(_misplaced_date),  # `typed` puts the conversion in its place
     "abs": Function(_abs),
     "log": Function(_log, ("x", "base")),
     "round": Function(_stepwise(_round), ("x", "digits")),
@@ -224,6 +230,8 @@ def typed(node: Node, schema: Schema) -> Typed:
     parts = [typed(child, schema) for child in node.args]
     if node.kind == "group" or node.value == "I":
         return parts[0]
+    if node.kind == "call" and node.value == "as.Date":
+        return _as_date(node, *parts[0]), Kind.DATE
     if node.kind == "unary":
         operator(UNARY, node.value, node)
     for symbol in node.ops:
@@ -237,6 +245,18 @@ def typed(node: Node, schema: Schema) -> Typed:
         require_numbers(node, parts)
         kind = _arithmetic_kind(node, parts)
     return node._replace(args=tuple(child for child, _ in parts)), kind
+
+
+def _as_date(call: Node, value: Node, kind: Kind) -> Node:
+    if kind is Kind.DATE:
+        return value
+    if kind is Kind.DATETIME:
+        return Node("chain", "", (value, number(_UNITS[Kind.DATE])), ("%/%",))
+    if kind is Kind.TEXT and value.kind == "name":
+        return Node("dates", value.value)
+    if value.kind == "string" and (day := first_day(value.value)) is not None:
+        return number(day)
+    raise FormulaError(f"{cite(call)} needs a column of datetimes, or of text such as 1960-01, 1960Q1 or 1960-01-31.")
 
 
 def require_numbers(whole: Node, parts: list[Typed]) -> None:

@@ -55,9 +55,10 @@ class Node(NamedTuple):
     `value` is the text of a name, number, string or constant, a unary operator, or the name of a function or
     keyword. A group is a pair of parentheses. A chain is `args[0] ops[0] args[1] ops[1] ...`, with operators of one
     precedence applied from the left: it is flat, so that a sum of thousands of terms is not thousands deep.
+    "dates" is a column of text that `as.Date` converts; the parser never makes one.
     """
 
-    kind: Literal["name", "number", "string", "constant", "dot", "group", "unary", "chain", "call", "keyword"]
+    kind: Literal["name", "number", "string", "constant", "dot", "group", "unary", "chain", "call", "keyword", "dates"]
     value: str = ""
     args: tuple["Node", ...] = ()
     ops: tuple[str, ...] = ()

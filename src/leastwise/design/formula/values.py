@@ -9,19 +9,20 @@ from numpy.typing import NDArray
 
 from leastwise.design.formula.factors import Factor
 from leastwise.design.formula.functions import BINARY, FUNCTIONS, UNARY, operator, standard_call, typed
+from leastwise.design.formula.periods import first_day
 from leastwise.design.formula.syntax import CONSTANTS, SPELLINGS, Node, cite
-from leastwise.errors import DataError, FormulaError
+from leastwise.errors import DataError, FormulaError, excerpt
 from leastwise.sources.table import Kind, Levels, Schema, Table, label_of, levels_of_numbers
 
 
-def compute(node: Node, lookup: Callable[[str], Any], encode: Callable[[str], float] | None = None) -> Any:
+def compute(node: Node, lookup: Callable[..., Any], encode: Callable[[str], float] | None = None) -> Any:
     """Evaluate `node`, without NumPy's warnings. Logicals are 0, 1 or NaN.
 
     `lookup` gives each name's float or complex value, a scalar or an array. Strings are refused unless
     `encode` turns them into numbers.
     """
     with np.errstate(all="ignore"):
-        return compiled(node)(lambda name: np.asarray(lookup(name)), encode)
+        return compiled(node)(lambda name, **how: np.asarray(lookup(name, **how)), encode)
 
 
 @lru_cache(maxsize=256)
@@ -31,6 +32,8 @@ def compiled(node: Node) -> Callable[[Any, Any], Any]:
     match node.kind:
         case "name":
             return lambda lookup, _: lookup(text)
+        case "dates":  # a column of text under as.Date()
+            return lambda lookup, _: lookup(text, as_dates=True)
         case "number" | "constant":
             number = np.float64(text if node.kind == "number" else CONSTANTS[SPELLINGS[text]])
             return lambda *_: number
@@ -91,7 +94,9 @@ def _values(node: Node, table: Table, schema: Schema) -> tuple[NDArray[np.float6
     def encode(text: str) -> float:
         return labels.setdefault(label_of(text), len(labels))
 
-    def lookup(name: str) -> NDArray[np.float64]:
+    def lookup(name: str, as_dates: bool = False) -> NDArray[np.float64]:
+        if as_dates:
+            return _first_days(table, name)
         if name not in columns:
             if schema[name].kind in (Kind.TEXT, Kind.CATEGORY):
                 codes, own = table.levels(name)
@@ -101,3 +106,15 @@ def _values(node: Node, table: Table, schema: Schema) -> tuple[NDArray[np.float6
         return columns[name]
 
     return compute(node, lookup, encode), list(labels)
+
+
+def _first_days(table: Table, name: str) -> NDArray[np.float64]:
+    codes, labels = table.levels(name)
+    days = np.array([*map(first_day, labels), None], np.float64)[codes]
+    if (unread := np.isnan(days) & (codes >= 0)).any():
+        row = int(unread.argmax())
+        raise DataError(
+            f"Column {name!r}, {table.where(row)}: as.Date() cannot read {excerpt(labels[codes[row]])}. "
+            "Write it as 1960-01, Jan 1960, 1960Q1 or 1960-01-31."
+        )
+    return days
