@@ -1,12 +1,14 @@
 """Factors with millions of levels: their ids, read without a string for each, and numbered across blocks."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leastwise.design.design import Term
+from leastwise.design.formula import Factor
 from leastwise.numerics.extended import Indices
 from leastwise.sources.table import Levels, Table
 
@@ -31,6 +33,15 @@ class WholeLabels(Sequence[str]):
 
     def __iter__(self) -> Iterator[str]:
         return map(str, self.numbers.tolist())
+
+
+def whole_levels(codes: Codes, numbers: Indices) -> Levels:
+    return Levels(codes, cast(list[str], WholeLabels(numbers)))
+
+
+def whole_numbers(labels: Sequence[str]) -> Indices | None:
+    """The numbers behind labels that have not been written out."""
+    return labels.numbers if isinstance(labels, WholeLabels) else None
 
 
 def distinct(keys: Indices) -> tuple[Indices, Codes]:
@@ -63,7 +74,7 @@ def id_levels(table: Table, name: str) -> Levels:
     if known is not values:
         codes, own = np.full(len(values), -1, np.int32), codes
         codes[~gaps] = own
-    return Levels(codes, cast(list[str], WholeLabels(numbers)))
+    return whole_levels(codes, numbers)
 
 
 class Numbering:
@@ -115,6 +126,16 @@ class LevelIndex:
         self.singles = [Numbering() for _ in range(factors)]
         self.joints = [Numbering() for _ in range(factors - 1)]  # of the first two factors, the first three, ...
 
+    @staticmethod
+    def in_order(columns: Sequence[Levels]) -> "LevelIndex":
+        """The index that has these `columns`."""
+        index = LevelIndex(len(columns))
+        codes, last = index.add(columns), (index.joints or index.singles)[-1]
+        rows = np.full(len(index), -1, np.int32)
+        rows[codes] = np.arange(len(codes))
+        last.codes = rows[last.codes]
+        return index
+
     def __len__(self) -> int:
         return len((self.joints or self.singles)[-1])
 
@@ -149,7 +170,7 @@ class LevelIndex:
         return self._codes(columns, False)
 
     def columns(self) -> list[Levels]:
-        """A row for each of its levels, in order: `add` makes the same index from these."""
+        """A row for each of its levels, in order."""
         parts = [np.arange(len(self))]
         for joint in reversed(self.joints):
             keys = joint.keys[parts[0]]
@@ -159,6 +180,13 @@ class LevelIndex:
     def _column(self, keys: Indices) -> Levels:
         keys, codes = distinct(keys)
         if not len(keys) or keys[0] > _LAST_TEXT:
-            return Levels(codes, cast(list[str], WholeLabels(keys)))
+            return whole_levels(codes, keys)
         texts = list(self.texts)
         return Levels(codes, [texts[key - _FIRST_TEXT] if key <= _LAST_TEXT else str(key) for key in keys.tolist()])
+
+
+def level_codes(
+    indexes: Sequence[LevelIndex], terms: Sequence[Term], levels: Mapping[Factor, Levels]
+) -> list[Codes]:
+    """For each term, each row's level, or -1 for one that has not been met."""
+    return [index.find([levels[factor] for factor in term]) for index, term in zip(indexes, terms, strict=True)]

@@ -1,0 +1,1 @@
+"""Least squares with fixed effects or instruments: what `lw.fit` does with a formula that has a `|`."""

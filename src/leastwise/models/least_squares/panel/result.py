@@ -1,0 +1,276 @@
+"""The result of least squares with fixed effects, instruments or both."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+import numpy as np
+
+from leastwise.dataset.dataset import Dataset
+from leastwise.design.blocks import Block
+from leastwise.design.design import term_name
+from leastwise.design.layout import Layout
+from leastwise.display.numbers import number, p_value
+from leastwise.display.report import Grid
+from leastwise.errors import OptionError, listing
+from leastwise.inference.estimates import ratio
+from leastwise.inference.sandwich import Errors
+from leastwise.models.least_squares.model import Fit
+from leastwise.models.least_squares.panel.effects import FixedEffects
+from leastwise.models.least_squares.panel.estimation import panel_fields
+from leastwise.models.least_squares.panel.instruments import FirstStage, SpecificationTest, endogeneity_test, overidentification_test
+from leastwise.numerics.extended import Floats
+from leastwise.results.inferential import Variances
+from leastwise.results.prediction import Finish, Predictor
+from leastwise.solvers.rule import Rule
+from leastwise.store.archive import require
+from leastwise.store.fields import Array
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_UNDETERMINED = (
+    "The fit does not determine {:,} of the new rows: they join levels that none of its rows connect, or break a "
+    "relation that made terms aliased. Their predictions rest on an arbitrary choice."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PanelFit(Fit):
+    """A `Fit` whose formula has fixed effects or instruments. `n` leaves out the singletons.
+
+    Example:
+        >>> import leastwise as lw
+        >>> data = {"firm": list("aabbbc"), "x": [1, 2, 1, 2, 3, 9], "y": [2, 4, 11, 13, 16, 0]}
+        >>> fit = lw.fit(data, "y ~ x | firm")
+        >>> fit.coef.round(3).tolist(), fit.n_singletons, fit.fixed_effects()["estimate"].round(3).to_list()
+        ([2.4], 1, [-0.6, 8.533])
+    """
+
+    total_squares: Annotated[Floats, Array("targets")]
+    within_squares: Annotated[Floats, Array("targets")]  # what the effects leave of those; NaN without any
+    absorbed_effects: FixedEffects | None
+    first_stage: FirstStage | None  # None without instruments
+
+    kind = "panel"
+    reported = "r2_within n_singletons n_levels"
+
+    @classmethod
+    def of(cls, rows: Dataset, errors: Errors) -> Self:
+        return cls(**panel_fields(rows, errors))  # type: ignore[arg-type]
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        return "Two-stage least squares" if self.layout.design.formula.endogenous else "Least squares"
+
+    @property
+    def n_singletons(self) -> int:
+        """Rows left out because they were alone in a level, and so say nothing of the coefficients."""
+        return self.absorbed_effects.n_singletons if self.absorbed_effects else 0
+
+    @property
+    def n_levels(self) -> dict[str, int]:
+        """Of each fixed effect."""
+        sizes = self.absorbed_effects.sizes if self.absorbed_effects else []
+        return dict(zip(map(term_name, self.layout.design.formula.absorbed), sizes, strict=True))
+
+    @property
+    def df_absorbed(self) -> int:
+        """The parameters that the fixed effects take."""
+        return self.absorbed_effects.effects_rank if self.absorbed_effects else 0
+
+    @property
+    def df_residual(self) -> int:
+        return max(self.n - self.rank - self.df_absorbed, 0)
+
+    @property
+    def r2(self) -> Any:
+        """The share of the variation explained, with the fixed effects. With instruments it can be negative."""
+        return self._shaped(1 - ratio(self.solution.rss, self.total_squares))
+
+    @property
+    def r2_adjusted(self) -> Any:
+        return 1 - (1 - self.r2) * (self.n - (self.intercept or self.df_absorbed > 0)) / (self.df_residual or np.nan)
+
+    @property
+    def r2_within(self) -> Any:
+        """The share that the terms explain of the variation that the fixed effects leave."""
+        explained = self.within_squares - self.solution.rss if self.first_stage else self.solution.ess
+        return self._shaped(ratio(explained, self.within_squares))
+
+    @property
+    def aic(self) -> Any:
+        return super().aic + 2 * self.df_absorbed
+
+    @property
+    def bic(self) -> Any:
+        return super().bic + math.log(self.n) * self.df_absorbed
+
+    def fixed_effects(self) -> "pl.DataFrame":
+        """A row for each level (and target): factor, level and estimate.
+
+        A prediction is the sum of a row's effects and its terms. The first factor takes the place of the intercept,
+        and the first level of each other one is zero.
+        """
+        if not self.absorbed_effects:
+            raise OptionError("This fit has no fixed effects. Name them after '|', as in 'y ~ x | firm'.")
+        return self.absorbed_effects.table(self.layout.design, -self.rule.shift @ self.rule.matrix)
+
+    def _instrumented(self) -> FirstStage:
+        if not self.first_stage:
+            raise OptionError("This fit has no instrumented estimate. Name instruments as in 'y ~ x | price ~ cost'.")
+        return self.first_stage
+
+    def anderson_rubin(self, level: float = 0.95, target: str | int | None = None) -> list[tuple[float, float]]:
+        """A confidence set for the one endogenous coefficient, which holds however weak the instruments are.
+
+        It is a list of intervals, whose limits may be infinite. It is empty if the instruments contradict each other.
+        """
+        stage, equation = self._instrumented(), self._equation(target)
+        if len(stage.endogenous) > 1:
+            raise OptionError(f"The Anderson-Rubin set is for one endogenous term, not {listing(stage.endogenous)}.")
+        at = self.terms.index(stage.endogenous[0]), equation
+        return stage.accepted(level, equation, float(self.estimates.coef[at]), float(self.estimates.std_error[at]))
+
+    def overidentification(self, target: str | int | None = None) -> SpecificationTest | None:
+        """Whether the instruments agree: Sargan's test or, with robust errors, Hansen's. None without a spare one."""
+        return overidentification_test(self._instrumented(), self._equation(target), self.sandwich is None)
+
+    def endogeneity(self, target: str | int | None = None) -> SpecificationTest | None:
+        """Wu and Hausman's test of whether plain least squares would do, with the fit's kind of errors."""
+        return endogeneity_test(self._instrumented(), self._equation(target))
+
+    def anova(self, kind: str | None = None, target: str | int | None = None) -> "pl.DataFrame":
+        """As for any `Fit`, after the fixed effects. With instruments, it is always "marginal"."""
+        if self.first_stage and kind not in (None, "marginal"):
+            raise OptionError("With instruments, sums of squares do not add up term by term. Use kind='marginal'.")
+        return super().anova("marginal" if self.first_stage else kind, target)
+
+    def to_dict(self) -> dict[str, Any]:
+        found = super().to_dict()
+        if stage := self.first_stage:
+            found["first_stage"] = {name: getattr(stage, name) for name in _FIRST_STAGE}
+        return found
+
+    def _predictor_of(self, layout: Layout) -> Predictor:
+        if not (effects := self.absorbed_effects):
+            return super()._predictor_of(layout)
+        evaluate, unseen = partial(_fitted, layout, self.rule, effects), partial(effects.unseen, layout.design)
+        return Predictor(layout, evaluate, len(self.targets), doubt=_UNDETERMINED, unseen=unseen)
+
+    def _misses_of(self, layout: Layout) -> Finish:
+        effects = self.absorbed_effects
+        return partial(_misses, partial(_fitted, layout, self.rule, effects)) if effects else super()._misses_of(layout)
+
+    def _variances(self) -> Variances:
+        if self.absorbed_effects:
+            raise OptionError(
+                "Predictions with fixed effects have no intervals, because the effects have no standard errors. "
+                "For intervals, write the factor as + C(g)."
+            )
+        return super()._variances()
+
+    def measures(self, equation: int) -> dict[str, str]:
+        found = {f"{name} effects": f"{size:,}" for name, size in self.n_levels.items()} | super().measures(equation)
+        if self.absorbed_effects:
+            found["R²"], found["within R²"] = (number(np.ravel(own)[equation], 4) for own in (self.r2, self.r2_within))
+        if stage := self.first_stage:
+            found["first-stage F"] = number(stage.f.min(), 4)
+            del found["AIC"]
+        return found
+
+    def _opening(self, full: bool) -> list[str]:
+        title, rows, *rest = super()._opening(full)
+        if not (effects := self.absorbed_effects):
+            return [title, rows, *rest]
+        if lone := self.n_singletons:
+            rows += f"; {lone:,} singleton{'s' * (lone > 1)} dropped"
+        line = "Fixed effects: " + ", ".join(f"{name} ({size:,} level{'s' * (size > 1)})" for name, size in self.n_levels.items())
+        if effects.connected > 1:
+            names = " and ".join(list(self.n_levels)[f] for f in effects.largest_effects)
+            line += f"; {names} form {effects.connected:,} disconnected groups"
+        return [title, rows, *rest, line]
+
+    def _body(self, level: float, full: bool) -> list[Grid | list[str]]:
+        return super()._body(level, full) if self.terms else [*map(self._statistics, range(len(self.targets)))]
+
+    def _statistics(self, equation: int) -> list[str]:
+        def value(name: str) -> float:
+            return float(np.ravel(getattr(self, name))[equation])
+
+        first, sigma, *rest = super()._statistics(equation)
+        if self.absorbed_effects:
+            first = "R² {}, adjusted {}, within {}".format(*(number(value(f"r2{kind}"), 4) for kind in _KINDS_OF_R2))
+            if not np.isnan(value("f_statistic")):
+                first += f"; F({self.df_model:,}, {self._f_freedom:,.0f}) = {number(value('f_statistic'), 4)}"
+                first += f", p {p_value(value('f_p_value'), True)}"
+        if not ((stage := self.first_stage) and self.df_residual and value("rss") > 0):
+            return [first, sigma, *rest]
+        lines = [first, sigma, stage.strength_line()]
+        if len(stage.endogenous) == 1:
+            found = _written(self.anderson_rubin(target=equation))
+            lines.append(f"Anderson-Rubin 95% set for {stage.endogenous[0]}{', which allows for that' * stage.weak}: {found}.")
+        tests = {"Over-identification": self.overidentification(equation), "Endogeneity": self.endogeneity(equation)}
+        return lines + [f"{name}: {test}." for name, test in tests.items() if test]
+
+    def _aliased_lines(self) -> list[str]:
+        reasons = self.absorbed_effects.explanations if self.absorbed_effects else [""] * len(self.terms)
+        groups: dict[str, list[str]] = {}
+        for i in np.flatnonzero(self.solution.aliased):
+            others = "other terms" + " and the fixed effects" * bool(self.absorbed_effects)
+            groups.setdefault(f"the fixed effects of {reasons[i]}" if reasons[i] else others, []).append(self.terms[i])
+        return [f"Not estimated, because aliased with {why}: {listing(names)}." for why, names in groups.items()]
+
+    def _check(self) -> None:
+        effects, terms = self.absorbed_effects, self.layout.design.formula.absorbed
+        if self.terms:
+            super()._check()
+        require([len(index.singles) for index in (effects.indexes if effects else ())] == [*map(len, terms)], "its effects differ")
+        if effects:
+            groups, largest = effects.level_groups, effects.largest_effects.tolist()
+            require(effects.level_values.shape[1] == len(self.targets) + 1 and all(effects.sizes), "its effects differ")
+            require(len(effects.explanations) == len(self.terms), "its explanations differ")
+            require(bool(((groups >= -1) & (groups < len(groups))).all()), "its groups are out of range")
+            require(0 < len(largest) <= 2 and set(largest) <= set(range(len(terms))), "its largest effects are unknown")
+        if self.first_stage:
+            self.first_stage.check(len(self.targets))
+            require(set(self.first_stage.endogenous) <= set(self.terms), "its endogenous terms are unknown")
+
+
+_KINDS_OF_R2 = ("", "_adjusted", "_within")
+_FIRST_STAGE = ("endogenous", "instruments", "coef", "std_error", "f", "weak")
+
+
+def _fitted(layout: Layout, rule: Rule, effects: FixedEffects, block: Block) -> Floats:
+    """With a last column for the probe."""
+    matrix = np.column_stack([rule.matrix, np.zeros(layout.size) if rule.probe is None else rule.probe])
+    values = effects.of_rows(layout.design, block)
+    if layout.size:
+        values += block.times(layout.block_shift(rule.shift), layout.for_block(matrix, block))
+    if block.offset is not None:
+        values[:, :-1] += block.offset[:, None]
+    return values
+
+
+def _misses(evaluate: partial[Floats], block: Block, fitted: Floats) -> Floats:
+    values = evaluate(block)[:, :-1]
+    targets = block.dense.last(values.shape[1]) + (0.0 if block.offset is None else block.offset[:, None])
+    return np.where(np.isnan(fitted), np.nan, targets - values)
+
+
+def _written(intervals: list[tuple[float, float]]) -> str:
+    if not intervals:
+        return "empty, so the instruments contradict each other"
+    if math.isnan(intervals[0][0]):
+        return "undefined, because the errors leave the instruments' covariance singular"
+    if intervals == [(-math.inf, math.inf)]:
+        return "the whole line"
+    return " and ".join(
+        f"up to {number(high, 4)}"
+        if low == -math.inf
+        else f"from {number(low, 4)} up"
+        if high == math.inf
+        else f"{number(low, 4)} to {number(high, 4)}"
+        for low, high in intervals
+    )
