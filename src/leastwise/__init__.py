@@ -36,7 +36,9 @@ if TYPE_CHECKING:
     from leastwise.models.curves.result import Curve
     from leastwise.models.descent.fit import Descent, descend
     from leastwise.models.least_squares.diagnostics.overturn import overturn
-    from leastwise.models.least_squares.fit import Fit, fit
+    from leastwise.models.least_squares.fit import fit
+    from leastwise.models.least_squares.model import Fit
+    from leastwise.models.least_squares.panel.result import PanelFit
     from leastwise.models.linear_classifier import LinearClassifier, linear_classifier
     from leastwise.models.lmmse import lmmse
     from leastwise.models.load import load
@@ -68,7 +70,9 @@ _HOMES = {
     "models.curves.result": "Curve",
     "models.descent.fit": "descend Descent",
     "models.least_squares.diagnostics.overturn": "overturn",
-    "models.least_squares.fit": "Fit fit",
+    "models.least_squares.fit": "fit",
+    "models.least_squares.model": "Fit",
+    "models.least_squares.panel.result": "PanelFit",
     "models.linear_classifier": "LinearClassifier linear_classifier",
     "models.lmmse": "lmmse",
     "models.load": "load",
@@ -110,6 +114,7 @@ __all__ = [
     "Neighbours",
     "Network",
     "OptionError",
+    "PanelFit",
     "PenalisedFit",
     "PrecisionWarning",
     "SeparationError",

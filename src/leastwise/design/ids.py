@@ -185,8 +185,6 @@ class LevelIndex:
         return Levels(codes, [texts[key - _FIRST_TEXT] if key <= _LAST_TEXT else str(key) for key in keys.tolist()])
 
 
-def level_codes(
-    indexes: Sequence[LevelIndex], terms: Sequence[Term], levels: Mapping[Factor, Levels]
-) -> list[Codes]:
+def level_codes(indexes: Sequence[LevelIndex], terms: Sequence[Term], levels: Mapping[Factor, Levels]) -> list[Codes]:
     """For each term, each row's level, or -1 for one that has not been met."""
     return [index.find([levels[factor] for factor in term]) for index, term in zip(indexes, terms, strict=True)]

@@ -63,7 +63,7 @@ class Meetings(NamedTuple):
 
 @dataclass(eq=False)
 class LevelSums:
-    """The columns are the scatter's. Lists have an entry for each fixed effect, and `indexes` then one for each cluster.
+    """The columns are the scatter's. Lists have an entry for each fixed effect, and `indexes` the clusters after.
 
     Levels may have no rows. Arrays may have room for more levels than there are, until `finish`.
     """

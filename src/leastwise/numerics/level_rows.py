@@ -1,7 +1,7 @@
 """Moves rows between a block and a table that has a row for each level.
 
-An array "in parts" has a leading axis of length one if it is plain, and of two if it is extended. Small plain jobs run in
-NumPy and SciPy, and so compile nothing.
+An array "in parts" has a leading axis of length one if it is plain, and of two if it is extended. Small plain jobs
+run in NumPy and SciPy, and so compile nothing.
 """
 
 from collections.abc import Sequence
@@ -49,8 +49,6 @@ def crossed(left: Floats, right: Floats) -> Floats:
     for j in range(left.shape[2]):
         add_rows(out, np.full(left.shape[1], j), left[:, :, j], right, np.arange(left.shape[1]))
     return out
-
-
 
 
 def sum_rows(

@@ -337,4 +337,7 @@ class Regression(Inferential, LinearModel):
 
     def _closing(self, full: bool) -> list[str]:
         hidden = 0 if full else len(self.targets) - MOST_TARGETS
-        return [*super()._closing(full), *more_lines(hidden, "targets"), *aliased_lines(self.aliased)]
+        return [*super()._closing(full), *more_lines(hidden, "targets"), *self._aliased_lines()]
+
+    def _aliased_lines(self) -> list[str]:
+        return aliased_lines(self.aliased)

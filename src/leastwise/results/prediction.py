@@ -36,6 +36,7 @@ class Predictor(NamedTuple):
     doubt: str = ""  # a warning, with {:,} for a count: `evaluate` gives a last column that is beyond one in such rows
     shows_gaps: bool = False  # a missing input always gives NaN, so blocks need no search for gaps beforehand
     rows: int = 0  # the block length that it needs, if not the design's
+    unseen: Callable[[Block], Unseen] | None = None  # new levels of fixed effects, to which `evaluate` gives NaN
 
     @property
     def request(self) -> Request:
@@ -55,6 +56,8 @@ class Predictor(NamedTuple):
         if self.layout.levels and self.new_level is not None:
             unseen, strange = unseen_levels(self.layout, block)
             values[strange & (not self.new_level)] = np.nan
+        if self.unseen and np.isnan(values).any():
+            unseen.update(self.unseen(block))
         doubtful = int(np.count_nonzero(np.abs(values[:, -1]) > 1)) if self.doubt else 0
         values = values[:, :-1] if self.doubt else values
         return block.spread(self.finish(block, values) if self.finish else values), unseen, doubtful

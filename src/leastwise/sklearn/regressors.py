@@ -8,7 +8,7 @@ from sklearn import linear_model
 from leastwise.dataset.dataset import Dataset, Summed
 from leastwise.errors import OptionError
 from leastwise.inference.sandwich import Classical
-from leastwise.models.least_squares.fit import Fit
+from leastwise.models.least_squares.model import Fit
 from leastwise.models.penalised import fit_penalised
 from leastwise.numerics.extended import Floats
 from leastwise.sklearn.front import Front, Given, centred_root, refuse, shortest

@@ -80,7 +80,9 @@ class Absorber:
         lengths = np.diff(ties.indptr).astype(float)
         if min(lengths @ lengths, float(len(self.other_weights)) ** 2) > _MOST_ENTRIES:
             return None
-        scaled = type(ties)((ties.data * np.repeat(inverse, np.diff(ties.indptr)), ties.indices, ties.indptr), ties.shape)
+        scaled = type(ties)(
+            (ties.data * np.repeat(inverse, np.diff(ties.indptr)), ties.indices, ties.indptr), ties.shape
+        )
         return self._among_others - ties.T.tocsr() @ scaled
 
     @cached_property
@@ -141,7 +143,9 @@ class Absorber:
             self._mixed = False
         if self._factor:
             return _refined(self._reduced.dot, self._factor, size, right, found, goal)
-        times, inverse = (self._times, self._by_diagonal) if self._reduced is None else (self._reduced.dot, self._coarsened)
+        times, inverse = (
+            (self._times, self._by_diagonal) if self._reduced is None else (self._reduced.dot, self._coarsened)
+        )
         found += _conjugate_gradients(times, inverse, size, left, goal)
         return found, right - times(found)
 

@@ -75,7 +75,7 @@ def multilevel(matrix: Any, weights: Floats) -> Inverse:
 
 
 def inverse_root(matrix: Floats, weights: Floats) -> Floats:
-    """A matrix R with a column for each direction of a dense matrix's range, such that R R' is a generalised inverse."""
+    """A matrix R, with a column for each direction of a dense matrix's range: R R' is a generalised inverse."""
     scale = np.sqrt(reciprocal(weights, weights))
     values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
     kept = values > 10 * NEGLIGIBLE

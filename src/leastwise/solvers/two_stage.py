@@ -14,7 +14,7 @@ from leastwise.solvers.products import Products
 
 
 class TwoStage(NamedTuple):
-    """The first stage regresses the endogenous columns, and then the targets, on the exogenous ones and the excluded."""
+    """The first stage regresses the endogenous columns, and then the targets, on all the instruments."""
 
     solution: Solution  # its whitener is that of the predicted regressors, and its RSS that of the real residuals
     first: Solution
@@ -33,7 +33,10 @@ class TwoStage(NamedTuple):
         excluded: Sequence[Key],
         targets: Sequence[Key],
     ) -> "TwoStage":
-        exogenous, plain = [key for key in regressors if key not in endogenous], products.regression(regressors, targets)
+        exogenous, plain = (
+            [key for key in regressors if key not in endogenous],
+            products.regression(regressors, targets),
+        )
         places = np.array([i for i, key in enumerate(regressors) if key in endogenous and key in products.keys], int)
         instruments, explained = [*exogenous, *excluded], [*(regressors[i] for i in places), *targets]
         factors, count = factorise(products.system(instruments, explained)[0]), len(explained)

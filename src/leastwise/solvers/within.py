@@ -1,4 +1,4 @@
-"""The within transformation, from moments: what fixed effects leave of the columns' products, and of any block's rows."""
+"""The within transformation, from moments: what fixed effects leave of the columns' products, and of any rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -47,7 +47,6 @@ class Centring(NamedTuple):
     shift: Floats
     indexes: Sequence[LevelIndex] = ()
     effects: Sequence[Floats] = ()  # (parts, levels, columns)
-
 
     def combining(self, matrix: Floats) -> Combiner:
         """The function that gives a block's centred columns times a matrix."""

@@ -1,48 +1,14 @@
 """`lw.fit`: ordinary and weighted least squares."""
 
-import os
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from leastwise.dataset.prepare import prepare
+from leastwise.design.design import Role
+from leastwise.errors import OptionError
 from leastwise.inference.kinds import choose_errors
+from leastwise.models.least_squares.model import Fit
 from leastwise.models.least_squares.reduced_rank import ReducedRank, check_rank, reduce_rank
-from leastwise.models.least_squares.result import LeastSquares
 from leastwise.sources.inputs import Data, Values
-
-if TYPE_CHECKING:
-    from leastwise.display.plots import Plot
-
-
-class Fit(LeastSquares):
-    """A least-squares fit. It is immutable and holds no rows.
-
-    Example:
-        >>> import leastwise as lw
-        >>> round(lw.fit([1, 2, 3, 4], [3, 5, 6, 10]).r2, 3)
-        0.931
-    """
-
-    def plot(
-        self, data: Data, path: str | os.PathLike[str] | None = None, target: Values = None, **again: Any
-    ) -> "Plot":
-        """Draw the coefficients, residuals, Q-Q, leverage, and the estimate as rows are removed.
-
-        Args:
-            data: The fit's rows. Pass `target`, `weights`, `counts` and `cluster` again where they were arrays.
-            path: A PNG, SVG or PDF file to write the matplotlib figure to.
-
-        Example:
-            >>> import leastwise as lw
-            >>> data = {"x": [1, 2, 3, 4, 5], "y": [3, 5, 6, 10, 11]}
-            >>> len(lw.fit(data, "y ~ x").plot(data).axes)
-            5
-        """
-        from leastwise.models.least_squares.diagnostics.diagnosis import Diagnosis
-        from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows
-        from leastwise.models.least_squares.diagnostics.plots import figure
-
-        diagnosis = Diagnosis.of(FittedRows.of(self, data, {"target": target, **again}))  # type: ignore[typeddict-item]
-        return figure(diagnosis).saved(path, diagnosis.inputs)
 
 
 class _Options(TypedDict, total=False):
@@ -101,7 +67,8 @@ def fit(
     Args:
         data: An array, a sparse matrix, a pandas, polars or Arrow table, a path, folder or glob, an iterator
             of tables, a Dask collection, or `Moments`.
-        target: A formula, a column's name (meaning `name ~ .`), a list of names, or an array.
+        target: A formula, a column's name (meaning `name ~ .`), a list of names, or an array. With fixed
+            effects or instruments, as in "y ~ x | firm + year | price ~ cost", the result is a `PanelFit`.
         intercept: Whether the model has one. A formula can also remove it, with `- 1`.
         weights: Precision weights, as an array or a column's name. A zero deletes its row.
         counts: How often each row is repeated.
@@ -124,9 +91,15 @@ def fit(
     kind, roles, second_pass, rest = choose_errors({"errors": errors, "cluster": cluster, **options})
     if rank is not None:
         check_rank(rank, second_pass)
-    rest["offsets"] = "subtracted"
+    rest.update(offsets="subtracted", takes=(Role.ABSORBED, Role.INSTRUMENT))
     rows = prepare(
         data, target, intercept=intercept, weights=weights, counts=counts, roles=roles, second_pass=second_pass, **rest
     )
+    if rows.design.formula.absorbed or rows.design.formula.endogenous:
+        from leastwise.models.least_squares.panel.result import PanelFit
+
+        if rank is not None:
+            raise OptionError("rank= does not combine with fixed effects or instruments. Leave it out.")
+        return PanelFit.of(rows, kind)
     result = Fit.of(rows, kind)
     return result if rank is None else reduce_rank(result, rows.scatter(), rank)

@@ -1,6 +1,7 @@
 """The result of least squares: its statistics, its summary, and its residuals."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -25,7 +26,7 @@ from leastwise.numerics.extended import Floats
 from leastwise.results.inferential import Regression
 from leastwise.results.logarithms import Logarithm, to_undo
 from leastwise.results.model import PredictionOptions
-from leastwise.results.prediction import linear_predictor, squeezed
+from leastwise.results.prediction import Finish, Predictor, linear_predictor, squeezed
 from leastwise.solvers.least_squares import Solution, least_squares, residuals
 from leastwise.solvers.rule import Rule
 from leastwise.solvers.whitened import whitened
@@ -69,13 +70,9 @@ class LeastSquares(Regression):
         if sandwich:
             units, variance = solution.unit_errors, solution.rss / freedom
             robust = robust_errors(layout.names, solution.whitener, units, variance, sandwich, _unit_dummies(layout))
-        if solution.digits < ENOUGH_DIGITS:
-            warn(
-                f"The arithmetic assures only {solution.digits:g} digits: the columns are nearly dependent, or the fit "
-                "is nearly perfect. Centre or drop columns, or use poly() without raw=True.",
-                PrecisionWarning,
-            )
-        return cls(layout, training, solution, rows.scatter().log_weight, sandwich, robust, _smearing(rows, solution))
+        warn_of_digits(solution.digits)
+        smearing = smearing_factors(rows, lambda factors: rows.reduce(partial(_smeared, layout, solution, factors)))
+        return cls(layout, training, solution, rows.scatter().log_weight, sandwich, robust, smearing)
 
     def refit(self, source: Source) -> Self:
         """The same model, with the same kind of errors, on other rows."""
@@ -217,8 +214,17 @@ class LeastSquares(Regression):
     def residuals(self, data: Data, target: Values = None) -> Any:
         """The target less the fitted values, unweighted, for each row. Pass `target` if it was an array."""
         layout = for_rows(self.layout, True)
-        predictor = linear_predictor(layout, self.rule)._replace(finish=partial(_misses, layout, self.solution))
-        return squeezed(predictor.array(data, target))
+        return squeezed(self._predictor_of(layout)._replace(finish=self._misses_of(layout)).array(data, target))
+
+    def _predictor(self) -> Predictor:
+        return self._predictor_of(for_rows(self.layout, False))
+
+    def _predictor_of(self, layout: Layout) -> Predictor:
+        return linear_predictor(layout, self.rule)
+
+    def _misses_of(self, layout: Layout) -> Finish:
+        """From a block that has its targets, and its predictions, to its residuals."""
+        return partial(_misses, layout, self.solution)
 
     def _output(self, new: Data, options: PredictionOptions) -> "Output":
         """With the choices that only least squares has: the target's original scale, and the residuals."""
@@ -240,16 +246,16 @@ class LeastSquares(Regression):
             for log, factor in zip(logarithms, self.smearing, strict=True)
             for smear in smears
         ]
-        solution = self.solution if options.residuals else None
+        misses = self._misses_of(judged) if options.residuals else None
 
         def columns(table: Table, values: Floats) -> list[Floats]:
             found = [log.undo(own, factor) if log else own for own, (log, factor) in zip(values.T, undone, strict=True)]
-            if solution:
+            if misses:
                 block = Encoder(judged.design, table).block()
-                found += list(block.spread(_misses(judged, solution, block, block.select(values[:, :1]))).T)
+                found += list(block.spread(misses(block, block.select(values[:, :1]))).T)
             return found
 
-        if solution:
+        if misses:
             assert output.reads
             names, reads = names + [f"residual_{name}" for name in self.targets], judged.design.request
             reads = reads._replace(
@@ -266,6 +272,11 @@ class LeastSquares(Regression):
             "AIC": number(aic),
         }
 
+    def _explained_line(self, equation: int) -> str:
+        r2, adjusted = (number(np.ravel(values)[equation], 4) for values in (self.r2, self.r2_adjusted))
+        centred = self.intercept or self.layout.design.formula.absorbed
+        return f"{'R²' if centred else 'Uncentred R²'} {r2}, adjusted {adjusted}"
+
     def _statistics(self, equation: int) -> list[str]:
         def value(name: str) -> float:
             return float(np.ravel(getattr(self, name))[equation])
@@ -273,7 +284,7 @@ class LeastSquares(Regression):
         def shown(name: str, digits: int = 6) -> str:
             return number(value(name), digits)
 
-        first = f"{'R²' if self.intercept else 'Uncentred R²'} {shown('r2', 4)}, adjusted {shown('r2_adjusted', 4)}"
+        first = self._explained_line(equation)
         if not np.isnan(value("f_statistic")):
             first += f"; F({self.df_model:,}, {degrees(self._f_freedom)}) = {shown('f_statistic', 4)}"
             first += f", p {p_value(value('f_p_value'), True)}"
@@ -336,17 +347,32 @@ def _misses(layout: Layout, solution: Solution, block: Block, fitted: Floats) ->
     return np.where(np.isnan(fitted), np.nan, residuals(layout, solution, block))
 
 
-def _smearing(rows: Dataset, solution: Solution) -> Floats:
-    """Duan's factor for each logarithmic target, the mean of its exponentiated residuals; NaN for the others."""
-    layout, logarithms = rows.layout, list(map(Logarithm.of, rows.design.formula.targets))
+def warn_of_digits(digits: float) -> None:
+    if digits < ENOUGH_DIGITS:
+        warn(
+            f"The arithmetic assures only {digits:g} digits: the columns are nearly dependent, or the fit "
+            "is nearly perfect. Centre or drop columns, or use poly() without raw=True.",
+            PrecisionWarning,
+        )
+
+
+def smearing_factors(rows: Dataset, total: Callable[[Floats], Floats]) -> Floats:
+    """Duan's factor for each logarithmic target, the mean of its exponentiated residuals; NaN for the others.
+
+    `total` adds up `smearing_sums` over the rows, given what turns each target into a natural logarithm.
+    """
+    logarithms = list(map(Logarithm.of, rows.design.formula.targets))
     if not (any(logarithms) and rows.source.repeatable):
         return np.array([np.nan] * len(logarithms))
-    factors = np.array([logarithm.factor if logarithm else np.nan for logarithm in logarithms])
+    sums = total(np.array([logarithm.factor if logarithm else np.nan for logarithm in logarithms]))
+    return np.asarray(sums[1:] / sums[0])
 
-    def total(block: Block) -> Floats:
-        scale = np.ones(block.length) if block.scale is None else block.scale
-        with np.errstate(over="ignore"):
-            return np.r_[scale.sum(), scale @ np.exp(factors * residuals(layout, solution, block))]
 
-    sums = rows.reduce(total)
-    return sums[1:] / sums[0]
+def smearing_sums(block: Block, logarithms: Floats) -> Floats:
+    scale = np.ones(block.length) if block.scale is None else block.scale
+    with np.errstate(over="ignore"):
+        return np.r_[scale.sum(), scale @ np.exp(logarithms)]
+
+
+def _smeared(layout: Layout, solution: Solution, factors: Floats, block: Block) -> Floats:
+    return smearing_sums(block, factors * residuals(layout, solution, block))

@@ -103,7 +103,9 @@ class FixedEffects(NamedTuple):
     def of_rows(self, design: Design, block: Block) -> Floats:
         """Each row's total; NaN where it has a level that the fit lacks."""
         total = np.zeros((block.length, self.level_values.shape[1]))
-        for span, codes in zip(self.spans, level_codes(self.indexes, design.formula.absorbed, block.levels), strict=True):
+        for span, codes in zip(
+            self.spans, level_codes(self.indexes, design.formula.absorbed, block.levels), strict=True
+        ):
             total += self.level_values[span][codes]
             total[(codes < 0) | (self.level_groups[span][codes] < 0)] = np.nan
         return total

@@ -14,10 +14,10 @@ from leastwise.design.layout import Layout
 from leastwise.errors import DataError, listing
 from leastwise.inference.estimates import robust_errors
 from leastwise.inference.sandwich import Classical, Errors
-from leastwise.models.least_squares.result import smearing_factors, warn_of_digits
 from leastwise.models.least_squares.panel.effects import FixedEffects
 from leastwise.models.least_squares.panel.instruments import first_stage
 from leastwise.models.least_squares.panel.scores import PanelRows
+from leastwise.models.least_squares.result import smearing_factors, smearing_sums, warn_of_digits
 from leastwise.numerics.extended import Floats
 from leastwise.solvers.least_squares import Solution
 from leastwise.solvers.level_graph import LevelGraph
@@ -56,7 +56,9 @@ class Stage(NamedTuple):
     def regressors(self) -> Floats:
         """The same for the regressors or, with instruments, their predictions."""
         keys = self.layout.keys
-        return self.stages.predicted(self.products, keys) if self.stages else self.products.placed(keys, np.eye(len(keys)))
+        return (
+            self.stages.predicted(self.products, keys) if self.stages else self.products.placed(keys, np.eye(len(keys)))
+        )
 
 
 def _target_keys(layout: Layout) -> tuple[Key, ...]:
@@ -139,10 +141,8 @@ def _fixed_effects(stage: Stage) -> FixedEffects | None:
     return FixedEffects.of(within, graph, outputs, offsets, explanations)
 
 
-def _smearing_sums(combine: Combiner, factors: Floats, block: Block, codes: list[Codes]) -> Floats:
-    scale = np.ones(block.length) if block.scale is None else block.scale
-    with np.errstate(over="ignore"):
-        return np.r_[scale.sum(), scale @ np.exp(factors * combine(block, codes))]
+def _smeared(combine: Combiner, factors: Floats, block: Block, codes: list[Codes]) -> Floats:
+    return smearing_sums(block, factors * combine(block, codes))
 
 
 def panel_fields(dataset: Dataset, errors: Errors) -> dict[str, object]:
@@ -158,8 +158,8 @@ def panel_fields(dataset: Dataset, errors: Errors) -> dict[str, object]:
         robust = robust_errors(layout.names, solution.whitener, solution.unit_errors, solution.rss / freedom, sandwich)
     warn_of_digits(solution.digits)
 
-    def smearing_sums(factors: Floats) -> Floats:
-        return np.asarray(rows.reduce(partial(_smearing_sums, rows.centring.combining(misses), factors), len(factors)))
+    def smeared(factors: Floats) -> Floats:
+        return np.asarray(rows.reduce(partial(_smeared, rows.centring.combining(misses), factors), len(factors)))
 
     lone = rows.graph.singletons[:, 0] if rows.graph else np.empty(0)
     log_weight = (rows.within.sums.scatter if rows.within else dataset.scatter()).log_weight
@@ -171,9 +171,10 @@ def panel_fields(dataset: Dataset, errors: Errors) -> dict[str, object]:
         "log_weight": log_weight - float(np.log(lone).sum()),
         "sandwich": sandwich,
         "robust_errors": robust,
-        "smearing": smearing_factors(dataset, smearing_sums),
+        "smearing": smearing_factors(dataset, smeared),
         "total_squares": total,
         "within_squares": within,
         "absorbed_effects": _fixed_effects(stage),
-        "first_stage": stages and first_stage(rows, products, stages, layout.names, _instrument_columns(layout)[1], errors),
+        "first_stage": stages
+        and first_stage(rows, products, stages, layout.names, _instrument_columns(layout)[1], errors),
     }

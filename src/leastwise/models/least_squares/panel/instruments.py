@@ -82,7 +82,7 @@ class FirstStage(Summarises):
 
     endogenous: tuple[str, ...]
     instruments: tuple[str, ...]  # the excluded ones that are not aliased
-    # The reduced form is in whitened instruments, which this turns back. It is of the endogenous columns, then the targets.
+    # The reduced form regresses the endogenous columns, then the targets, on whitened instruments. This undoes that.
     instrument_root: Annotated[Floats, Array("instruments", "instruments", finite=True)]
     reduced_form: Annotated[Floats, Array("instruments", "explained", finite=True)]
     reduced_covariance: Annotated[Floats, Array("explained", "instruments", "explained", "instruments")]
@@ -117,7 +117,10 @@ class FirstStage(Summarises):
         found, sizes = np.empty(count), np.linalg.norm(slopes, axis=0)
         for j in range(count):  # what is left of one column's first stage, once the others' have explained it
             mix, others = np.zeros(self.reduced_form.shape[1]), np.delete(np.arange(count), j)
-            mix[j], mix[others] = 1.0, -np.linalg.lstsq(slopes[:, others] / sizes[others], slopes[:, j])[0] / sizes[others]
+            mix[j], mix[others] = (
+                1.0,
+                -np.linalg.lstsq(slopes[:, others] / sizes[others], slopes[:, j])[0] / sizes[others],
+            )
             covariance = self._between(mix, mix)
             found[j] = _wald(self.reduced_form @ mix, covariance) if covariance.any() else np.inf
         return found / (len(slopes) - count + 1)
@@ -224,7 +227,10 @@ def first_stage(
         )
     kept = np.r_[estimated, len(stages.endogenous) + np.arange(targets)]
     exact = first.rss[kept] <= first.negligible[kept]  # the instruments determine these columns
-    reduced, unexplained = first.effects[directions][:, kept], stages.unexplained[kept][:, kept] * np.outer(~exact, ~exact)
+    reduced, unexplained = (
+        first.effects[directions][:, kept],
+        stages.unexplained[kept][:, kept] * np.outer(~exact, ~exact),
+    )
     gram = np.block([[np.eye(width), np.zeros((width, len(kept)))], [np.zeros((len(kept), width)), unexplained]])
     columns, basic = np.vstack([reduced, np.eye(len(kept))]), np.eye(len(gram))
     x, y = columns[:, :count], columns[:, count:]
@@ -238,12 +244,20 @@ def first_stage(
     left = y - plain @ (plain.T @ gram @ y) - controls @ added
 
     # Each score is one of the first mixtures times one of the second.
-    groups = [(basic[:, :width], basic[:, width:]), (basic[:, :width], residuals[:, : targets * (width > count)]), (controls, left)]
+    groups = [
+        (basic[:, :width], basic[:, width:]),
+        (basic[:, :width], residuals[:, : targets * (width > count)]),
+        (controls, left),
+    ]
     n, clustered = rows.n, bool(rows.rows.design.clusters)
-    freedoms = [n - rows.absorbed(clustered) - rank for rank in (first.whitener.rank, solution.whitener.rank + len(added))]
+    freedoms = [
+        n - rows.absorbed(clustered) - rank for rank in (first.whitener.rank, solution.whitener.rank + len(added))
+    ]
     if isinstance(errors, Classical) or min(freedoms) <= 0:
         divisors = [own if own > 0 else np.nan for own in (freedoms[0], n, freedoms[1])]
-        meats = [np.kron(by.T @ gram @ by, np.eye(of.shape[1])) / own for (of, by), own in zip(groups, divisors, strict=True)]
+        meats = [
+            np.kron(by.T @ gram @ by, np.eye(of.shape[1])) / own for (of, by), own in zip(groups, divisors, strict=True)
+        ]
     else:
         whitened = products.placed(stages.instruments, first.whitener.root[:, directions])
         misses = products.misses(stages.instruments, stages.explained, first)[:, kept] * ~exact
@@ -254,7 +268,10 @@ def first_stage(
     for t in range(targets):
         if width > count:
             meat = meats[1].reshape(targets, width, targets, width)[t, :, t]
-            overidentified[t] = _wald(unmatched.T @ reduced[:, count + t], unmatched.T @ meat @ unmatched), width - count
+            overidentified[t] = (
+                _wald(unmatched.T @ reduced[:, count + t], unmatched.T @ meat @ unmatched),
+                width - count,
+            )
         if size := len(added):
             meat = meats[2].reshape(targets, size, targets, size)[t, :, t]
             endogenous[t] = _wald(added[:, t], meat) / size, size, max(freedoms[1], 0)
@@ -282,7 +299,7 @@ def _orthonormal(mixtures: Floats, gram: Floats) -> Floats:
 def _robust_meats(
     rows: PanelRows, errors: Errors, basic: Floats, groups: list[tuple[Floats, Floats]], freedoms: list[int]
 ) -> tuple[list[Floats], list[int]]:
-    """The covariance of each group's scores, from one pass; and the degrees of freedom of tests on the first and last."""
+    """The covariance of each group's scores, from one pass; and the degrees of freedom of the first and last."""
     errors = HC(1) if errors.needs_leverage else errors  # each of these regressions would have a leverage of its own
     ends = np.cumsum([of.shape[1] * by.shape[1] for of, by in groups]).tolist()
     score = partial(_product_scores, rows.centring.combining(basic), groups)

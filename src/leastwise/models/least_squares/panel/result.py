@@ -11,7 +11,7 @@ from leastwise.dataset.dataset import Dataset
 from leastwise.design.blocks import Block
 from leastwise.design.design import term_name
 from leastwise.design.layout import Layout
-from leastwise.display.numbers import number, p_value
+from leastwise.display.numbers import number
 from leastwise.display.report import Grid
 from leastwise.errors import OptionError, listing
 from leastwise.inference.estimates import ratio
@@ -19,7 +19,12 @@ from leastwise.inference.sandwich import Errors
 from leastwise.models.least_squares.model import Fit
 from leastwise.models.least_squares.panel.effects import FixedEffects
 from leastwise.models.least_squares.panel.estimation import panel_fields
-from leastwise.models.least_squares.panel.instruments import FirstStage, SpecificationTest, endogeneity_test, overidentification_test
+from leastwise.models.least_squares.panel.instruments import (
+    FirstStage,
+    SpecificationTest,
+    endogeneity_test,
+    overidentification_test,
+)
 from leastwise.numerics.extended import Floats
 from leastwise.results.inferential import Variances
 from leastwise.results.prediction import Finish, Predictor
@@ -30,6 +35,7 @@ from leastwise.store.fields import Array
 if TYPE_CHECKING:
     import polars as pl
 
+_FIRST_STAGE = ("endogenous", "instruments", "coef", "std_error", "f", "weak")  # in `to_dict`
 _UNDETERMINED = (
     "The fit does not determine {:,} of the new rows: they join levels that none of its rows connect, or break a "
     "relation that made terms aliased. Their predictions rest on an arbitrary choice."
@@ -186,7 +192,9 @@ class PanelFit(Fit):
             return [title, rows, *rest]
         if lone := self.n_singletons:
             rows += f"; {lone:,} singleton{'s' * (lone > 1)} dropped"
-        line = "Fixed effects: " + ", ".join(f"{name} ({size:,} level{'s' * (size > 1)})" for name, size in self.n_levels.items())
+        line = "Fixed effects: " + ", ".join(
+            f"{name} ({size:,} level{'s' * (size > 1)})" for name, size in self.n_levels.items()
+        )
         if effects.connected > 1:
             names = " and ".join(list(self.n_levels)[f] for f in effects.largest_effects)
             line += f"; {names} form {effects.connected:,} disconnected groups"
@@ -195,22 +203,20 @@ class PanelFit(Fit):
     def _body(self, level: float, full: bool) -> list[Grid | list[str]]:
         return super()._body(level, full) if self.terms else [*map(self._statistics, range(len(self.targets)))]
 
-    def _statistics(self, equation: int) -> list[str]:
-        def value(name: str) -> float:
-            return float(np.ravel(getattr(self, name))[equation])
+    def _explained_line(self, equation: int) -> str:
+        within = f", within {number(np.ravel(self.r2_within)[equation], 4)}"
+        return super()._explained_line(equation) + within * bool(self.absorbed_effects)
 
+    def _statistics(self, equation: int) -> list[str]:
         first, sigma, *rest = super()._statistics(equation)
-        if self.absorbed_effects:
-            first = "R² {}, adjusted {}, within {}".format(*(number(value(f"r2{kind}"), 4) for kind in _KINDS_OF_R2))
-            if not np.isnan(value("f_statistic")):
-                first += f"; F({self.df_model:,}, {self._f_freedom:,.0f}) = {number(value('f_statistic'), 4)}"
-                first += f", p {p_value(value('f_p_value'), True)}"
-        if not ((stage := self.first_stage) and self.df_residual and value("rss") > 0):
+        if not ((stage := self.first_stage) and self.df_residual and self.solution.rss[equation] > 0):
             return [first, sigma, *rest]
         lines = [first, sigma, stage.strength_line()]
         if len(stage.endogenous) == 1:
             found = _written(self.anderson_rubin(target=equation))
-            lines.append(f"Anderson-Rubin 95% set for {stage.endogenous[0]}{', which allows for that' * stage.weak}: {found}.")
+            lines.append(
+                f"Anderson-Rubin 95% set for {stage.endogenous[0]}{', which allows for that' * stage.weak}: {found}."
+            )
         tests = {"Over-identification": self.overidentification(equation), "Endogeneity": self.endogeneity(equation)}
         return lines + [f"{name}: {test}." for name, test in tests.items() if test]
 
@@ -226,7 +232,10 @@ class PanelFit(Fit):
         effects, terms = self.absorbed_effects, self.layout.design.formula.absorbed
         if self.terms:
             super()._check()
-        require([len(index.singles) for index in (effects.indexes if effects else ())] == [*map(len, terms)], "its effects differ")
+        require(
+            [len(index.singles) for index in (effects.indexes if effects else ())] == [*map(len, terms)],
+            "its effects differ",
+        )
         if effects:
             groups, largest = effects.level_groups, effects.largest_effects.tolist()
             require(effects.level_values.shape[1] == len(self.targets) + 1 and all(effects.sizes), "its effects differ")
@@ -236,10 +245,6 @@ class PanelFit(Fit):
         if self.first_stage:
             self.first_stage.check(len(self.targets))
             require(set(self.first_stage.endogenous) <= set(self.terms), "its endogenous terms are unknown")
-
-
-_KINDS_OF_R2 = ("", "_adjusted", "_within")
-_FIRST_STAGE = ("endogenous", "instruments", "coef", "std_error", "f", "weak")
 
 
 def _fitted(layout: Layout, rule: Rule, effects: FixedEffects, block: Block) -> Floats:

@@ -98,7 +98,8 @@ class PanelRows:
         if design.formula.endogenous:
             lacks = "instruments"
         elif errors.needs_cluster_rows and crossing:
-            assert self.within and self.graph
+            assert self.within
+            assert self.graph
             if self.graph.nested[self.within.absorber.largest]:
                 absorber = self._with_leverage("CR2, CR3 and bootstrap=")
             else:
