@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +16,9 @@ from leastwise.sources.dask import DaskSource, connect, limit_parsers
 from leastwise.sources.dask_collections import DaskCollection, gathered, require_fixed_order
 from leastwise.sources.files import ReadOptions, open_file
 from leastwise.sources.files.folders import Found, find
-from leastwise.sources.files.formats import Format, format_of
+from leastwise.sources.files.formats import Format, format_of, reads_with_polars
 from leastwise.sources.files.watched import Stamps, Watched
+from leastwise.sources.forks import require_polars_threads
 from leastwise.sources.indexes import require_same_rows
 from leastwise.sources.parts import Concatenation, Stream
 from leastwise.sources.source import MemorySource, Source
@@ -26,7 +27,8 @@ from leastwise.sources.views import Origins, View, mismatch
 from leastwise.store.archive import is_archive
 
 # An array, a sparse matrix, a pandas, polars or Arrow table, a mapping of columns, a path, folder or glob, an iterator
-# of tables, a Dask collection or moments. Most of those libraries are optional, so their types cannot be named.
+# of tables, an Arrow stream, a database cursor, a Dask collection or moments. Most of those libraries are optional,
+# so their types cannot be named.
 Data: TypeAlias = object
 Values: TypeAlias = str | Sequence[str] | ArrayLike | None  # a formula or columns' names, or a value for each row
 
@@ -44,6 +46,8 @@ def find_all(path: Any) -> list[Found]:
 def open_paths(path: Any, found: list[Found], client: Any = None, **options: Any) -> Source:
     """The rows of the files that `find_all` found for `path`, or of a stream. The options are those of `lw.read`."""
     chosen, paths = ReadOptions.of(options), [file.path for file in found]
+    if not found or reads_with_polars(paths):
+        require_polars_threads()
     if not found:
         return Stream(open_file(stream, **options) for stream in [path])
     stamps = Stamps(paths)
@@ -86,14 +90,49 @@ def as_source(data: Any, client: Any = None) -> Source:
         return as_source(data.buffer if isinstance(data, io.TextIOWrapper) else io.BytesIO(data.read().encode()))
     if _is_dask(data):
         return DaskCollection(data, as_source, client and connect(client))
-    if isinstance(data, Iterator) or _is(data, "pyarrow", "RecordBatchReader"):
+    if (frame := _frame(data)) is not None:
+        return frame
+    if not isinstance(data, list | tuple) and (query := _query(data)) is not None:
+        return query
+    if isinstance(data, Iterator):
         return Stream(map(as_source, data))
     if isinstance(data, list | tuple) and data and _is_table(data[0]):
         joined = Concatenation.of([as_source(table) for table in data])
         if all(_is(table, "pandas", "DataFrame") for table in data):
             joined.row_labels = data[0].index.append([table.index for table in data[1:]])
         return joined
-    return _frame(data) or array_source(data)
+    return array_source(data)
+
+
+@runtime_checkable
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self) -> object: ...
+
+
+@runtime_checkable
+class Cursor(Protocol):
+    """As the DB-API has it."""
+
+    def execute(self, query: str) -> object: ...
+    def fetchmany(self, size: int) -> Sequence[Any]: ...
+
+
+def _query(data: Any) -> Source | None:
+    """The source for rows that another engine computes."""
+    if _is(data, "deltalake", "DeltaTable") or _is(data, "pyiceberg.table", "Table"):
+        from leastwise.sources.files.lakes import delta_source, iceberg_source
+
+        return delta_source(data) if _is(data, "deltalake", "DeltaTable") else iceberg_source(data)
+    if _is(data, "pyarrow", "ChunkedArray") or not isinstance(data, ArrowStream | Cursor):
+        return None
+    from leastwise.sources import queries
+
+    if _is(data, "duckdb", "DuckDBPyRelation"):
+        return queries.relation_source(data)
+    if _is(data, "duckdb", "DuckDBPyConnection"):
+        with queries.asking("the cursor"):
+            return queries.arrow_stream(cast(Any, data).to_arrow_reader(65_536))
+    return queries.arrow_stream(data) if isinstance(data, ArrowStream) else queries.cursor_source(data)
 
 
 def names_files(data: object) -> bool:
@@ -130,10 +169,14 @@ def _frame(data: Any) -> MemorySource | None:
         from leastwise.sources.sparse_matrices import SparseSource
 
         return SparseSource(data)
-    if _is(data, "polars", "DataFrame", "Series", "LazyFrame") or _is(data, "pyarrow", "Table", "RecordBatch"):
+    if _is(data, "polars", "DataFrame", "Series", "LazyFrame"):
         from leastwise.sources.polars_frames import polars_source
 
         return polars_source(data)
+    if _is(data, "pyarrow", "Table", "RecordBatch"):
+        from leastwise.sources.arrow_tables import arrow_source
+
+        return arrow_source(data)
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         data = {name: [row.get(name) for row in data] for name in dict.fromkeys(name for row in data for name in row)}
     return _columns(data) if isinstance(data, Mapping) else None

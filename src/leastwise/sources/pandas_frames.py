@@ -20,9 +20,11 @@ def _column(name: str, values: Any) -> tuple[Column, Any]:
     if isinstance(dtype, pd.StringDtype):
         return Column(Kind.TEXT), np.asarray(values) if dtype.storage == "python" else values
     if isinstance(dtype, pd.ArrowDtype):
-        from leastwise.sources.polars_frames import arrow_source
+        import pyarrow as pa
 
-        source = arrow_source({name: values.__arrow_array__()})
+        from leastwise.sources.arrow_tables import arrow_source
+
+        source = arrow_source(pa.table({name: values.__arrow_array__()}))
         return source.schema[name], source
     if isinstance(dtype, pd.DatetimeTZDtype):
         return Column(Kind.DATETIME, zone=zone_name(dtype.tz)), np.asarray(values.tz_convert(None))

@@ -1,6 +1,6 @@
-"""polars and Arrow tables as sources."""
+"""polars frames as sources."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from leastwise.errors import DataError
+from leastwise.sources.forks import require_polars_threads
 from leastwise.sources.source import MemorySource
 from leastwise.sources.table import (
     INDEX_NAMES,
@@ -17,11 +18,10 @@ from leastwise.sources.table import (
     Table,
     as_levels,
     counts_rows,
-    label_of,
     levels_of_numbers,
-    require_distinct,
 )
 
+BLOCK_CELLS = 1 << 21
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 _SIMPLE: dict[object, Column] = {
     pl.Float32: Column(Kind.NUMBER, 2.0**-24),
@@ -46,10 +46,10 @@ def describe(name: str, dtype: pl.DataType) -> Column:
         return Column(Kind.NUMBER)
     if isinstance(dtype, pl.Enum):
         return Column(Kind.CATEGORY, order=tuple(as_levels(np.empty(0, np.int32), dtype.categories).labels))
-    return _unusable(name, dtype)
+    return unusable(name, dtype)
 
 
-def _unusable(name: str, dtype: object) -> Column:
+def unusable(name: str, dtype: object) -> Column:
     return Column(Kind.UNUSABLE, problem=f"Column {name!r} has type {dtype}. Convert it to numbers or text.")
 
 
@@ -73,6 +73,7 @@ class PolarsTable(Table):
         column = self.frame.get_column(name)
         if column.dtype.is_float() or column.dtype in (pl.Null, pl.Date, pl.Datetime, pl.Duration):
             return levels_of_numbers(column.to_numpy())
+        require_polars_threads()  # numbers need none
         if isinstance(column.dtype, pl.Enum):
             return as_levels(_codes(column), column.dtype.categories)
         if column.dtype == pl.String or column.dtype == pl.Categorical:
@@ -81,6 +82,15 @@ class PolarsTable(Table):
             return as_levels(_codes(coded), own.to_series())
         distinct = column.drop_nulls().unique().sort()
         return as_levels(_codes(column.rank("dense") - 1), distinct)
+
+
+class FileTable(PolarsTable):
+    def __init__(self, frame: pl.DataFrame, start: int, place: str, skipped: int = 0) -> None:
+        super().__init__(frame, start)
+        self.place, self.skipped = place, skipped
+
+    def where(self, row: int) -> str:
+        return f"row {self.skipped + self.start + row + 1} of {self.place}"
 
 
 def _codes(column: pl.Series) -> NDArray[np.int32]:
@@ -104,37 +114,29 @@ class PolarsSource(MemorySource):
 
 
 def polars_source(data: Any) -> PolarsSource:
-    """The source for a polars frame or series, or an Arrow table, whose numbers are not copied."""
+    """The source for a polars frame or series, whose numbers are not copied."""
     if isinstance(data, pl.LazyFrame):
+        require_polars_threads()
         try:
             return PolarsSource(data.collect())
         except (pl.exceptions.PolarsError, OSError) as error:
             raise DataError(f"Cannot collect the lazy frame: {error}") from error
     if isinstance(data, pl.Series):
         return PolarsSource(data.to_frame(data.name or "x0"))
-    if isinstance(data, pl.DataFrame):
-        return PolarsSource(data)
-    require_distinct(data.column_names)
-    return arrow_source(dict(zip(data.column_names, data.columns, strict=True)))
+    return PolarsSource(data)
 
 
-def arrow_source(arrays: Mapping[str, Any]) -> PolarsSource:
-    """The source for named Arrow arrays. One that polars cannot hold is an error only if it is used."""
-    series: dict[str, Any] = {}
-    known = {}
-    for name, array in arrays.items():
-        try:
-            series[name] = pl.from_arrow(array, rechunk=False)
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            series[name], known[name] = pl.repeat(None, len(array), eager=True), _unusable(name, array.type)
-            continue
-        if name == "__index_level_0__" and series[name].dtype.is_integer():  # pandas' own row labels
-            known[name] = Column(Kind.NUMBER, counter=True)
-        if str(array.type).startswith(
-            "dictionary"
-        ):  # polars forgets a dictionary's order, and that numbers in one are levels
-            labels = (value for chunk in getattr(array, "chunks", [array]) for value in chunk.dictionary.to_pylist())
-            known[name] = Column(Kind.CATEGORY, order=tuple(dict.fromkeys(map(label_of, labels))))
-    source = PolarsSource(pl.DataFrame(series))
-    source.schema = {**source.schema, **known}
-    return source
+def blanked(frame: pl.DataFrame, missing: Sequence[str]) -> pl.DataFrame:
+    """With nulls for the texts in `missing`, and for the numbers that they spell."""
+    if not missing:
+        return frame
+    numbers = pl.Series(missing).cast(pl.Float64, strict=False).drop_nulls()
+    columns = []
+    for values in frame:
+        if values.dtype == pl.String:
+            values = values.set(values.is_in(missing).fill_null(False), None)
+        elif values.dtype.is_numeric() and len(numbers):
+            kind = values.dtype if values.dtype.is_float() else pl.Float64()
+            values = values.set(values.cast(kind).is_in(numbers.cast(kind).to_list()).fill_null(False), None)
+        columns.append(values)
+    return pl.DataFrame(columns)

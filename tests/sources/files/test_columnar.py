@@ -60,3 +60,27 @@ def test_a_truncated_file_is_named(tmp_path, read, name, kept):
     WRITERS[name](FRAME.drop("list"), tmp_path / name)
     with pytest.raises(DataError, match=name[-6:]):
         read((tmp_path / name).read_bytes()[:kept], name=name)
+
+
+@pytest.mark.parametrize("index", ["firm", ["g", "w"]])
+def test_parquet_from_pandas_is_read_as_the_frame(table, same, tmp_path, index):
+    months = pd.period_range("1960-01", periods=len(table), freq="M")
+    frame = table.astype({"b": "category"}).assign(month=months).set_index(index)
+    frame.to_parquet(tmp_path / "t.parquet")
+    for data in tmp_path / "t.parquet", pa.Table.from_pandas(frame):
+        same(lw.fit(data, "y ~ ."), lw.fit(frame, "y ~ ."))
+
+
+def test_types_that_polars_lacks(tmp_path, columns):
+    arrays = {"t": pa.array([3600], pa.timestamp("ms", "+05:30")), "d": pa.array([Decimal("1.5")], pa.decimal256(50, 2))}
+    pq.write_table(pa.table(arrays), tmp_path / "t.parquet")
+    assert columns(source := open_file(tmp_path / "t.parquet")) == {"t": [3.6], "d": [1.5]}
+    assert source.schema["t"].zone == "+05:30"
+    pq.write_table(pa.table({"t": [datetime(9999, 12, 31)]}), tmp_path / "t.pq", use_deprecated_int96_timestamps=True)
+    assert columns(open_file(tmp_path / "t.pq")) == {"t": [253_402_214_400]}
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.arrow"])
+def test_integers_of_128_bits(tmp_path, columns, name):
+    WRITERS[name](pl.DataFrame({"x": [1.5], "wide": pl.Series([2**100 + 1], dtype=pl.Int128)}), tmp_path / name)
+    assert columns(open_file(tmp_path / name), labels=["wide"]) == {"x": [1.5], "wide": [str(2**100 + 1)]}

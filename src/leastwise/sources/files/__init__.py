@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from leastwise.errors import DataError, OptionError
-from leastwise.sources.files.formats import Format, format_of, reading
+from leastwise.sources.files.formats import Format, format_of, lake_format, reading
 from leastwise.sources.files.options import ReadOptions, hint
 
 if TYPE_CHECKING:
@@ -18,10 +18,13 @@ __all__ = ["ReadOptions", "open_file", "write_table"]
 
 
 def open_file(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> "Source":
-    """One CSV, TSV, Excel, Parquet or Arrow file as a source. A binary stream is read as delimited text, once."""
+    """One file, or the folder of a Delta or Iceberg table, as a source.
+
+    A binary stream is read as delimited text, once.
+    """
     chosen = ReadOptions.of(options)
     origin = Path(path) if isinstance(path, str | os.PathLike) else path
-    kind = format_of(origin) if isinstance(origin, Path) else Format.TEXT
+    kind = (lake_format(origin) or format_of(origin)) if isinstance(origin, Path) else Format.TEXT
     if isinstance(origin, Path):
         if "://" in str(path):
             raise DataError(f"{str(path)!r} is a URL. Download the file and give its path.")
@@ -33,13 +36,28 @@ def open_file(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> "Sourc
     if chosen.sheet is not None and kind is not Format.EXCEL:
         raise OptionError(f"Only a workbook has sheets, and this is {kind} data. Leave out {hint(sheet=chosen.sheet)}.")
     if kind is Format.TEXT or not isinstance(origin, Path):
+        from leastwise.sources.files.contents import refuse_binary
         from leastwise.sources.files.delimited import DelimitedSource
 
+        if isinstance(origin, Path) and origin.is_file():
+            refuse_binary(origin)
         return DelimitedSource(origin, chosen)
     if kind is Format.EXCEL:
         from leastwise.sources.files.sheets import SheetSource
 
         return SheetSource(origin, chosen)
+    if kind is Format.JSON_LINES:
+        from leastwise.sources.files.json_lines import JsonLinesSource
+
+        return JsonLinesSource(origin, chosen)
+    if kind in (Format.STATA, Format.SPSS, Format.SAS):
+        from leastwise.sources.files.statistical import StatisticalSource
+
+        return StatisticalSource(origin, kind, chosen)
+    if kind in (Format.DELTA, Format.ICEBERG):
+        from leastwise.sources.files.lakes import open_lake
+
+        return open_lake(origin, kind)
     from leastwise.sources.files.columnar import ColumnarSource
 
     return ColumnarSource(origin, kind)

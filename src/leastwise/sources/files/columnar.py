@@ -6,7 +6,7 @@ pyarrow reads them: polars holds a whole row group in memory, and forgets the or
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from functools import lru_cache, partial
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -16,25 +16,17 @@ import polars as pl
 import pyarrow as pa
 
 from leastwise.numerics.threads import is_alone, ordered_map
+from leastwise.sources.arrow_tables import POLARS_FAULTS, as_pandas_had_them, column_of, declared_order, series_of
 from leastwise.sources.files.formats import Format, reading
-from leastwise.sources.polars_frames import PolarsTable, describe
+from leastwise.sources.forks import require_polars_threads
+from leastwise.sources.polars_frames import BLOCK_CELLS, FileTable, PolarsTable
 from leastwise.sources.source import Request, Source
-from leastwise.sources.table import INDEX_NAMES, Column, Kind, Table, counts_rows, label_of
+from leastwise.sources.table import INDEX_NAMES, Column, Kind, Table, counts_rows
 
-BLOCK_CELLS = 1 << 21
 PIECE_CELLS = 1 << 24  # what one task of a cluster reads
 READ_AHEAD_BYTES = 1 << 24  # shared between the columns of a Parquet file
 _FEWEST_THREADED_CELLS = 1 << 15
 _TASK_FILES = 16
-
-
-class FileTable(PolarsTable):
-    def __init__(self, frame: pl.DataFrame, start: int, name: str, skipped: int) -> None:
-        super().__init__(frame, start)
-        self.name, self.skipped = name, skipped
-
-    def where(self, row: int) -> str:
-        return f"row {self.skipped + self.start + row + 1} of {self.name!r}"
 
 
 class ColumnarSource(Source):
@@ -46,19 +38,29 @@ class ColumnarSource(Source):
         self.name, self.kind, self.paths = str(path), kind, (path.absolute(),)
         self.sizes: list[int] = []  # of the row groups
         self.groups: range | None = None  # those to read, if not all
+        self.wide_integers = False
         with self._open() as file:
-            if kind is Format.PARQUET:
-                parquet = _parquet(file, 1)
-                declared, self.length = parquet.schema_arrow, parquet.metadata.num_rows
-                self.sizes = [parquet.metadata.row_group(i).num_rows for i in range(parquet.num_row_groups)]
+            try:
+                reader = _parquet(file, 1) if kind is Format.PARQUET else _arrow(file, [])
+            except pa.ArrowNotImplementedError:  # pyarrow refuses the whole file, and has no way to ask beforehand
+                self.wide_integers, frame = True, _narrowed(self.paths[0], kind)
+                declared, self.length = (
+                    frame.clear().collect().to_arrow().schema,
+                    frame.select(pl.len()).collect().item(),
+                )
             else:
-                reader = _arrow(file, [])
-                declared, self.length = reader.schema, reader.count_rows() if hasattr(reader, "count_rows") else None
+                if kind is Format.PARQUET:
+                    declared, self.length = reader.schema_arrow, reader.metadata.num_rows
+                    self.sizes = [reader.metadata.row_group(i).num_rows for i in range(reader.num_row_groups)]
+                else:
+                    is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
+                    declared, self.length = reader.schema, reader.count_rows() if is_file else None
             self.declared, self.names = declared, list[str](declared.names)
         if like and like.by_types and declared.equals(like.declared, True):
             self.schema, self.by_types = like.schema, True
             return
-        self.schema = {field.name: self._describe(field, declared) for field in declared}
+        with reading(self.name, kind, ValueError, AttributeError, TypeError, KeyError):  # metadata may be anything
+            self.schema = as_pandas_had_them({f.name: self._describe(f, declared) for f in declared}, declared)
         self.by_types = not any(  # whether the schema owes nothing to this file's values or name
             name in INDEX_NAMES or column.kind in (Kind.CATEGORY, Kind.UNUSABLE) for name, column in self.schema.items()
         )
@@ -67,16 +69,15 @@ class ColumnarSource(Source):
         name = field.name
         if len(declared.get_all_field_indices(name)) > 1:
             return Column(Kind.UNUSABLE, problem=f"{self.name!r} has several columns named {name!r}. Rename them.")
-        column = _column(field, tuple((field.metadata or {}).items()))
+        column = column_of(field)
         from_polars = any(key.startswith(b"_PL_") for key in field.metadata or ())  # which declares an Enum's order
         if pa.types.is_dictionary(field.type) and not from_polars:
             first = next((batch for batch in self._batches([name], 1) if batch.num_rows), None)
-            levels = first.column(0).dictionary.to_pylist() if first else []
-            return Column(Kind.CATEGORY, order=tuple(dict.fromkeys(map(label_of, levels))))
+            return Column(Kind.CATEGORY, order=declared_order(first.column(0)) if first else ())
         if name in INDEX_NAMES and pa.types.is_integer(field.type):
             first = next((batch for batch in self._batches([name], 1024) if batch.num_rows), None)
             return column._replace(counter=bool(first) and counts_rows(np.asarray(first and first.column(0))))
-        return column._replace(counter=name == "__index_level_0__" and pa.types.is_integer(field.type))
+        return column
 
     def pieces(self) -> list[tuple[Callable[[], Source], int]]:
         cuts, rows = [0], 0
@@ -94,18 +95,24 @@ class ColumnarSource(Source):
     @contextmanager
     def _open(self) -> Iterator[Any]:
         # Not mapped: mapped pages would count as the process's memory.
-        with reading(self.name, self.kind, pa.ArrowException, ValueError), pa.OSFile(str(self.paths[0])) as file:
+        with (
+            reading(self.name, self.kind, pa.ArrowException, ValueError, *POLARS_FAULTS),
+            pa.OSFile(str(self.paths[0])) as file,
+        ):
             yield file
 
     def _batches(self, names: Sequence[str], rows: int) -> Iterator[Any]:
         with self._open() as file:
-            if self.kind is Format.PARQUET:
+            if self.wide_integers:
+                frames = _narrowed(self.paths[0], self.kind).select(pl.nth([self.names.index(name) for name in names]))
+                batches = (batch for frame in frames.collect_batches() for batch in frame.to_arrow().to_batches())
+            elif self.kind is Format.PARQUET:
                 threads = not is_alone() and (self.length or 0) * len(names) > _FEWEST_THREADED_CELLS
                 batches = _parquet(file, len(names)).iter_batches(rows, self.groups, list(names), threads)
             else:
                 wanted = set(names)
                 batches = _arrow(file, [index for index, name in enumerate(self.names) if name in wanted])
-                if hasattr(batches, "get_batch"):
+                if isinstance(batches, pa.ipc.RecordBatchFileReader):
                     batches = map(batches.get_batch, range(batches.num_record_batches))
             count = 0
             for batch in batches:
@@ -119,9 +126,9 @@ class ColumnarSource(Source):
         names = list(dict.fromkeys(request.columns)) or self.names[:1]
         start = 0
         for batch in self._batches(names, max(1024, min(request.rows, BLOCK_CELLS // max(1, len(names))))):
-            with reading(self.name, self.kind, pl.exceptions.PolarsError, pl.exceptions.PanicException):
-                frame = pl.DataFrame({name: pl.from_arrow(batch.column(name)) for name in names})
-            yield FileTable(frame, start, self.name, sum(self.sizes[: self.groups.start]) if self.groups else 0)
+            with reading(self.name, self.kind, *POLARS_FAULTS):
+                frame = pl.DataFrame({name: series_of(batch[name], batch.field(name)) for name in names})
+            yield FileTable(frame, start, repr(self.name), sum(self.sizes[: self.groups.start]) if self.groups else 0)
             start += frame.height
 
 
@@ -161,27 +168,29 @@ class JoinedColumnar(Source):
 
         parts = ordered_map(read, iter(range(0, len(self.members), _TASK_FILES)))
         whole = pa.Table.from_batches([batch for part in parts for batch in part])
-        with reading(first.name, first.kind, pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            frame = pl.DataFrame({name: pl.from_arrow(whole.column(name).combine_chunks()) for name in names})
+        with reading(first.name, first.kind, *POLARS_FAULTS):
+            frame = pl.DataFrame({name: series_of(whole[name].combine_chunks(), whole.field(name)) for name in names})
         files = [(one.name, one.length or 0) for one in self.members]
         rows = max(1024, request.rows)
         for start in range(0, frame.height, rows):
             yield JoinedTable(frame.slice(start, rows), start, files)
 
 
-@lru_cache(maxsize=1024)  # thousands of files may have the same columns
-def _column(field: Any, _metadata: object) -> Column:
-    try:
-        return describe(field.name, pl.DataFrame(pa.Table.from_batches([], pa.schema([field]))).dtypes[0])
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
-        return describe(field.name, pl.Object())
+def _narrowed(path: Path, kind: Format) -> pl.LazyFrame:
+    """A file with integers of 128 bits, which only polars writes and reads. They become decimals of that width."""
+    require_polars_threads()
+    frame = pl.scan_parquet(path, glob=False) if kind is Format.PARQUET else pl.scan_ipc(path, glob=False)
+    return frame.with_columns(pl.col(pl.Int128, pl.UInt128).cast(pl.Decimal(38, 0)))
 
 
 def _parquet(file: Any, columns: int) -> Any:
     from pyarrow.parquet import ParquetFile
 
     buffer = min(1 << 20, max(1 << 12, READ_AHEAD_BYTES // columns))
-    return ParquetFile(file, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True)
+    # In nanoseconds, the INT96 times of Spark and Hive would overflow after 2262.
+    return ParquetFile(
+        file, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True, coerce_int96_timestamp_unit="us"
+    )
 
 
 def _arrow(file: Any, fields: list[int]) -> Any:

@@ -3,18 +3,25 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
+from fnmatch import fnmatch
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from leastwise.errors import DataError, listing
-from leastwise.sources.files.formats import Format, format_of
+from leastwise.sources.files.formats import COMPRESSIONS, Format, format_named, format_of, lake_format
 
 _WILD = re.compile(r"[*?\[]")
-_TEXT = re.compile(r"\.(csv|tsv|tab)(\.gz)?$|\.csv/[^/]+\.part$", re.IGNORECASE)
+_PART = re.compile(r"\.csv/[^/]+\.part$", re.IGNORECASE)  # as Dask writes CSV
+_DOCUMENT = re.compile(
+    r"^(readme|licen[cs]e|copying|citation|changelog|makefile)\b"
+    r"|\.(md|rst|html?|xml|pdf|docx?|tex|png|jpe?g|svg|py|ipynb|r|rmd|do|sas|sps|sql|sh|ya?ml|toml|ini|log|crc|md5)$",
+    re.IGNORECASE,
+)
+_UNREAD = (".orc", ".avro", ".mat", ".npy", ".npz", ".rds", ".rda", ".rdata", ".h5", ".hdf5", ".nc", ".dbf")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _SAVED = "saved moments"
 
@@ -30,46 +37,96 @@ def find(pattern: str) -> list[Found]:
         root, matches = Path(pattern), [pattern]
     else:
         root = next(parent for parent in Path(pattern).parents if not _WILD.search(str(parent)) or parent.is_dir())
-        matches = glob.glob(glob.escape(f"{root}{os.sep}") + str(Path(pattern).relative_to(root)), recursive=True)
-        matches = [match for match in matches if not _is_marker(Path(match).parts[len(root.parts) :], pattern)]
+        below = Path(pattern).relative_to(root)
+        matches = glob.glob(glob.escape(f"{root}{os.sep}") + str(below), recursive=True)
+        matches = [match for match in matches if not _is_marker(Path(match).parts[len(root.parts) :], below.parts)]
     folders = [match for match in matches if os.path.isdir(match)]
     files = {Path(match) for match in matches}.difference(map(Path, folders))
     files.update(path for folder in folders for path in _tables_in(Path(folder)))
     if not files:
         raise DataError(f"No file of data {'is in' if folders else 'matches'} {pattern!r}. Check the name.")
+    if folders or matches != [pattern]:
+        _refuse_parts_of_lakes(files)
     depth = len(root.parts)
     return [Found(path, _partition(path.parts[depth:-1])) for path in sorted(files, key=_natural)]
 
 
-def _is_marker(parts: Sequence[str], pattern: str = "") -> bool:
-    """Writers put _SUCCESS, _temporary/ and .crc files beside the data, and Excel its lock files."""
+def _is_marker(parts: Sequence[str], patterns: Sequence[str] = ()) -> bool:
+    """Writers put _SUCCESS, _temporary/ and .crc files beside the data, and Excel its lock files.
+
+    A pattern that starts as such a name does, as in _*.csv, asks for it.
+    """
     hidden = (part for part in parts if part.startswith(("_", ".", "~$")) and "=" not in part)
-    return any(f"/{part[0]}" not in f"/{pattern}" for part in hidden)
+    return any(not any(asked[0] == part[0] and fnmatch(part, asked) for asked in patterns) for part in hidden)
+
+
+def _refuse_parts_of_lakes(files: Iterable[Path]) -> None:
+    holders = {os.path.dirname(path) for path in files if path.suffix.lower() != ".csv"}
+    for folder in {above for holder in holders for above in Path(os.path.abspath(holder), "_").parents}:
+        if kind := lake_format(folder):
+            raise DataError(
+                f"These files are part of the {kind} table {str(folder)!r}, and may hold rows that it has deleted. "
+                "Give that folder itself, and choose rows with where."
+            )
+        if os.path.isdir(folder / ".hoodie"):
+            raise DataError(
+                f"{str(folder)!r} is a Hudi table, whose files hold deleted rows too. Pass the rows from its own reader."
+            )
 
 
 def _tables_in(folder: Path) -> list[Path]:
+    """All that look like data, which must be of one format."""
+
     def refuse(error: OSError) -> None:
         raise DataError(f"Cannot read the folder {error.filename!r}: {error.strerror}.")
 
-    walked = os.walk(folder, onerror=refuse, followlinks=True)
-    paths = [path for base, _, names in walked for path in map(Path(base).joinpath, names)]
+    if lake_format(folder):
+        return [folder]
     kinds: dict[tuple[str, str], list[Path]] = {}
-    for path in paths:
-        if not _is_marker(path.parts[len(folder.parts) :]):
+    for base, below, names in os.walk(folder, onerror=refuse, followlinks=True):
+        below[:] = [name for name in below if not _is_marker([name])]
+        for path in map(Path(base).joinpath, (name for name in names if not _is_marker([name]))):
             kinds.setdefault((_kind(path), path.suffix), []).append(path)
     # A damaged file is known by the extension that it shares with the others, and so is not passed over.
     suffixes = {suffix for kind, suffix in kinds if kind == _SAVED}
-    if len(formats := sorted({kind for kind, _ in kinds if kind})) > 1:
-        raise DataError(f"{str(folder)!r} holds files of several formats: {listing(formats)}. Choose some with a glob.")
+    examples = {kind: own[0] for (kind, _), own in sorted(kinds.items()) if kind}
+    if len(examples) > 1:
+        _refuse_parts_of_lakes(examples.values())
+        raise DataError(
+            f"{str(folder)!r} holds files of several formats: {listing(examples)}, such as "
+            f"{listing(path.name for path in examples.values())}. Choose some with a glob."
+        )
+    if not suffixes:  # or by a name that differs from theirs only in its numbers
+        alike = {_pattern_of(path) for (kind, _), own in kinds.items() if kind for path in own[:100]}
+        strays = [path for (kind, _), own in kinds.items() if not kind for path in own if _pattern_of(path) in alike]
+        return [*strays, *(path for (kind, _), own in kinds.items() if kind for path in own)]
     return [path for (kind, suffix), own in kinds.items() if kind or suffix in suffixes for path in own]
 
 
+def _pattern_of(path: Path) -> str:
+    return re.sub(r"[0-9]+", "0", path.name)
+
+
 def _kind(path: Path) -> str:
+    """The format of a file that looks like data, and otherwise nothing."""
+    named, suffix = format_named(path), path.suffix.lower()
+    if named and suffix != ".json":
+        return str(named)
+    from leastwise.sources.files.contents import looks_like_table, start_of
     from leastwise.store.archive import is_archive
 
-    if format_of(path) is not Format.TEXT or _TEXT.search(path.as_posix()):
-        return str(format_of(path))
-    return _SAVED if is_archive(path) else ""
+    if is_archive(path):
+        return _SAVED
+    if _DOCUMENT.search(path.name) or not path.is_file():
+        return ""
+    if suffix == ".json":  # settings and descriptions are JSON too, but one object
+        records = re.match(rb"\s*(\[\s*\{|\{.*\}\s*\n\s*\{)", start_of(path, 1 << 20))
+        return str(named) if records or path.name.startswith("part") else ""
+    if suffix in _UNREAD:
+        return suffix
+    kind = format_of(path)
+    is_data = kind is not Format.TEXT or suffix in COMPRESSIONS or _PART.search(path.as_posix())
+    return str(kind) if is_data or looks_like_table(path) else ""
 
 
 def _natural(path: Path) -> list[list[Any]]:

@@ -12,7 +12,8 @@ from typing import Any
 import polars as pl
 
 from leastwise.errors import LimitError, OptionError
-from leastwise.sources.files.formats import Format, format_of
+from leastwise.sources.files.formats import Format, format_named
+from leastwise.sources.forks import require_polars_threads
 from leastwise.store.atomic import replacing, scratch
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
@@ -22,6 +23,7 @@ _NOTHING = "NaN"  # in the first cell of an empty row, which readers would other
 
 
 def write(frames: Iterable[pl.DataFrame], path: Path | None, inputs: Iterable[Path]) -> None:
+    require_polars_threads()
     if path is None:
         for text in _delimited(frames, ","):
             # Bytes, where there is a way to them: the locale must not choose the encoding.
@@ -32,7 +34,7 @@ def write(frames: Iterable[pl.DataFrame], path: Path | None, inputs: Iterable[Pa
                 sys.stdout.write(text)
         sys.stdout.flush()
         return
-    name, kind = path.name.lower(), format_of(path)
+    name, kind = path.name.lower(), format_named(path)
     separator = _SEPARATORS.get(Path(name.removesuffix(".gz")).suffix)
     if not (separator or kind in (Format.PARQUET, Format.ARROW) or name.endswith(".xlsx")):
         raise OptionError(
@@ -46,7 +48,7 @@ def write(frames: Iterable[pl.DataFrame], path: Path | None, inputs: Iterable[Pa
         elif kind is Format.EXCEL:
             _workbook(frames, file)
         else:
-            _columnar(frames, file, kind)
+            _columnar(frames, file, kind is Format.PARQUET)
 
 
 def _delimited(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:
@@ -70,14 +72,14 @@ def _defused(text: pl.Series) -> pl.Series:
     return ("'" + text).zip_with(runs.fill_null(False), text).alias(text.name)
 
 
-def _columnar(frames: Iterable[pl.DataFrame], file: Any, kind: Format) -> None:
+def _columnar(frames: Iterable[pl.DataFrame], file: Any, is_parquet: bool) -> None:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
     # An Arrow file cannot change a column's dictionary between batches.
     tables = (frame.cast({pl.Categorical: pl.String}).to_arrow() for frame in frames)
     first = next(tables, pa.table({}))
-    with (ParquetWriter if kind is Format.PARQUET else pa.ipc.new_file)(file, first.schema) as writer:
+    with (ParquetWriter if is_parquet else pa.ipc.new_file)(file, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(first.schema))
 
