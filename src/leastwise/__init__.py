@@ -23,6 +23,7 @@ from leastwise.errors import (
     PrecisionWarning,
     SeparationError,
 )
+from leastwise.sources import forks as _forks  # noqa: F401  # it must see every fork, from the start
 
 if TYPE_CHECKING:
     from leastwise import info, signal

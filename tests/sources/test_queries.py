@@ -66,7 +66,9 @@ def test_any_arrow_stream(table, same, duck, monkeypatch):
     same(lw.fit(duck.execute("from t"), FORMULA), lw.fit(table, FORMULA))
 
 
-@pytest.mark.parametrize("rows", [None, sqlite3.Row, lambda c, row: {d[0]: row[i] for i, d in enumerate(c.description)}])
+@pytest.mark.parametrize(
+    "rows", [None, sqlite3.Row, lambda c, row: {d[0]: row[i] for i, d in enumerate(c.description)}]
+)
 def test_a_cursor(table, same, lite, rows):
     lite.row_factory = rows
     same(lw.fit(lite.execute("select * from t"), FORMULA), lw.fit(table, FORMULA))

@@ -126,5 +126,6 @@ def require_numeric_targets(source: Source, design: Design) -> None:
     if not design.formula.targets:
         raise FormulaError("There is no target. Name a column, or put one on the left of the formula, as in 'y ~ x'.")
     for target in design.formula.targets:
-        if target.column and design.schema[target.column].kind in (Kind.TEXT, Kind.CATEGORY):
+        column = design.schema[target.column] if target.column else Column(Kind.NUMBER)
+        if target.column and column.kind in (Kind.TEXT, Kind.CATEGORY) and not column.codes:
             refuse_text(source, target.column, "The target")

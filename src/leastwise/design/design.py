@@ -144,7 +144,8 @@ class Design:
         factor = term[0]
         changed = len(term) > 1 or factor.categorical or factor.degree or factor in self.fills or factor in self.flags
         recoded = (self.labelled or self.subtracts_offsets) and factor in self.formula.targets
-        return None if changed or recoded else factor.column
+        labelled = factor.column and self.schema[factor.column].codes
+        return None if changed or recoded or labelled else factor.column
 
     @cached_property
     def coded_terms(self) -> tuple[Term, ...]:

@@ -28,6 +28,7 @@ def design_header(design: Design) -> dict[str, Any]:
         "columns": {
             name: [column.kind, column.rounding, column.order, column.sparse] for name, column in design.schema.items()
         },
+        "codes": {name: column.codes for name, column in design.schema.items() if column.codes},
         "zones": {name: column.zone for name, column in design.schema.items() if column.zone},
         "spellings": {name: _shown(column.spelling) for name, column in design.schema.items() if column.spelling},
         "targets": [factor.text for factor in formula.targets],
@@ -74,6 +75,9 @@ def read_design(header: Mapping[str, Any]) -> Design:
         schema[name] = schema[name]._replace(zone=checked(zone, str))
     for name, shown in header.get("spellings", {}).items():
         schema[name] = schema[name]._replace(spelling=_read_spelling(shown))
+    for name, codes in header.get("codes", {}).items():
+        pairs = tuple((checked(label, str), checked(code, float)) for label, code in codes)
+        schema[name] = schema[name]._replace(codes=pairs)
     flags = {flag_of(factor): factor for factor in (parse_factor(text, schema) for text in texts(header["flagged"]))}
     known = {flag.text: flag for flag in flags}
 

@@ -16,6 +16,7 @@ _SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
 _FIRST_ROWS = 256
 _ROW_DIGITS = 4  # of a row's hash: too few to tell what the row held
 _FEWEST_DISTINCT = 6  # rows, if files of different names are to be taken for one
+_FEWEST_DISTINCT_IN_NAMESAKES = 2
 _MOST_COLUMNS = 50  # from each end of a wide table
 
 
@@ -105,7 +106,8 @@ def _refuse_shared_starts(origins: Iterable[Origin]) -> None:
         for short in starts[-8:]:
             rows = [short.first_rows[at : at + _ROW_DIGITS] for at in range(0, len(short.first_rows), _ROW_DIGITS)]
             namesake = os.path.basename(short.name) == os.path.basename(origin.name)
-            if len(set(rows)) >= _FEWEST_DISTINCT or (namesake and len(set(rows)) > 1 and short.first_rows != origin.first_rows):
+            grew = namesake and short.first_rows != origin.first_rows
+            if len(set(rows)) >= (_FEWEST_DISTINCT_IN_NAMESAKES if grew else _FEWEST_DISTINCT):
                 raise _grown(short, origin)
         starts.append(origin)
 

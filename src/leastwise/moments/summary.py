@@ -39,7 +39,7 @@ def write_moments(
     index = {key: i for i, key in enumerate(dict.fromkeys(key for own in scatters for key in own.sparse_keys))}
     header = {
         "design": design_header(design),
-        "files": [origin[:3] for origin in origins],
+        "files": [origin[:4] for origin in origins],
         "untracked": untracked,
         "dropped": vars(patterns.dropped),
         "entangled": sorted(patterns.entangled),
@@ -80,7 +80,9 @@ def read_moment_fields(saved: Archive) -> tuple[Design, Patterns, tuple[Origin, 
         require(0 < rows <= n and own.weight > 0 and bool((noise >= 0).all()), "a count is not positive")
         scatters[frozenset(texts(entry["missing"]))] = own
     patterns = Patterns(scatters, read_dropped(header["dropped"]), frozenset(texts(header["entangled"])))
-    files = (Origin(checked(name, str), checked(size, int), checked(sum_, str)) for name, size, sum_ in header["files"])
+    files = (
+        Origin(checked(name, str), checked(size, int), *texts(hashes[:2])) for name, size, *hashes in header["files"]
+    )
     return design, patterns, tuple(files), checked(header["untracked"], bool)
 
 

@@ -15,8 +15,9 @@ from leastwise.errors import ClusterError
 from leastwise.numerics.threads import alone
 from leastwise.sources.arrays import VectorsSource
 from leastwise.sources.files.watched import Stamps, Watched
-from leastwise.sources.parts import Concatenation, Part, PartTable, family
+from leastwise.sources.parts import Concatenation, Part, PartTable
 from leastwise.sources.source import Mark, MemorySource, Request, Source, merge_in_order, watcher
+from leastwise.sources.spelling import family
 from leastwise.sources.table import Kind, Schema, Table
 from leastwise.sources.views import Origins, View, mismatch
 
@@ -257,7 +258,7 @@ def _view(
 def _each(source: Source, start: int, function: Callable[[Table], T], request: Request) -> Iterator[T]:
     with alone():  # Dask gives each task one thread
         for table in source.tables(request):
-            yield function(PartTable(table, start, {}, {}) if start else table)
+            yield function(PartTable(table, start, {}) if start else table)
 
 
 def _map(opener: Callable[..., Source], start: int, function: Any, request: Request, inputs: Any) -> list[Any]:

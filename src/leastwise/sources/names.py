@@ -7,7 +7,7 @@ from collections.abc import Collection
 from functools import cached_property
 
 from leastwise.errors import FormulaError, excerpt, listing
-from leastwise.sources.table import Schema
+from leastwise.sources.table import Advised, Schema
 
 
 def _fold(name: str) -> str:
@@ -49,9 +49,12 @@ class Names:
             return found[0]
         if found:
             raise FormulaError(f"{excerpt(name)} could mean any of the columns {listing(found)}. Spell one exactly.")
+        advice = f" {self.schema.advice}".rstrip() if isinstance(self.schema, Advised) else ""
         if close := nearest(name, self.schema):
-            raise FormulaError(f"There is no column {excerpt(name)}. Did you mean {' or '.join(map(repr, close))}?")
-        raise FormulaError(f"There is no column {excerpt(name)}. The columns are: {listing(self.schema) or 'none'}.")
+            advice = f"Did you mean {' or '.join(map(repr, close))}?{advice}"
+        else:
+            advice = f"The columns are: {listing(self.schema) or 'none'}.{advice}"
+        raise FormulaError(f"There is no column {excerpt(name)}. {advice}")
 
 
 def match_column(name: str, schema: Schema) -> str:

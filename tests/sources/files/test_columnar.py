@@ -1,5 +1,6 @@
 import pickle
-from datetime import date
+from datetime import date, datetime
+from decimal import Decimal
 
 import pandas as pd
 import polars as pl
@@ -7,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import leastwise as lw
 from leastwise.errors import DataError
 from leastwise.sources.files import open_file
 from leastwise.sources.source import Request
@@ -72,7 +74,10 @@ def test_parquet_from_pandas_is_read_as_the_frame(table, same, tmp_path, index):
 
 
 def test_types_that_polars_lacks(tmp_path, columns):
-    arrays = {"t": pa.array([3600], pa.timestamp("ms", "+05:30")), "d": pa.array([Decimal("1.5")], pa.decimal256(50, 2))}
+    arrays = {
+        "t": pa.array([3600], pa.timestamp("ms", "+05:30")),
+        "d": pa.array([Decimal("1.5")], pa.decimal256(50, 2)),
+    }
     pq.write_table(pa.table(arrays), tmp_path / "t.parquet")
     assert columns(source := open_file(tmp_path / "t.parquet")) == {"t": [3.6], "d": [1.5]}
     assert source.schema["t"].zone == "+05:30"
@@ -80,7 +85,7 @@ def test_types_that_polars_lacks(tmp_path, columns):
     assert columns(open_file(tmp_path / "t.pq")) == {"t": [253_402_214_400]}
 
 
-@pytest.mark.parametrize("name", ["t.parquet", "t.arrow"])
+@pytest.mark.parametrize("name", ["t [1].PARQUET", "t.arrow"])
 def test_integers_of_128_bits(tmp_path, columns, name):
     WRITERS[name](pl.DataFrame({"x": [1.5], "wide": pl.Series([2**100 + 1], dtype=pl.Int128)}), tmp_path / name)
     assert columns(open_file(tmp_path / name), labels=["wide"]) == {"x": [1.5], "wide": [str(2**100 + 1)]}

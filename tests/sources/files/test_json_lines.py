@@ -24,11 +24,20 @@ def test_the_fit_of_the_frame(table, same, tmp_path, name):
 
 def test_keys_and_fractions_may_come_late(read):
     text = lines({"x": 1, "g": None}, {"x": float("nan"), "g": "NaN"}, {"z": True, "x": 2.5, "more": {"a": [1]}})
-    assert read(text, ["x", "g", "z"], name="t.jsonl") == {"x": [1, None, 2.5], "g": [None, "NaN", None], "z": [None, None, 1]}
+    assert read(text, ["x", "g", "z"], name="t.jsonl") == {
+        "x": [1, None, 2.5],
+        "g": [None, "NaN", None],
+        "z": [None, None, 1],
+    }
 
 
 def test_dates_and_long_ids(opened, columns):
-    row = {"d": "1970-01-03", "t": "1970-01-01T09:00:01+09:00", "n": "1970-01-01 00:00:02.5", "z": "1970-01-01T00:00:00.000Z"}
+    row = {
+        "d": "1970-01-03",
+        "t": "1970-01-01T09:00:01+09:00",
+        "n": "1970-01-01 00:00:02.5",
+        "z": "1970-01-01T00:00:00.000Z",
+    }
     source = opened(lines(row | {"id": 2**60 + 1}, {}), name="t.jsonl")
     assert source.schema["d"].kind is Kind.DATE
     first = {name: values[0] for name, values in columns(source, labels=["id"]).items()}

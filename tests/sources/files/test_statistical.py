@@ -13,7 +13,9 @@ from leastwise.sources.files import open_file, statistical
 from leastwise.sources.table import Kind
 
 WRITERS = {"dta": pyreadstat.write_dta, "sav": pyreadstat.write_sav, "xpt": pyreadstat.write_xport}
-SURVEY = pd.DataFrame(np.random.default_rng(0).integers([1, 18, 0], [4, 100, 2], (2500, 3)), columns=["school", "age", "union"])
+SURVEY = pd.DataFrame(
+    np.random.default_rng(0).integers([1, 18, 0], [4, 100, 2], (2500, 3)), columns=["school", "age", "union"]
+)
 SURVEY["y"] = SURVEY.school**2 + SURVEY.age / 10 + np.random.default_rng(1).normal(size=2500)
 LABELS = {"school": {1: "none", 2: "high", 3: "college"}, "age": {99: "99 or more"}, "union": {0: "out", 1: "in"}}
 
@@ -79,7 +81,9 @@ def test_codes_that_share_a_label_stay_apart(tmp_path):
 
 def test_their_own_missing_values(tmp_path, columns):
     pyreadstat.write_sav(pd.DataFrame({"x": [1, 98, 99]}), tmp_path / "t.sav", missing_ranges={"x": [98, 99]})
-    pyreadstat.write_dta(pd.DataFrame({"x": [1.0, "a", "z"]}), tmp_path / "t.dta", missing_user_values={"x": ["a", "z"]})
+    pyreadstat.write_dta(
+        pd.DataFrame({"x": [1.0, "a", "z"]}), tmp_path / "t.dta", missing_user_values={"x": ["a", "z"]}
+    )
     assert columns(open_file(tmp_path / "t.sav")) == columns(open_file(tmp_path / "t.dta")) == {"x": [1, None, None]}
 
 

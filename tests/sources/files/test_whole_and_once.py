@@ -39,7 +39,9 @@ def test_parquet_without_an_extension(tmp_path):
         lw.fit(tmp_path, "y ~ x")
 
 
-@pytest.mark.parametrize(("name", "content"), [("b.txt", "x y\n1 2\n"), ("b.orc", "ORC"), ("b.json", '{"x": 1}\n{"x": 2}')])
+@pytest.mark.parametrize(
+    ("name", "content"), [("b.txt", "x y\n1 2\n"), ("b.orc", "ORC"), ("b.json", '{"x": 1}\n{"x": 2}')]
+)
 def test_data_of_another_format_is_not_skipped(tmp_path, name, content):
     write(ROWS, tmp_path / "a.parquet")
     (tmp_path / name).write_text(content)

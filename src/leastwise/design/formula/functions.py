@@ -218,6 +218,8 @@ def typed(node: Node, schema: Schema) -> Typed:
         if node.value not in schema:
             raise DataError(f"The data has no column {cite(node.value)}. Add it, under that name.")
         kind = usable(schema[node.value]).kind
+        if schema[node.value].codes:  # in an expression, a labelled variable is its codes
+            return node, Kind.NUMBER
         return node, Kind.TEXT if kind is Kind.CATEGORY else kind
     if node.kind == "dot":
         raise FormulaError(
@@ -237,7 +239,8 @@ def typed(node: Node, schema: Schema) -> Typed:
     for symbol in node.ops:
         operator(BINARY, symbol, node)
     if node.ops and node.ops[0] in COMPARISONS:
-        parts, kind = _compared(node, *parts), Kind.BOOLEAN
+        left, right = parts
+        parts, kind = _compared(node, _coded(left, right, schema), _coded(right, left, schema)), Kind.BOOLEAN
     elif node.value == "ifelse":
         require_numbers(node, parts[:1])
         kind = _shared_kind(node, parts[1:])
@@ -303,6 +306,16 @@ def _shared_kind(whole: Node, parts: list[Typed]) -> Kind:
     require_numbers(whole, parts)
     _require_one_unit(whole, parts)
     return Kind.NUMBER
+
+
+def _coded(part: Typed, other: Typed, schema: Schema) -> Typed:
+    """A label that is compared with a labelled variable, as its code."""
+    node, name = part[0], other[0].value
+    if node.kind != "string" or other[0].kind != "name" or not (codes := dict(schema[name].codes)):
+        return part
+    if (label := label_of(node.value)) not in codes:
+        raise FormulaError(f"{cite(name)} has no label {cite(label)}. Choose from {listing(codes)}.")
+    return number(codes[label]), Kind.NUMBER
 
 
 def _compared(whole: Node, left: Typed, right: Typed) -> list[Typed]:

@@ -12,7 +12,7 @@ from leastwise.design.formula.functions import BINARY, FUNCTIONS, UNARY, operato
 from leastwise.design.formula.periods import first_day
 from leastwise.design.formula.syntax import CONSTANTS, SPELLINGS, Node, cite
 from leastwise.errors import DataError, FormulaError, excerpt
-from leastwise.sources.table import Kind, Levels, Schema, Table, label_of, levels_of_numbers
+from leastwise.sources.table import Column, Kind, Levels, Schema, Table, as_levels, label_of, levels_of_numbers
 
 
 def compute(node: Node, lookup: Callable[..., Any], encode: Callable[[str], float] | None = None) -> Any:
@@ -78,12 +78,25 @@ def evaluate_levels(factor: Factor, table: Table, schema: Schema) -> Levels:
     """The levels of `factor.node`."""
     node, kind = typed(factor.node, schema)
     if factor.column is not None:
-        return table.levels(factor.column)
+        levels, codes = table.levels(factor.column), schema[factor.column].codes
+        if not codes:
+            return levels
+        known = {label_of(code): label for label, code in codes} | {label: label for label, _ in codes}
+        return as_levels(levels.codes, [known.get(text, text) for text in levels.labels])  # new rows may give codes
     values, labels = _values(node, table, schema)
     if kind not in (Kind.BOOLEAN, Kind.TEXT):
         return levels_of_numbers(values)
     codes = np.where(np.isnan(values), -1, values).astype(np.int32)
     return Levels(codes, labels if kind is Kind.TEXT else ["False", "True"])
+
+
+def _codes_of(table: Table, name: str, column: Column) -> NDArray[np.float64]:
+    """The numbers of a labelled variable, which new rows may give as labels or as codes."""
+    (rows, texts), codes = table.levels(name), dict(column.codes)
+    try:
+        return np.array([*(codes[text] if text in codes else float(text) for text in texts), np.nan])[rows]
+    except ValueError as error:
+        raise DataError(f"Column {name!r} has text that is none of its labels ({error}). Give its code.") from None
 
 
 def _values(node: Node, table: Table, schema: Schema) -> tuple[NDArray[np.float64], list[str]]:
@@ -98,7 +111,9 @@ def _values(node: Node, table: Table, schema: Schema) -> tuple[NDArray[np.float6
         if as_dates:
             return _first_days(table, name)
         if name not in columns:
-            if schema[name].kind in (Kind.TEXT, Kind.CATEGORY):
+            if schema[name].codes:
+                columns[name] = _codes_of(table, name, schema[name])
+            elif schema[name].kind in (Kind.TEXT, Kind.CATEGORY):
                 codes, own = table.levels(name)
                 columns[name] = np.array([*map(encode, own), np.nan])[codes]
             else:

@@ -69,9 +69,7 @@ def _refuse_parts_of_lakes(files: Iterable[Path]) -> None:
                 "Give that folder itself, and choose rows with where."
             )
         if os.path.isdir(folder / ".hoodie"):
-            raise DataError(
-                f"{str(folder)!r} is a Hudi table, whose files hold deleted rows too. Pass the rows from its own reader."
-            )
+            raise DataError(f"{str(folder)!r} is a Hudi table, whose files hold deleted rows too. Use its own reader.")
 
 
 def _tables_in(folder: Path) -> list[Path]:

@@ -41,6 +41,9 @@ class JsonLinesSource(Source):
         for frame in self._frames(None):
             self.length += frame.height
             for values in blanked(frame, options.na_values):
+                if values.dtype == pl.String and values.null_count() > frame[values.name].null_count():
+                    numbers = values.cast(pl.Float64, strict=False)  # a "?" among numbers had made them all text
+                    values = numbers if numbers.null_count() == values.null_count() else values
                 found.setdefault(values.name, set()).update(_type_of(values))
         self.types = {name: _common(types) for name, types in found.items()}
         self.schema = {name: self._column(name, found[name]) for name in found}

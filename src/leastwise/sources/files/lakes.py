@@ -62,8 +62,8 @@ def _current_metadata(folder: Path) -> Path:
     wanted = int(hinted) if hinted.isdecimal() else max(versions.values())
     if len(current := [path for path, version in versions.items() if version == wanted]) != 1:
         raise DataError(
-            f"Only its catalog knows which of {listing(sorted(path.name for path in current or versions), 3)} describes "
-            f"the Iceberg table {str(folder)!r}. Load the table with pyiceberg, and pass that as the data."
+            f"Only its catalog knows which of {listing(sorted(path.name for path in current or versions), 3)} "
+            f"describes the Iceberg table {str(folder)!r}. Load the table with pyiceberg, and pass that as the data."
         )
     return current[0]
 

@@ -76,7 +76,7 @@ class Watched(Source):
 
     def marks(self) -> Sequence[Mark]:
         options = vars(self.options)
-        return [mark._replace(opener=partial(open_file, mark.path, **options)) for mark in self.base.marks()]
+        return [m if m.opener else m._replace(opener=partial(open_file, m.path, **options)) for m in self.base.marks()]
 
     def share_read(self, table: Table) -> float | None:
         return self.base.share_read(table)
