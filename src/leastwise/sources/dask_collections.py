@@ -48,7 +48,7 @@ class DaskCollection(DaskSource):
         self.positional = example.positional
 
     @cached_property
-    def row_labels(self) -> Any:  # type: ignore[override]
+    def row_labels(self) -> Any:
         return None if self.is_array else self.data.index.compute(scheduler=self.client)
 
     def aligned(self, values: Any, role: str) -> "DaskCollection":

@@ -103,6 +103,7 @@ class ColumnarSource(Source):
 
     def _batches(self, names: Sequence[str], rows: int) -> Iterator[Any]:
         with self._open() as file:
+            batches: Any
             if self.wide_integers:
                 frames = _narrowed(self.paths[0], self.kind).select(pl.nth([self.names.index(name) for name in names]))
                 batches = (batch for frame in frames.collect_batches() for batch in frame.to_arrow().to_batches())
