@@ -81,7 +81,8 @@ def read_moment_fields(saved: Archive) -> tuple[Design, Patterns, tuple[Origin, 
         scatters[frozenset(texts(entry["missing"]))] = own
     patterns = Patterns(scatters, read_dropped(header["dropped"]), frozenset(texts(header["entangled"])))
     files = (
-        Origin(checked(name, str), checked(size, int), *texts(hashes[:2])) for name, size, *hashes in header["files"]
+        Origin(checked(name, str), checked(size, int), checked(digest, str), "".join(texts(first_rows)))
+        for name, size, digest, *first_rows in header["files"]
     )
     return design, patterns, tuple(files), checked(header["untracked"], bool)
 
