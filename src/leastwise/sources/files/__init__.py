@@ -33,6 +33,8 @@ def open_file(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> "Sourc
         with reading(str(origin), kind):
             if not origin.stat().st_size and origin.is_file():
                 raise DataError(f"{str(origin)!r} is empty. Export the table again.")
+        if kind not in (Format.TEXT, Format.EXCEL) and origin.is_fifo():
+            raise DataError(f"{str(origin)!r} is a pipe, which {kind} data cannot be read from. Save it first.")
     if chosen.sheet is not None and kind is not Format.EXCEL:
         raise OptionError(f"Only a workbook has sheets, and this is {kind} data. Leave out {hint(sheet=chosen.sheet)}.")
     if kind is Format.TEXT or not isinstance(origin, Path):
