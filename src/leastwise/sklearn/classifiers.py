@@ -10,7 +10,7 @@ from sklearn.utils.class_weight import compute_class_weight, compute_sample_weig
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from leastwise.errors import DataError, DataWarning, SeparationError
+from leastwise.errors import DataError, DataWarning, OptionError, SeparationError
 from leastwise.models.logistic.fit import logistic
 from leastwise.numerics.extended import Floats
 from leastwise.sklearn.front import Front, Given, refuse, shortest
@@ -49,7 +49,9 @@ class LogisticRegression(Front, linear_model.LogisticRegression):  # type: ignor
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         given = self._given(X, y, sample_weight)
-        if self.dual or self.solver == "liblinear" or self.intercept_scaling != 1:
+        # scikit-learn retires a parameter by making "deprecated" its default, and later removes it.
+        settings = {name: value for name, value in self.get_params().items() if value != "deprecated"}
+        if settings.get("dual") or self.solver == "liblinear" or settings.get("intercept_scaling", 1) != 1:
             raise refuse(
                 "solver='liblinear', dual or intercept_scaling", "It never penalises the intercept. Leave them out."
             )
@@ -64,8 +66,8 @@ class LogisticRegression(Front, linear_model.LogisticRegression):  # type: ignor
         if len(self.classes_) < 2 or not (given.weights is None or np.bincount(codes, given.weights).all()):
             raise DataError("There is only one class, or a class has no weight. Give rows of at least two classes.")
 
-        alpha = 0.0 if self.penalty is None else 1 / self.C / given.weight
-        l1_ratio = _RATIOS.get(self.penalty, float(self.l1_ratio or 0)) * bool(alpha)
+        alpha, l1_ratio = _penalty(settings)
+        alpha /= given.weight
         target: Any = _Classes(codes, [str(label) for label in self.classes_])
         options: dict[str, Any] = {"standardize": False, "tolerance": min(max(float(self.tol), 1e-11), 1e-4)}
         with warnings.catch_warnings():
@@ -95,6 +97,15 @@ class LogisticRegression(Front, linear_model.LogisticRegression):  # type: ignor
         rows = given.dataset()
         rows.scatter(extended=True)
         return shortest(rows, np.where(self.result_.is_aliased[:, None], np.nan, coef))
+
+
+def _penalty(settings: dict[str, Any]) -> tuple[float, float]:
+    """Its strength against the summed loss, and its l1_ratio. From scikit-learn 1.10, `alpha` stands for 1 / C."""
+    if "C" in settings and settings.get("alpha", 1.0) != 1.0:
+        raise OptionError("You must set either 'alpha' or the deprecated 'C', but not both.")
+    kind = settings.get("penalty", "")
+    alpha = 0.0 if kind is None else 1 / settings["C"] if "C" in settings else float(settings["alpha"])
+    return alpha, _RATIOS.get(kind, float(settings["l1_ratio"] or 0)) * bool(alpha)
 
 
 def _cheapest_shift(slopes: Floats, l1_ratio: float) -> Floats:

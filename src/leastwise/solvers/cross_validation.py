@@ -6,11 +6,13 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from leastwise.dataset.dataset import Dataset
+from leastwise.dataset.gather import gather
 from leastwise.design.blocks import Block
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel
 from leastwise.numerics.product import product
 from leastwise.numerics.threads import ordered_map
+from leastwise.solvers.copies import are_copies
 from leastwise.solvers.penalty import Penalty
 from leastwise.solvers.problems import GramProblem, Problem
 from leastwise.store.fields import Array, Named
@@ -19,6 +21,7 @@ RULES = ("min", "1se")
 
 _OVERSHOOT = 5  # alphas in a row that are clearly worse than the best, after which the path ends
 _CACHED_VALUES = 200_000
+_MOST_TABULATED = 5_000_000  # values: a larger table is not one of frequencies at a few values of x
 _THREADS_FROM, _THREADS_UP_TO = 40, 2_000  # columns: below, threads cost more than they save; above, too much memory
 
 
@@ -84,9 +87,21 @@ def squared_errors(splits: Iterable[Split], alphas: Floats, penalty: Penalty, *,
     return FoldErrors(np.array(errors), np.array(weights), all(met))
 
 
+def _counts_are_copies(dataset: Dataset, whole: GramProblem) -> bool:
+    if not dataset.design.counts or dataset.census.rows * whole.width > _MOST_TABULATED:
+        return bool(dataset.design.counts)
+    held, spread = gather(dataset, dense=True), np.sqrt(whole.variances[: whole.width])
+    standardised = (held.matrix - whole.means[: whole.width]) / np.where(spread > 0, spread, 1.0)
+    return are_copies(standardised, held.targets, held.counts)
+
+
 def leave_one_out(dataset: Dataset, whole: GramProblem, alphas: Floats, penalty: Penalty) -> HeldOutError:
-    """A residual over one less its leverage is what a refit without the row would miss by. It takes one pass."""
-    layout, design, width, n = dataset.layout, dataset.design, whole.width, dataset.census.n
+    """A residual over one less its leverage is what a refit without the row would miss by. It takes one pass.
+
+    A row's copies are left out with it.
+    """
+    layout, design, width, copied = dataset.layout, dataset.design, whole.width, _counts_are_copies(dataset, whole)
+    n = dataset.census.rows if copied else dataset.census.n
     intercept, targets = design.formula.intercept, len(alphas)
     spectrum = whole.spectrum(alphas[0], penalty)
     gains = spectrum.gains(alphas[0])
@@ -105,8 +120,8 @@ def leave_one_out(dataset: Dataset, whole: GramProblem, alphas: Floats, penalty:
         rows = product(block.dense, block.sparse, shift, matrix)
         left = (rows * rows) @ gains
         left += constant
-        if block.weights is not None:
-            left *= block.weights[:, None]
+        if (leaving := block.scale if copied else block.weights) is not None:
+            left *= leaving[:, None]
         scale = np.ones(block.length) if block.scale is None else np.require(block.scale, np.float64, ["C", "W"])
         sums = np.zeros((targets, 2, gains.shape[1]))
         for target, factor in enumerate(design.formula.targets):

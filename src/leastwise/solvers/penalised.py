@@ -22,6 +22,7 @@ from leastwise.moments.tally import out_of_range
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.regression import LARGEST
 from leastwise.solvers.cross_validation import HeldOutError, Split, cross_validate, leave_one_out, squared_errors
+from leastwise.solvers.least_squares import triangular_root
 from leastwise.solvers.penalty import Penalty
 from leastwise.solvers.problems import GramProblem, Problem, RowProblem, exact_ridge, is_off_centre
 from leastwise.sources.inputs import Data, Values
@@ -72,7 +73,23 @@ class FromMoments:
         )
         if solution.digits < _ENOUGH_DIGITS and solution.conditioning > 10.0**-_ENOUGH_DIGITS:
             warn(f"The arithmetic assures only {solution.digits:g} digits. Use a larger alpha.", PrecisionWarning)
-        return np.where(solution.aliased, 0.0, solution.coef.T)[:, self.layout.intercept :]
+        slopes = np.where(solution.aliased, 0.0, solution.coef.T)[:, self.layout.intercept :]
+        varying = self.whole.variances[: self.whole.width] > 0
+        lost = solution.aliased[self.layout.intercept :] & varying & (diagonal > 0)
+        return self._cheapest(slopes, diagonal) if lost.any() else slopes
+
+    def _cheapest(self, slopes: Floats, diagonal: Floats) -> Floats:
+        """Of all slopes that fit as these do, those with the least penalty.
+
+        A penalty below the rounding of the columns cannot keep dependent ones from being aliased, but it still decides.
+        """
+        first, spread = int(self.layout.intercept), np.sqrt(self.whole.variances[: self.whole.width])
+        live, roots = spread > 0, np.sqrt(diagonal / diagonal.max())
+        triangle = triangular_root(self.rows.scatter(extended=True), self.layout)[first:, first:]
+        basis = np.linalg.qr((triangle[:, live] / spread[live]).T, "complete")[0]
+        null = np.zeros((len(spread), len(basis) - len(triangle)))
+        null[live] = basis[:, len(triangle) :] / spread[live, None]
+        return slopes - (null @ np.linalg.lstsq(null * roots[:, None], (slopes * roots).T)[0]).T
 
     def _only(self, scatter: Scatter, targets: Indices) -> tuple[Scatter, Layout]:
         """Without the other targets, which a solve would pay for."""
@@ -116,6 +133,7 @@ class FromRows:
         return train, test
 
     def _leave_one_out(self, alphas: Floats, penalty: Penalty) -> HeldOutError:
+        """Wide rows are never equal by chance, so a row's count is of copies, which are left out with it."""
         counts, shares = self.held.counts, self.whole.columns.root**2
         if len(counts) > MAX_COLUMNS:
             raise LimitError(
@@ -125,13 +143,10 @@ class FromRows:
         sums = np.empty((2, *alphas.shape))
         for target, y in enumerate(self.whole.y):
             residuals, left = self.whole.dual(penalty).left_out(y, alphas[target])
-            left = (left + (counts - 1)) / counts  # one of a row's copies is left out
             squares = (residuals / np.where(left < 1e-20, np.nan, left)) ** 2 / shares
             sums[:, target] = squares @ shares, squares**2 @ shares
         mean, square = sums
-        return HeldOutError(
-            mean, np.sqrt(np.maximum(square - mean**2, 0.0) / max(self.rows.census.n - 1, 1)), "leave-one-out"
-        )
+        return HeldOutError(mean, np.sqrt(np.maximum(square - mean**2, 0.0) / max(len(counts) - 1, 1)), "leave-one-out")
 
 
 def pose_problem(

@@ -136,9 +136,8 @@ def test_several_targets_counts_and_moments():
     both = lw.lasso(X, np.c_[Y, X[:, 0] * 1e-3 + W])
     assert both.alpha[0] == pytest.approx(lw.lasso(X, Y).alpha)
     np.testing.assert_allclose(both.coef[:, 1], lw.lasso(X, X[:, 0] * 1e-3 + W).coef, rtol=1e-7)
-    counts = np.ceil(W).astype(int)
-    repeated = lw.ridge(X.repeat(counts, 0), Y.repeat(counts), folds="loo")
-    np.testing.assert_allclose(lw.ridge(X, Y, folds="loo", counts=counts).cv["mse"], repeated.cv["mse"], rtol=1e-9)
+    counted, weighted = (lw.ridge(X, Y, [1, 0.1], folds="loo", **{how: np.ceil(W)}) for how in ("counts", "weights"))
+    np.testing.assert_allclose(counted.cv["mse"], weighted.cv["mse"], rtol=1e-9)  # copies are left out together
     np.testing.assert_allclose(lw.lasso(lw.moments(X, Y), alpha=1).coef, lw.lasso(X, Y, 1).coef, rtol=1e-9)
     with pytest.raises(OptionError, match="needs the rows"):
         lw.lasso(lw.moments(X, Y))

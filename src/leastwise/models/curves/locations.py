@@ -3,7 +3,6 @@
 Far from its place, such a parameter has no slope to follow.
 """
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -12,9 +11,10 @@ from leastwise.models.curves.problem import CurveProblem
 from leastwise.numerics.extended import Floats, Indices
 
 _MOST_TRIED = 128  # places in one sweep
-_WORK = 3e7  # values and slopes that all the first sweeps may compute
+_WORK = 1e7  # values and slopes that all the first sweeps may compute
 _MOST_SWEEPS = 24  # pairs of a parameter and an input
-_KEPT = 2  # starts from each
+_ZOOM = 8  # places in each finer sweep
+_KEPT = 3
 
 
 def _promise(problem: CurveProblem, theta: Floats, j: int, place: float) -> float:
@@ -33,11 +33,12 @@ def _moved(theta: Floats, j: int, place: float) -> Floats:
     return np.r_[theta[:j], place, theta[j + 1 :]]
 
 
-def starts_along_inputs(problem: CurveProblem, theta: Floats, movable: Indices) -> Iterator[Floats]:
-    """For each of these parameters and each input, the most promising places between two of the input's values."""
+def starts_along_inputs(problem: CurveProblem, theta: Floats, movable: Indices) -> list[Floats]:
+    """The most promising starts that put one of these parameters between two values of an input."""
     x, y, _ = problem.rows
     sweeps = [(int(j), values) for j in movable for values in x][:_MOST_SWEEPS]
     most = int(np.clip(_WORK / (y.size * (len(theta) + 1) * max(len(sweeps), 1)), 8, _MOST_TRIED))
+    starts = []
     for j, values in sweeps:
         levels = np.unique(values)
         places = (levels[1:] + levels[:-1]) / 2
@@ -49,10 +50,9 @@ def starts_along_inputs(problem: CurveProblem, theta: Floats, movable: Indices) 
         extremes = np.searchsorted(places, values[[y[0].argmax(), y[0].argmin()]]).clip(max=len(places) - 1).tolist()
         low, high, step = 0, len(places), len(places) + 1
         while step > 1:  # ever more finely about the best so far
-            step = -(-(high - low) // most)
+            step = -(-(high - low) // (_ZOOM if found else most))
             found |= {i: promise(places[i]) for i in [*range(low, high, step), *extremes] if i not in found}
             best = min(found, key=found.__getitem__)
             low, high = max(best - step + 1, 0), min(best + step, len(places))
-        for i in sorted(found, key=found.__getitem__)[:_KEPT]:
-            if found[i] < np.inf:
-                yield _moved(theta, j, places[i])
+        starts.append((found[best], j, places[best]))
+    return [_moved(theta, j, place) for cost, j, place in sorted(starts)[:_KEPT] if cost < np.inf]

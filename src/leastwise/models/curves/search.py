@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.optimize import least_squares, leastsq, lsq_linear, minimize
 from leastwise.errors import DataError, OptionError, listing
 from leastwise.models.curves.costs import Absolute, Huber, Squared, UserCost, is_smooth, spread
 from leastwise.models.curves.forms import EPSILON, CurveFunction, norm
+from leastwise.models.curves.locations import starts_along_inputs
 from leastwise.models.curves.problem import SAMPLE, CurveProblem
 from leastwise.numerics.extended import Floats
 
@@ -207,6 +209,34 @@ def search(problem: CurveProblem, theta: Floats) -> Iterate:
     return best
 
 
+def _is_poor(problem: CurveProblem, point: Iterate) -> bool:
+    """Whether it leaves most of what the targets' means would."""
+    _, y, weights = problem.rows
+    squares = np.square(y - np.average(y, 1, weights, keepdims=True))
+    return bool(point.total > 0.8 * (squares if weights is None else squares * weights).sum())
+
+
+def _relocated(problem: CurveProblem, point: Iterate, start: Floats) -> Iterate:
+    """Where the search is stuck, move one parameter at a time to another place along the inputs, while that helps."""
+    for origin in (start, None, None, None, None):
+        poor = _is_poor(problem, point)
+        if point.sound and not poor:
+            break
+        trial, before = problem.sampled(point.theta), point
+        movable = np.flatnonzero(point.undetermined | poor | (not point.settled))
+        origins = [point.theta] if origin is None else [point.theta, origin]
+        ends = [descend(trial, own) for theta in origins for own in starts_along_inputs(trial, theta, movable)]
+        if ends and trial.total(best := min(ends, key=trial.total)) < (1 - 1e-6) * trial.total(point.theta):
+            other = search(problem, best)
+            if trial is not problem and other.undetermined.any():  # a sample places a step only roughly
+                nearer = starts_along_inputs(problem, other.theta, np.flatnonzero(other.undetermined))
+                other = min([other, *(polish(problem, own) for own in nearer)], key=attrgetter("total"))
+            point = other if other.settled and other.total < point.total else point
+        if point is before:
+            break
+    return point
+
+
 def _spread(problem: CurveProblem, theta: Floats) -> Floats:
     return spread(problem.rows.y, problem.fitted(theta), len(theta))
 
@@ -263,7 +293,7 @@ def _own(problem: CurveProblem, starts: list[Floats], cost: UserCost) -> Iterate
 
 
 def _route(problem: CurveProblem, start: Floats, cost: Choice, delta: float | None) -> tuple[CurveProblem, Iterate]:
-    point = search(problem, start)
+    point = _relocated(problem, search(problem, start), start)
     starts = [point.theta, start]
     if cost == "squared":
         return problem, point

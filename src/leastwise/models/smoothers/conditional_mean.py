@@ -13,15 +13,17 @@ from leastwise.design.layout import Layout
 from leastwise.design.new_rows import for_rows
 from leastwise.display.numbers import number
 from leastwise.display.report import Grid
-from leastwise.errors import LimitError, warn
-from leastwise.models.smoothers.pools import Pool, distinct
+from leastwise.errors import DataError, LimitError, warn
+from leastwise.models.smoothers.pools import Pool
 from leastwise.moments.tally import out_of_range
+from leastwise.numerics.equal_rows import distinct
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.regression import LARGEST
 from leastwise.results.model import Model
 from leastwise.results.prediction import Predictor, squeezed
 from leastwise.sources.inputs import Data, Values
 from leastwise.store.archive import require
+from leastwise.store.atomic import StrPath
 from leastwise.store.fields import Array
 
 if TYPE_CHECKING:
@@ -130,6 +132,16 @@ class ConditionalMean(Model):
         )
         remedy = " Use fewer columns, or lw.knn." * bool(2 * thin.sum() > self.n)
         return [message + remedy] * bool(len(thin))
+
+    def save(self, path: StrPath) -> None:
+        """Write one file for `lw.load`. It is refused if most cells are single rows, which the file would give away."""
+        single = int(np.count_nonzero(self.pool.counts == 1))
+        if 2 * single > self.n_cells:
+            raise DataError(
+                f"{single:,} of the {self.n_cells:,} cells hold a single row, so a saved file would give away those "
+                "rows. Put continuous columns into bins, as with floor(x / 10), or use lw.knn."
+            )
+        super().save(path)
 
     def _check(self) -> None:
         super()._check()

@@ -101,9 +101,10 @@ def kernel_regression(
     if degree > 1:
         raise OptionError(f"degree={degree} must be 0, for a local mean, or 1, for a local line.")
     rows = read_features(data, target, "numbers", options)
+    rows = rows if bandwidth else rows.with_copies_merged()
     scale = rows.weights * rows.counts
     local, error = Local(rows.x, rows.y, scale, degree), np.nan
-    if bandwidth is None and rows.n > 1:
+    if bandwidth is None and rows.units > 1:
         bandwidth, error = _tuned(rows, local, seed)
     held: dict[str, Any] = {"points": rows.x, "values": rows.y, "scale": scale}
     fit = KernelRegression(
@@ -117,19 +118,19 @@ def _tuned(rows: Features, local: "Local", seed: int) -> tuple[float, float]:
     """The best bandwidth and its error: by octaves, since the error may have several dips, and then more finely."""
     affordable = _TUNING_PAIRS / len(rows.x) / (1 + len(local.terms) / 50)
     left = rows.sample(int(np.clip(affordable, *_LEFT_OUT)), seed)
-    scale = (rows.weights * rows.counts)[left]
+    scale, staying = (rows.weights * rows.counts)[left], (1 - rows.leaving / rows.counts)[left]
     errors: dict[float, float] = {}  # by the bandwidth's base 2 logarithm
 
     def best_with(*powers: float) -> float:
         def one(part: slice) -> Floats:
             own, out = left[part], np.empty(len(powers))
-            x, counts, each = rows.x[own], rows.counts[own], np.arange(len(own))
+            x, gone, each = rows.x[own], staying[part] == 0, np.arange(len(own))
             nearness = local.products.nearness(x)
-            nearness[each[counts == 1], own[counts == 1]] = -np.inf
+            nearness[each[gone], own[gone]] = -np.inf
             nearest, weights = nearness.max(axis=1), np.empty_like(nearness)
             for i, power in enumerate(powers):
                 weigh(nearness, nearest, 2.0**power, weights)
-                weights[each, own] *= 1 - 1 / counts
+                weights[each, own] *= staying[part]
                 out[i] = scale[part] @ ((local.fitted(x, weights) - rows.y[own]) ** 2).sum(axis=1)
             return out
 

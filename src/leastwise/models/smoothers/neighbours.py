@@ -9,9 +9,10 @@ import numpy as np
 from leastwise.dataset.prepare import RowOptions
 from leastwise.display.report import Grid
 from leastwise.errors import OptionError
-from leastwise.models.smoothers.pools import Pool, distinct
+from leastwise.models.smoothers.pools import Pool
 from leastwise.models.smoothers.search import NeighbourSearch, nearby_together
 from leastwise.models.smoothers.smoother import Features, Smoother, read_features, whole_number
+from leastwise.numerics.equal_rows import distinct
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.jit import kernel
 from leastwise.sources.inputs import Data, Values
@@ -85,6 +86,7 @@ def knn(
     rows = read_features(data, target, "either", options)
     if k and k > rows.n:
         raise OptionError(f"k={k:,} is more than the {rows.n:,} rows used. Choose fewer, or leave k out.")
+    rows = rows if k else rows.with_copies_merged()
     # Equal rows become one point, so that the order of the rows never decides which of them count.
     codes, firsts = distinct(rows.x)
     pool = Pool(rows.counts, rows.counts * rows.weights, rows.y, np.zeros_like(rows.y)).merged(codes, firsts)
@@ -92,25 +94,30 @@ def knn(
     points = rows.x.take(firsts[order], 0)
     records = np.column_stack([pool.counts, pool.weights / pool.counts, pool.means]).take(order, 0)
     search, error = NeighbourSearch(points), np.nan
-    if k is None and rows.n > 1:
-        errors = _leave_one_out(rows, order.argsort()[codes], records, search, seed)
-        k, error = int(errors.argmin()) + 1, float(errors.min()) / (2 if rows.labels else 1)  # for classes, as Brier's
+    if k is None and rows.units > 1:
+        tried, errors = _leave_one_out(rows, order.argsort()[codes], records, search, seed)
+        k = int(tried[errors.argmin()])
+        error = float(errors.min()) / (2 if rows.labels else 1)  # for classes, as Brier's
     fit = Neighbours(**rows.shared(), held_out_error=error, k=k or 1, points=points, records=records)
     vars(fit)["search"] = search  # so that it is not built again
     return fit
 
 
-def _leave_one_out(rows: Features, codes: Indices, records: Floats, search: NeighbourSearch, seed: int) -> Floats:
-    """The mean squared error for each k from 1 on, all from one query."""
-    most = int(min(rows.n - 1, max(50, 3 * rows.n**0.5), _LARGEST_K))
+def _leave_one_out(
+    rows: Features, codes: Indices, records: Floats, search: NeighbourSearch, seed: int
+) -> tuple[Floats, Floats]:
+    """Values of k, and the mean squared error of each, all from one query. With copies, k goes up by their mean."""
+    steps = int(min(rows.units - 1, max(50, 3 * rows.units**0.5), _LARGEST_K))
+    tried = np.round(np.arange(1, steps + 1) * (rows.n / rows.units))
     left = rows.sample(_MOST_LEFT_OUT, seed)
-    own, y, weights, counts = codes[left], rows.y[left], rows.weights[left], rows.counts[left]
+    own, y, weights, counts, leaving = (v[left] for v in (codes, rows.y, rows.weights, rows.counts, rows.leaving))
 
     def errors(part: Indices, nearest: Indices) -> Floats:
-        return _errors(nearest, records, most, own[part], y[part], weights[part], counts[part])
+        return _errors(nearest, records, tried, own[part], y[part], weights[part], counts[part], leaving[part])
 
-    total = np.sum([part for _, part in search.each(rows.x[left], most + 1, errors)], axis=0)
-    return total / (weights * counts).sum()
+    reach = int(min(tried[-1], 2 * steps)) + 1  # in points, some of which have fewer copies than the mean
+    total = np.sum([part for _, part in search.each(rows.x[left], reach, errors)], axis=0)
+    return tried, total / (weights * counts).sum()
 
 
 @kernel
@@ -132,25 +139,39 @@ def _average(nearest: Indices, records: Floats, k: int) -> Floats:
 
 @kernel
 def _errors(
-    nearest: Indices, records: Floats, most: int, own: Indices, y: Floats, weights: Floats, counts: Floats
+    nearest: Indices,
+    records: Floats,
+    tried: Floats,
+    own: Indices,
+    y: Floats,
+    weights: Floats,
+    counts: Floats,
+    leaving: Floats,
 ) -> Floats:
-    out, sums, misses = np.zeros(most), np.empty(y.shape[1]), np.empty(y.shape[1])
+    out, sums, misses = np.zeros(len(tried)), np.empty(y.shape[1]), np.empty(y.shape[1])
     for i in range(len(nearest)):
-        sums[:], k, total = 0.0, 0, 0.0
+        sums[:], at, taken, total = 0.0, 0, 0.0, 0.0
         for j in range(-1, nearest.shape[1]):  # first what is left of the row's own point
             point = own[i] if j < 0 else nearest[i, j]
-            count, weight = records[point, 0], records[point, 1]
+            count, weight, boost = records[point, 0], records[point, 1], 1.0
             if point == own[i]:
-                if j >= 0 or count < 2:
+                if j >= 0 or count <= leaving[i]:
                     continue
-                weight = max(count * weight - weights[i], 1e-16 * weight) / (count - 1)
-            for t in range(len(sums)):  # the left-out row misses itself by nothing
-                misses[t] = records[point, 1] * (records[point, t + 2] - y[i, t])
-                misses[t] *= count / (count - 1) if j < 0 else 1.0
-            for _ in range(int(min(count - (j < 0), most - k))):
-                total += weight
+                rest = max(count * weight - leaving[i] * weights[i], 1e-16 * weight)
+                boost = count / (count - leaving[i])  # the left-out row misses itself by nothing
+                count -= leaving[i]
+                weight = rest / count
+            for t in range(len(sums)):
+                misses[t] = boost * records[point, 1] * (records[point, t + 2] - y[i, t])
+            while count > 0 and at < len(tried):
+                step = min(count, tried[at] - taken)
+                count, taken, total = count - step, taken + step, total + step * weight
                 for t in range(len(sums)):
-                    sums[t] += misses[t]
-                    out[k] += weights[i] * counts[i] * (sums[t] / total) ** 2
-                k += 1
+                    sums[t] += step * misses[t]
+                    if taken == tried[at]:
+                        out[at] += weights[i] * counts[i] * (sums[t] / total) ** 2
+                at += taken == tried[at]
+        for rest_at in range(at, len(tried)):  # the neighbours ran out
+            for t in range(len(sums)):
+                out[rest_at] += weights[i] * counts[i] * (sums[t] / total) ** 2
     return out

@@ -108,9 +108,11 @@ def mlp(
     if len(sizes) > MAX_LAYERS or max(sizes) > MAX_UNITS:
         raise LimitError(f"hidden is past the limit of {MAX_LAYERS} layers of {MAX_UNITS:,} units. Use fewer.")
     seed = whole_number("seed", seed, 0)
-    rows = read_features(data, target, "either", options)
-    if rows.n < _FEWEST_ROWS:
-        raise DataError(f"A network needs {_FEWEST_ROWS} rows, to set some aside, and there are {rows.n}. Use lw.fit.")
+    rows = read_features(data, target, "either", options).with_copies_merged()
+    if rows.units < _FEWEST_ROWS:
+        raise DataError(
+            f"A network needs {_FEWEST_ROWS} rows, to set some aside, and there are {rows.units}. Use lw.fit."
+        )
     layers, epochs, error = train(rows, sizes, seed)
     return Network(**rows.shared(), held_out_error=error, layers=layers, epochs=epochs)
 
@@ -161,7 +163,7 @@ def train(rows: Features, hidden: tuple[int, ...], seed: int) -> tuple[Layers, f
     length = batch * int(np.clip(round(len(used) / batch), *_ROUND))
     network = (MLPClassifier if rows.labels else MLPRegressor)(
         hidden_layer_sizes=hidden,
-        alpha=_DECAY * batch / rows.n,  # it is divided by the batch, and should weigh less against more rows
+        alpha=_DECAY * batch / rows.units,  # it is divided by the batch, and should weigh less against more rows
         batch_size=batch,
         learning_rate_init=_STEP,
         shuffle=False,
@@ -197,13 +199,14 @@ def train(rows: Features, hidden: tuple[int, ...], seed: int) -> tuple[Layers, f
 
 def _set_aside(rows: Features, rng: np.random.Generator) -> Floats:
     """How many of each row's observations judge the training: evenly spaced ones, class by class."""
-    wanted = min(max(rows.n // 10, min(rows.n // 5, 200)), _MOST_ASIDE)
+    wanted = min(max(rows.units // 10, min(rows.units // 5, 200)), _MOST_ASIDE)
     order = rng.permutation(len(rows.x))
     if rows.labels:
         order = order[np.argsort(rows.y.argmax(axis=1)[order], kind="stable")]
     aside = np.empty(len(order))
-    aside[order] = np.diff(np.floor(rows.counts[order].cumsum() * (wanted / rows.n) + 0.5), prepend=0)
-    return aside
+    units = rows.counts / rows.leaving  # copies go together
+    aside[order] = np.diff(np.floor(units[order].cumsum() * (wanted / rows.units) + 0.5), prepend=0)
+    return aside * rows.leaving
 
 
 def _advance(network: Any, x: Any, y: Any, **options: Any) -> None:

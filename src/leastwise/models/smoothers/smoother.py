@@ -20,11 +20,13 @@ from leastwise.design.new_rows import for_rows
 from leastwise.display.numbers import number
 from leastwise.errors import FormulaError, LimitError, OptionError, listing, warn
 from leastwise.moments.tally import out_of_range
+from leastwise.numerics.equal_rows import distinct
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.regression import LARGEST, SMALLEST
 from leastwise.results.classifier import class_output, classes_at, decide
 from leastwise.results.model import Model, PredictionOptions
 from leastwise.results.prediction import Predictor, squeezed
+from leastwise.solvers.copies import are_copies
 from leastwise.sources.inputs import Data, Values
 from leastwise.store.archive import require
 from leastwise.store.atomic import StrPath
@@ -79,6 +81,26 @@ class Features(NamedTuple):
     counts: Floats
     labels: tuple[str, ...]
     training: Training
+    copied: bool = False  # each row's count is of copies of one observation, and not of separate ones
+
+    @property
+    def leaving(self) -> Floats:
+        """How many of each row's observations are left out when one of them is scored."""
+        return self.counts if self.copied else np.ones(len(self.counts))
+
+    @property
+    def units(self) -> int:
+        """How many observations there are, with copies counted once."""
+        return len(self.x) if self.copied else self.n
+
+    def with_copies_merged(self) -> "Features":
+        """For tuning. It predicts as the rows themselves do."""
+        if not are_copies(self.x, self.y, self.counts):
+            return self
+        codes, firsts = distinct(np.column_stack([self.x, self.y]))
+        counts = np.bincount(codes, self.counts)
+        weights = np.bincount(codes, self.counts * self.weights) / counts
+        return self._replace(x=self.x[firsts], y=self.y[firsts], weights=weights, counts=counts, copied=True)
 
     @property
     def n(self) -> int:
