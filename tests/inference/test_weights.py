@@ -81,3 +81,9 @@ def test_the_unit_of_the_weights_does_not_matter(birds, options, unit):
 def test_bad_weights(options, message):
     with pytest.raises(lw.LeastwiseError, match=message):
         lw.fit(ZEROS, "y ~ x", **options)
+
+
+def test_counts_past_64_bits_are_refused():
+    x = np.arange(10_000_000, dtype=np.float32)
+    with pytest.raises(lw.LeastwiseError, match=r"counts total 1e\+19"):
+        lw.fit(x, x % 7, counts=np.broadcast_to(1e12, len(x)))

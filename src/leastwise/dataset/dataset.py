@@ -15,7 +15,7 @@ from leastwise.design.folds import Folds
 from leastwise.design.layout import Layout, numeric_layout
 from leastwise.design.levels import check_levels, levels_in
 from leastwise.design.saved import DroppedCodec
-from leastwise.errors import DataError, OptionError, warn
+from leastwise.errors import DataError, LimitError, OptionError, warn
 from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import ScatterPass, Tally, no_rows, with_folds
 from leastwise.sources.source import Request, Rowless, Source, merge_in_order, skipping_none
@@ -23,6 +23,7 @@ from leastwise.sources.table import Table
 from leastwise.store.fields import UNSAVED
 
 _WORRYING_LOSS = 0.05
+_MOST_OBSERVATIONS = 9 * 10**18  # kernels count in 64 bits
 T = TypeVar("T")
 ENOUGH_DIGITS = 10.0
 
@@ -140,6 +141,10 @@ class Dataset:
     def _counted(self, census: Census | None) -> None:
         if not (census and census.rows):
             raise no_rows(self.design, census.dropped if census else NOTHING_DROPPED)
+        if census.n > _MOST_OBSERVATIONS:
+            raise LimitError(
+                f"The counts total {census.n:.3g}, past the limit of {_MOST_OBSERVATIONS:.0e}. Give them as weights=."
+            )
         self._census, design = census, self.design
         if census.dropped.rows and not self.quiet:
             numeric = design.formula.targets and not (design.labelled or design.subtracts_offsets)

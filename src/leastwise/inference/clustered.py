@@ -124,7 +124,8 @@ class Clustered(Errors):
         label = self._label(design, sizes)
         sums, shares = zip(*(way.separated() for way in found), strict=True)
         adjustment = (scoring.n - 1) / scoring.freedom
-        scales = [sign * size / (size - 1) * adjustment for sign, size in zip((1, 1, -1), sizes, strict=False)]
+        counted = [min(sizes)] * len(sizes) if design.formula.absorbed else sizes  # as fixest has it
+        scales = [sign * size / (size - 1) * adjustment for sign, size in zip((1, 1, -1), counted, strict=False)]
         grams = ([way.gram(scale) for way, scale in zip(own, scales, strict=True)] for own in zip(*sums, strict=True))
         meats = [assembled(sum(others, first)) for first, *others in grams]
         sandwich = scoring.whitened(Sandwich.of(meats, Clustered(), label, min(sizes) - 1))
