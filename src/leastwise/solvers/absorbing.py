@@ -169,6 +169,11 @@ class Absorber:
             own[start : start + step] += np.einsum("ij,ij->i", rows, rows)
         return own
 
+    def rough_leverage(self, codes: Sequence[Codes], weights: Floats | float) -> Floats:
+        """For rows of these weights, as if the factors were unrelated. It needs no inverse."""
+        left = (1 - weights / totals[own] for totals, own in zip(self.weights, codes, strict=True))
+        return np.asarray(1 - math.prod(left))
+
     def whitened_others(self, codes: Sequence[Codes]) -> Floats:
         """Orthonormal columns that span what the other factors add to the largest, for rows of weight one."""
         levels, places = np.unique(codes[self.largest], return_inverse=True)

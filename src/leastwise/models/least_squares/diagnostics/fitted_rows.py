@@ -1,9 +1,10 @@
 """A fit together with its own rows, which every part of an audit reads."""
 
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from leastwise.design.where import where_rows
 from leastwise.errors import DataError, OptionError, listing
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.extended import Floats, Indices
+from leastwise.numerics.product import product
 from leastwise.solvers.least_squares import Solution, residuals
 from leastwise.solvers.whitened import WhitenedRows, whitened
 from leastwise.sources.names import nearest
@@ -48,6 +50,17 @@ class FittedBlock(NamedTuple):
     block: Block
     rows: WhitenedRows  # whitened and times the root of their weight, so that a row's squared length is its leverage
     errors: Floats  # the residuals, times the same root
+    # With fixed effects, `rows` are of what those leave, and the block has no singletons.
+    absorbed: Floats | None = None  # the leverage that the effects add
+    within: Floats | None = None  # what they leave of the block's dense columns
+
+    @property
+    def leverage(self) -> Floats:
+        return self.rows.squares() if self.absorbed is None else self.rows.squares() + self.absorbed
+
+    def centred_times(self, shift: Floats, matrix: Floats) -> Floats:
+        """The dense columns, less their fixed effects or else less `shift`, times a matrix."""
+        return product(self.block.dense, None, shift, matrix) if self.within is None else self.within @ matrix
 
     @property
     def positions(self) -> Indices:
@@ -63,20 +76,32 @@ class FittedBlock(NamedTuple):
         return np.ones(self.block.length) if self.block.counts is None else self.block.counts
 
 
-def _on_table(
-    layout: Layout, solution: Solution, function: Callable[[FittedBlock], T], table: Table
-) -> tuple[T, Floats]:
+class Transformed(ABC):
+    """A fit whose regressors are not its own columns, as with fixed effects or instruments."""
+
+    @abstractmethod
+    def fitted_blocks(self, source: Source) -> Callable[[Table], FittedBlock]:
+        """A function that pickles, for the tables of these rows."""
+
+
+def _fitted_block(layout: Layout, solution: Solution, table: Table) -> FittedBlock:
     encoder = Encoder(layout.design, table)
     block = encoder.unchecked()
     if block is None or not np.isfinite(errors := residuals(layout, solution, block)[:, 0]).all():
         block = encoder.block()
         errors = residuals(layout, solution, block)[:, 0]
     errors = errors if block.weights is None else errors * np.sqrt(block.weights)
+    return FittedBlock(layout.design, block, whitened(layout, solution.shift, solution.whitener, block), errors)
+
+
+def _on_table(
+    fitted_blocks: Callable[[Table], FittedBlock], function: Callable[[FittedBlock], T], table: Table
+) -> tuple[T, Floats]:
+    fitted_block = fitted_blocks(table)
+    block, errors = fitted_block.block, fitted_block.errors
     counted = errors if block.counts is None else errors * block.counts
     totals = np.array([block.length if block.counts is None else block.counts.sum(), counted @ errors])
-    return function(
-        FittedBlock(layout.design, block, whitened(layout, solution.shift, solution.whitener, block), errors)
-    ), totals
+    return function(fitted_block), totals
 
 
 @dataclass(frozen=True)
@@ -119,6 +144,12 @@ class FittedRows:
                     others[role + " " * i] = part, names[i : i + 1] if len(parts) > 1 else names
         return FittedRows(fit, where_rows(matched(source, design, None, others), design.where))
 
+    @cached_property
+    def _fitted_blocks(self) -> Callable[[Table], FittedBlock]:
+        if isinstance(self.fit, Transformed):
+            return self.fit.fitted_blocks(self.source)
+        return partial(_fitted_block, self.fit.layout, self.fit.solution)
+
     def request(self) -> Request:
         layout, width = self.fit.layout, len(self.fit.solution.pivots) + 1
         request = layout.design.request
@@ -129,16 +160,14 @@ class FittedRows:
     def map(self, function: Callable[[FittedBlock], T]) -> Iterator[T]:
         """As `Source.map`. The function must pickle, and should not hold these rows."""
         totals = np.zeros(2)
-        for result, own in self.source.map(
-            partial(_on_table, self.fit.layout, self.fit.solution, function), self.request()
-        ):
+        for result, own in self.source.map(partial(_on_table, self._fitted_blocks, function), self.request()):
             totals += own
             yield result
         self._require_own(totals)
 
     def reduce(self, function: Callable[[FittedBlock], T], merge: Callable[[T, T], T] = operator.add) -> T:
         """As `Source.reduce`."""
-        on_table = partial(_on_table, self.fit.layout, self.fit.solution, function)
+        on_table = partial(_on_table, self._fitted_blocks, function)
         found = self.source.reduce(on_table, self.request(), lambda a, b: (merge(a[0], b[0]), a[1] + b[1]))
         self._require_own(found[1] if found else np.zeros(2))
         assert found

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from leastwise.display.numbers import number, p_value
 from leastwise.display.report import Report, Summarises
 from leastwise.errors import DataError, LeastwiseError, LeastwiseWarning, OptionError, choose
-from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows, RowArrays
+from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows, RowArrays, Transformed
 from leastwise.models.least_squares.diagnostics.removal import Aim, screen
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.distributions import t_reach
@@ -130,17 +130,18 @@ def overturn_column(
     trail = [(0, fit.coef[place], fit.std_error[place])]
     start = margin = _margin(fit, term, aim)
     current: LeastSquares | None = fit
+    approximate = bool(fit.sandwich and aim.side) or isinstance(fit, Transformed)  # the search, but never its proof
     for _ in range(_ROUNDS):
         if current is None or margin < 0 or len(deleted) >= budget:
             break
-        own = FittedRows(current, fitted_rows.source, not len(deleted))
-        candidates, positions = screen(own, current.terms.index(term), aim, deleted, budget - len(deleted))
+        own = FittedRows(current, _rest(fitted_rows, deleted), False) if len(deleted) else fitted_rows
+        candidates, positions = screen(own, current.terms.index(term), aim, budget - len(deleted))
         with serial_blas():  # thousands of small products, for which threads only get in each other's way
             chosen, predicted = candidates.search(budget - len(deleted))
         for count in np.unique(np.geomspace(1, len(chosen), _TRAIL_POINTS).round()) if len(chosen) else ():
             if state := candidates.state(chosen[: int(count)]):
                 trail.append((len(deleted) + count, state.estimate, state.std_error))
-        complete = len(positions) + len(deleted) >= fit.n and not (fit.sandwich and aim.side)
+        complete = len(positions) + len(deleted) >= fit.n and not approximate
         if not len(chosen) or (predicted >= 0 and (complete or predicted > start / 2)):
             break
         if predicted >= 0:  # the rows that matter most may have changed, so look again from half way
@@ -149,7 +150,7 @@ def overturn_column(
         current = _refit(fitted_rows, deleted := np.r_[deleted, positions[chosen]])
         margin = _margin(current, term, aim)
     found = margin < 0
-    if found and len(deleted) > 1 and ((fit.sandwich and aim.side) or fit.rank > 100):  # the search was approximate
+    if found and len(deleted) > 1 and (approximate or fit.rank > 100):
         deleted, current = _shortest(fitted_rows, deleted, current, partial(_margin, term=term, aim=aim))
     if found and current:
         at = current.terms.index(term)
@@ -170,14 +171,17 @@ def _margin(fit: LeastSquares | None, term: str, aim: Aim) -> float:
     return float(np.nan_to_num(margin, nan=np.inf))
 
 
+def _rest(fitted_rows: FittedRows, deleted: Indices) -> Subset:
+    return Subset(fitted_rows.source, partial(_is_not_among, deleted), Request((), positions=True))
+
+
 def _refit(fitted_rows: FittedRows, deleted: Indices) -> LeastSquares | None:
     """None if the terms would no longer mean the same."""
     fit = fitted_rows.fit
-    rest = Subset(fitted_rows.source, partial(_is_not_among, deleted), Request((), positions=True))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LeastwiseWarning)  # the first fit has given them
-            refit = fit.refit(rest)
+            refit = fit.refit(_rest(fitted_rows, deleted))
     except LeastwiseError:
         return None
     same = all(refit.layout.levels[factor][0] == levels[0] for factor, levels in fit.layout.levels.items())

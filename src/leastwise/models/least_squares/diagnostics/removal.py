@@ -234,7 +234,6 @@ class Screen:
     sign: float
     by_square: float  # how the margin falls with a squared error, or a squared score if `robust`
     robust: bool
-    deleted: Indices
     size: int
 
     def best(self, table: Floats) -> Floats:
@@ -259,9 +258,9 @@ class Screen:
         )
         if fitted_block.block.counts is not None:
             rows, errors = rows.scaled(np.sqrt(counts)), errors * np.sqrt(counts)
-        if len(self.deleted):
-            left = np.flatnonzero(~np.isin(positions, self.deleted))
-            positions, counts, rows, errors = positions[left], counts[left], rows.take(left), errors[left]
+        if fitted_block.absorbed is not None:  # a row that goes also moves its effects; this is exact for one row
+            further = np.sqrt(1 / np.maximum(1 - fitted_block.absorbed * counts, _ESSENTIAL))
+            rows, errors = rows.scaled(further), errors * further
         leverage, sensitivity = rows.squares(), rows.times(self.loading[:, None])[:, 0]
         loo_errors = errors / np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.inf)
         gain = self.sign * sensitivity * loo_errors
@@ -275,7 +274,14 @@ class Screen:
         ), scores.T @ scores
 
 
-def screen(fitted_rows: FittedRows, place: int, aim: Aim, deleted: Indices, most: int) -> tuple[Candidates, Indices]:
+def _without_twins(table: Floats) -> Floats:
+    """The two rows of a level mirror each other, and once one has gone the other is a singleton."""
+    table = table[np.argsort(table[:, GAIN], kind="stable")]
+    own = table[:, [SENSITIVITY, ERROR]]
+    return table[np.r_[True, ~np.isclose(own[1:], -own[:-1], 1e-9, 0.0).all(axis=1)]]
+
+
+def screen(fitted_rows: FittedRows, place: int, aim: Aim, most: int) -> tuple[Candidates, Indices]:
     """The candidates for removing up to `most` more rows from the fit, and their positions."""
     fit, loading, basis = fitted_rows.fit, fitted_rows.loadings([place])[:, 0], None
     if len(loading) > _MOST_DIRECTIONS:
@@ -284,7 +290,7 @@ def screen(fitted_rows: FittedRows, place: int, aim: Aim, deleted: Indices, most
     error, robust = float(fit.std_error[place]), bool(fit.sandwich and aim.side)
     by_square = aim.reach(fit.df_terms[place]) / 2 * (1 / error if robust else error / fit.rss) if aim.side else 0.0
     size = min(max(_FEWEST, 2 * most), _MOST_VALUES // min(len(loading), _MOST_DIRECTIONS))
-    picker = Screen(loading, basis, aim.sign, by_square, robust, deleted, size)
+    picker = Screen(loading, basis, aim.sign, by_square, robust, size)
 
     def merge(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
         both = np.concatenate([first[0], second[0]])
@@ -292,6 +298,7 @@ def screen(fitted_rows: FittedRows, place: int, aim: Aim, deleted: Indices, most
 
     table, meat = fitted_rows.reduce(partial(picker, 4 * size / fit.n), merge)
     table = picker.best(table)
+    table = _without_twins(table) if fit.layout.design.formula.absorbed else table
     rows, errors, counts = (np.ascontiguousarray(table[:, own]) for own in (slice(COUNT + 1, None), ERROR, COUNT))
     scores = rows * (errors / np.sqrt(counts))[:, None]
     candidates = Candidates(

@@ -16,9 +16,11 @@ from leastwise.display.report import Grid
 from leastwise.errors import OptionError, listing
 from leastwise.inference.estimates import ratio
 from leastwise.inference.sandwich import Errors
+from leastwise.models.least_squares.diagnostics.fitted_rows import Transformed
 from leastwise.models.least_squares.model import Fit
 from leastwise.models.least_squares.panel.effects import FixedEffects
 from leastwise.models.least_squares.panel.estimation import panel_fields
+from leastwise.models.least_squares.panel.fitted_blocks import PanelBlocks
 from leastwise.models.least_squares.panel.instruments import (
     FirstStage,
     SpecificationTest,
@@ -29,6 +31,7 @@ from leastwise.numerics.extended import Floats
 from leastwise.results.inferential import Variances
 from leastwise.results.prediction import Finish, Predictor
 from leastwise.solvers.rule import Rule
+from leastwise.sources.source import Source
 from leastwise.store.archive import require
 from leastwise.store.fields import Array
 
@@ -43,7 +46,7 @@ _UNDETERMINED = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PanelFit(Fit):
+class PanelFit(Fit, Transformed):
     """A `Fit` whose formula has fixed effects or instruments. `n` leaves out the singletons.
 
     Example:
@@ -158,6 +161,9 @@ class PanelFit(Fit):
         if stage := self.first_stage:
             found["first_stage"] = {name: getattr(stage, name) for name in _FIRST_STAGE}
         return found
+
+    def fitted_blocks(self, source: Source) -> PanelBlocks:
+        return PanelBlocks.of(self, source)
 
     def _predictor_of(self, layout: Layout) -> Predictor:
         if not (effects := self.absorbed_effects):
