@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks import families
 from benchmarks.harness import Row, Setting, Workload
+from leastwise.numerics.jit import always_compile
 
 
 def discover() -> Iterator[Workload]:
@@ -88,6 +89,7 @@ def main() -> int:
         print("\n".join(workload.name for workload in chosen))
         return 0
 
+    always_compile()  # as a loop of fits does after its first few
     kept = os.environ.get("LEASTWISE_BENCH_DIR")
     with nullcontext(kept) if kept else tempfile.TemporaryDirectory(prefix="leastwise-bench-") as folder:
         setting = Setting(Path(folder), options.repeats, options.scale)

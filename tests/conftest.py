@@ -6,7 +6,11 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
+from leastwise.numerics import jit
+
 ROOT = Path(__file__).resolve().parents[1]
+
+jit.always_compile()  # so that no test depends on which ran before it; tests/numerics has the array forms
 
 # The first example may compile a kernel, so no check may depend on the clock.
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])

@@ -9,7 +9,7 @@ from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import leastwise as lw
 from leastwise.errors import DataError, OptionError
-from leastwise.signal.state_space import kalman as module
+from leastwise.numerics import jit
 
 Kalman = lw.signal.Kalman
 
@@ -97,8 +97,8 @@ def test_a_vague_prior_and_a_precise_sensor_against_exact_arithmetic(prior, nois
 def test_compiling_changes_no_number(monkeypatch):
     rng, found = np.random.default_rng(4), []
     model, y = Kalman(0.9, rng.normal(size=(2, 3)), 1, covariances(rng, 2), 0, 5), gappy(rng, 9, 2)
-    for spent in (-np.inf, np.inf):
-        monkeypatch.setattr(module, "_interpreted", spent)
+    for seconds in (np.inf, 0):
+        monkeypatch.setattr(jit._Budget, "seconds", seconds)
         found.append(model.smooth(y))
     assert np.array_equal(found[0].mean, found[1].mean)
     assert np.array_equal(found[0].cov, found[1].cov)

@@ -30,6 +30,7 @@ from leastwise.design.where import where_rows
 from leastwise.design.whole_columns import learn
 from leastwise.errors import DataError, FormulaError, OptionError, choose, excerpt, warn
 from leastwise.moments.source import MomentsSource
+from leastwise.numerics.jit import count_job
 from leastwise.sources.arrays import MatrixSource
 from leastwise.sources.inputs import Data, Inputs, Values
 from leastwise.sources.source import Source, require_repeatable
@@ -124,6 +125,7 @@ def bind(
 
     A model that is not written as a formula makes its own from the schema, the targets and the unused columns.
     """
+    count_job()
     plain = given.weights is given.counts is given.where is None and not make_formula and given.missing == "drop"
     if plain and _are_plain(data, target) and all(value is None for value in given.roles.values()):
         return _paired(data, target), _plain_design(

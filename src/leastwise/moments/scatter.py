@@ -8,8 +8,18 @@ import numpy as np
 
 from leastwise.design.blocks import Block
 from leastwise.design.design import CONSTANT, Key
-from leastwise.numerics.extended import EXTENDED_ROUNDING, ROUNDING, Floats, Indices, add, add_recentred, two_sum
+from leastwise.numerics.extended import (
+    EXTENDED_ROUNDING,
+    ROUNDING,
+    ROW_SECONDS,
+    Floats,
+    Indices,
+    add,
+    add_recentred,
+    two_sum,
+)
 from leastwise.numerics.gram import gram
+from leastwise.numerics.jit import run_kernel
 from leastwise.numerics.packing import Columns
 from leastwise.numerics.sparse import NO_PAIRS, Pairs, sparse_products
 
@@ -115,7 +125,7 @@ class Scatter:
     def _add_to(self, total: Floats, rows: Indices, shift: Floats) -> Floats:
         """Add the sums about another shift to `total`, and return their noise."""
         move = np.array(two_sum(self.shift, -shift))[:, None, :]
-        add_recentred(total, rows, self.sums, move)
+        run_kernel(add_recentred, 3 * ROW_SECONDS * len(rows), total, rows, self.sums, move)
         noise = self.noise + _MERGE_ERROR * self.squares()
         # An error in a column's sum is carried along by the move.
         noise[: len(shift)] += (self.noise[0] + _MERGE_ERROR * self.weight) * move[0, 0] ** 2

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.numerics.extended import ROUNDING, Floats, Indices
-from leastwise.numerics.jit import inner, kernel
+from leastwise.numerics.jit import compiled_as, inner, kernel, run_kernel
 
 MOST_SWEEPS = 20_000
 
@@ -35,42 +35,61 @@ def descend(
     step, met = max(1, 10**7 // (size**2 + 1)), True  # return to Python often enough for Ctrl-C
     for first in range(0, len(alphas), step):
         last = min(first + step, len(alphas))
-        met &= _path(gram, cross, alphas, l1, l2, costs.nonnegative, float(tolerance), first, last, coefs, work, active)
+        met &= run_kernel(
+            _path,
+            2e-6 * len(alphas) * (size + 4) ** 2,
+            gram,
+            cross,
+            alphas,
+            l1,
+            l2,
+            costs.nonnegative,
+            float(tolerance),
+            first,
+            last,
+            coefs,
+            work,
+            active,
+        )
     return coefs, met
 
 
-@inner
-def _subtract(target: Floats, by: float, source: Floats) -> None:
+def _subtract_each(target: Floats, by: float, source: Floats) -> None:
     for i in range(len(target)):
         target[i] -= by * source[i]
 
 
+@compiled_as(_subtract_each)
+def _subtract(target: Floats, by: float, source: Floats) -> None:
+    target -= by * source
+
+
 @inner
-def _refresh(gram: Floats, cross: Floats, b: Floats, pull: Floats) -> float:
-    """pull = c - Gb. Returns how far rounding may put it off, on the scale of the tolerance."""
+def _refresh(gram: Floats, cross: Floats, b: Floats, downhill: Floats) -> float:
+    """downhill = c - Gb. Returns how far rounding may put it off, on the scale of the tolerance."""
     size = 0.0
     for j in range(len(b)):
-        pull[j] = cross[j]
+        downhill[j] = cross[j]
     for j in range(len(b)):
         if b[j] != 0.0:
-            _subtract(pull, b[j], gram[j])
+            _subtract(downhill, b[j], gram[j])
             size += abs(b[j]) * math.sqrt(gram[j, j])
     return 8 * ROUNDING * size
 
 
 @inner
 def _sweep(
-    gram: Floats, alpha: float, l1: Floats, l2: Floats, nonnegative: bool, limit: float, b: Floats, pull: Floats
+    gram: Floats, alpha: float, l1: Floats, l2: Floats, nonnegative: bool, limit: float, b: Floats, downhill: Floats
 ) -> int:
     """Move each coefficient that violates its condition, and count them."""
     moved = 0
     for j in range(len(b)):
         if gram[j, j] > 0:
-            whole, curvature = pull[j] + gram[j, j] * b[j], gram[j, j] + alpha * l2[j]
+            whole, curvature = downhill[j] + gram[j, j] * b[j], gram[j, j] + alpha * l2[j]
             excess = (whole if nonnegative else abs(whole)) - alpha * l1[j]
             best = math.copysign(excess, whole) / curvature if excess > 0 else 0.0
             if ((best - b[j]) * curvature) ** 2 > limit**2 * gram[j, j] or best == 0.0 != b[j]:
-                _subtract(pull, best - b[j], gram[j])
+                _subtract(downhill, best - b[j], gram[j])
                 b[j], moved = best, moved + 1
     return moved
 
@@ -84,10 +103,10 @@ def _jump(
     Correlated columns would take descent thousands of sweeps. Where they are dependent, the step runs along the
     dependence until a coefficient reaches zero.
     """
-    pull, step, count = work[0], work[1], 0
+    downhill, step, count = work[0], work[1], 0
     for j in range(len(b)):
         if b[j] != 0.0:
-            active[count], step[count] = j, pull[j] - alpha * (math.copysign(l1[j], b[j]) + l2[j] * b[j])
+            active[count], step[count] = j, downhill[j] - alpha * (math.copysign(l1[j], b[j]) + l2[j] * b[j])
             count += 1
     upper = np.empty((count, count))
     for i in range(count):
@@ -110,7 +129,7 @@ def _jump(
     descent = curvature = 0.0
     for i in range(count):
         j = active[i]
-        descent += step[i] * (pull[j] - alpha * (math.copysign(l1[j], b[j]) + l2[j] * b[j]))
+        descent += step[i] * (downhill[j] - alpha * (math.copysign(l1[j], b[j]) + l2[j] * b[j]))
         curvature += alpha * l2[j] * step[i] ** 2
         for k in range(count):
             curvature += step[i] * gram[j, active[k]] * step[k]
@@ -119,7 +138,7 @@ def _jump(
     for i in range(count):
         j = active[i]
         change = -b[j] if j == blocking else share * step[i]
-        _subtract(pull, change, gram[j])
+        _subtract(downhill, change, gram[j])
         b[j] += change
     return blocking >= 0
 
@@ -139,7 +158,7 @@ def _path(
     work: Floats,
     active: Indices,
 ) -> bool:
-    pull, all_met = work[0], True
+    downhill, all_met = work[0], True
     for at in range(first, last):
         b, alpha = coefs[at], alphas[at]
         # The lasso's path is straight between its knots, so the last two points mostly give the next.
@@ -147,9 +166,9 @@ def _path(
         for j in range(len(b) if at else 0):
             guess = coefs[at - 1, j] + (ahead * (coefs[at - 1, j] - coefs[at - 2, j]) if 0 < ahead < 4 else 0.0)
             b[j] = guess if guess * coefs[at - 1, j] > 0 else 0.0
-        limit, fresh, since, met = tolerance + _refresh(gram, cross, b, pull), True, 0, False
+        limit, fresh, since, met = tolerance + _refresh(gram, cross, b, downhill), True, 0, False
         for sweep in range(MOST_SWEEPS):
-            moved = _sweep(gram, alpha, l1, l2, nonnegative, limit, b, pull)
+            moved = _sweep(gram, alpha, l1, l2, nonnegative, limit, b, downhill)
             met, fresh, since = fresh and not moved, not moved, since + 1
             if met:
                 break
@@ -162,6 +181,6 @@ def _path(
                     if not _jump(gram, alpha, l1, l2, nonnegative, b, work, active):
                         break
             if fresh:
-                limit = tolerance + _refresh(gram, cross, b, pull)
+                limit = tolerance + _refresh(gram, cross, b, downhill)
         all_met &= met
     return all_met

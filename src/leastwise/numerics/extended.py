@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.numerics.jit import inner, kernel
+from leastwise.numerics.jit import array_form, compiled_as, inner, kernel, spares_compiler
 from leastwise.numerics.simd import fma
 
 Floats = NDArray[np.float64]
@@ -17,6 +17,7 @@ Indices = NDArray[np.int64]
 ZERO: Any = np.int64(0)  # given a literal 0, numba would compile a second copy of the function it calls
 ROUNDING = 2.0**-53
 EXTENDED_ROUNDING = ROUNDING**2
+ROW_SECONDS = 5e-5  # what Python takes for one extended operation on a row
 
 
 @inner
@@ -53,14 +54,19 @@ def divide(a: float, a_low: float, b: float, b_low: float) -> tuple[float, float
     return two_sum(quotient, add_product(a, a_low, -quotient, 0.0, b, b_low)[0] / b)
 
 
-@inner
-def add_multiple(to: Floats, i: int, source: Floats, k: int, start: int, stop: int, by: float, by_low: float) -> None:
-    """to[i, start:stop] += by * source[k, start:stop], in extended matrices."""
+def _add_each(to: Floats, i: int, source: Floats, k: int, start: int, stop: int, by: float, by_low: float) -> None:
     # Loops over slices that start at zero are the ones that LLVM vectorises.
     high, low = to[0, i, start:stop], to[1, i, start:stop]
     other, other_low = source[0, k, start:stop], source[1, k, start:stop]
     for j in range(stop - start):
         high[j], low[j] = add_product(high[j], low[j], by, by_low, other[j], other_low[j])
+
+
+@compiled_as(_add_each)
+def add_multiple(to: Floats, i: int, source: Floats, k: int, start: int, stop: int, by: float, by_low: float) -> None:
+    """to[i, start:stop] += by * source[k, start:stop], in extended matrices."""
+    if start < stop:
+        to[:, i, start:stop] = add_product(*to[:, i, start:stop], by, by_low, *source[:, k, start:stop])  # type: ignore[call-arg]
 
 
 @kernel
@@ -83,6 +89,9 @@ def add_recentred(total: Floats, rows: Indices, sums: Floats, move: Floats) -> N
 
 def multiply_arrays(a: Floats, a_low: Floats, b: Floats, b_low: Floats) -> tuple[Floats, Floats]:
     """The products of two extended vectors."""
+    if spares_compiler(1e-7 * len(a)):
+        with array_form():
+            return multiply(a, a_low, b, b_low)  # type: ignore[return-value, arg-type]
     out = np.empty((2, len(a)))
     a, a_low, b, b_low = (np.require(part, np.float64, ["C", "W"]) for part in (a, a_low, b, b_low))
     _multiply_arrays(a, a_low, b, b_low, out)
@@ -94,3 +103,35 @@ def _multiply_arrays(a: Floats, a_low: Floats, b: Floats, b_low: Floats, out: Fl
     high, low = out[0], out[1]
     for i in range(len(a)):
         high[i], low[i] = multiply(a[i], a_low[i], b[i], b_low[i])
+
+
+def cross_seconds(rows: int, columns: int) -> float:
+    """About what `exact_cross` takes, and so several times what a kernel would."""
+    return rows * columns * (columns + 100) * 3e-9
+
+
+def exact_cross(left: Floats, right: Floats, weights: Floats | None) -> Floats:
+    """left' W right as an extended matrix, by BLAS.
+
+    Each column is cut into three slices, so short that the sums of their products are exact, and a remainder.
+    """
+    weigh: Any = multiply  # which takes arrays as it does numbers
+    high, low = (left, 0.0) if weights is None else weigh(left, 0.0, weights[:, None], 0.0)
+    bits = (53 - len(left).bit_length()) // 2
+    products = _slices(high, low, bits).T @ _slices(right, 0.0, bits)
+    blocks = products.reshape(4, left.shape[1], 4, right.shape[1])
+    total = np.zeros((2, left.shape[1], right.shape[1]))
+    for i, j in sorted(np.ndindex(4, 4), key=sum, reverse=True):
+        total = np.array(add(total[0], total[1], blocks[i, :, j], 0.0))
+    return total
+
+
+def _slices(values: Floats, low: Floats | float, bits: int) -> Floats:
+    """Four matrices side by side, which add up to values + low."""
+    unit, parts = np.ldexp(1.0, np.frexp(np.abs(values).max(axis=0))[1]), []
+    for _ in range(3):
+        unit = np.ldexp(unit, -bits)
+        part = np.rint(values / unit) * unit
+        values, low = two_sum(values - part, low)
+        parts.append(part)
+    return np.hstack([*parts, values])

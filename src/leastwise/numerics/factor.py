@@ -13,6 +13,7 @@ import numpy as np
 from leastwise.numerics.extended import (
     EXTENDED_ROUNDING,
     ROUNDING,
+    ROW_SECONDS,
     ZERO,
     Floats,
     Indices,
@@ -20,7 +21,7 @@ from leastwise.numerics.extended import (
     add_product,
     divide,
 )
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.jit import kernel, run_kernel
 
 # A column is aliased if what is left of it is within this many roundings of the columns that explain it.
 # It covers a file written with fifteen digits.
@@ -77,12 +78,23 @@ def factorise(system: System) -> Factorisation:
     rows, about, leading = system.rows, system.about, system.diagonal.shape[1]
     count = rows.shape[1]
     if leading:
-        _absorb(system.diagonal, rows)
+        run_kernel(_absorb, 2 * ROW_SECONDS * leading * count, system.diagonal, rows)
     results, state, noise = np.zeros((3, count)), np.zeros(count, np.int64), np.zeros(leading + count)
     limits = (count - system.targets, system.most_rank - leading, system.constant)
     step = max(1, 2 * 10**8 // rows.size)  # return to Python often enough for Ctrl-C
     for start in range(0, count, step):
-        _eliminate(rows, start, min(count, start + step), *limits, about, noise, results, state)
+        run_kernel(
+            _eliminate,
+            3 * ROW_SECONDS * count * (count + leading),
+            rows,
+            start,
+            min(count, start + step),
+            *limits,
+            about,
+            noise,
+            results,
+            state,
+        )
     return Factorisation(rows, results, state, noise)
 
 

@@ -6,8 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.numerics import simd
-from leastwise.numerics.extended import EXTENDED_ROUNDING, ROUNDING, ZERO, Floats, Indices, add
-from leastwise.numerics.jit import inner, kernel
+from leastwise.numerics.extended import (
+    EXTENDED_ROUNDING,
+    ROUNDING,
+    ZERO,
+    Floats,
+    Indices,
+    add,
+    cross_seconds,
+    exact_cross,
+)
+from leastwise.numerics.jit import array_form, inner, kernel, spares_compiler
 from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch, value
 from leastwise.numerics.simd import LANES, address, fma
 from leastwise.numerics.threads import ordered_map, serial_blas
@@ -38,6 +47,8 @@ def gram(columns: Columns, weights: Floats | None, extended: bool, apart: int = 
     The products of the last `apart` columns with one another are not wanted, and may be left as zero.
     """
     width, padded = columns.width, columns.padded
+    if spares_compiler(cross_seconds(columns.length, width)):
+        return _array_gram(columns.rows(), weights)
     shift, spread, sums = np.zeros(padded), np.zeros(padded + _SAMPLE), np.zeros((2, width, width))
     _sample(columns.table, columns.length, extended, shift, spread)
     if width >= _BLAS_WIDTH and not extended:
@@ -57,6 +68,23 @@ def gram(columns: Columns, weights: Floats | None, extended: bool, apart: int = 
     rough = _ROUGH_ERROR[extended]
     _finish(work, rough if uneven else _SMOOTH_ERROR[extended], rough, sums, spread)
     return Gram(shift[:width], sums, spread[:width])
+
+
+@array_form()
+def _array_gram(rows: Floats, weights: Floats | None) -> Gram | None:
+    """The same in NumPy, always in extended precision."""
+    centre = rows[0] + (rows - rows[0]).mean(axis=0)
+    shift = np.where((np.abs(rows - centre) < np.abs(centre) / 2).all(axis=0), centre, 0.0)  # subtracts exactly
+    shift[0] = 0.0
+    sums = exact_cross(rows := rows - shift, rows, weights)
+    if not np.isfinite(sums[:, 0]).all():
+        return None
+    sums = np.tril(sums) + np.tril(sums, -1).transpose(0, 2, 1)
+    uneven = (
+        len(rows) * np.square(rows).max(axis=0) * (1.0 if weights is None else weights.max())
+        > 4096 * sums[0].diagonal()
+    )
+    return Gram(shift, sums, sums[0].diagonal() * np.where(uneven, _ROUGH_ERROR[1], _SMOOTH_ERROR[1]))
 
 
 def _by_blas(columns: Columns, weights: Floats | None, shift: Floats, sums: Floats, apart: int) -> bool:

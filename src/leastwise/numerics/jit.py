@@ -1,48 +1,132 @@
-"""Compiles kernels on first use, keeps them on disk, and says when it is doing so."""
+"""Kernels: functions that numba compiles on first use. A small job runs without them, and so without numba.
 
-import sys
-from collections.abc import Callable
+Loading the compiler takes half a second, and compiling several. So the few kernels that every fit needs have an *array
+form* in NumPy, or can run as they stand in Python. A process uses those until it has spent about what the kernels cost.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, update_wrapper
 from typing import Any, TypeVar, cast
 
-import numba
-from numba.core import event
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_MOST_SECONDS = 1.0  # that a process spends on array forms in all, and twice what one call may take
+_MOST_JOBS = 12  # estimators called, after which the process is taken to be fitting in a loop
+
+_lock = threading.RLock()
+_unregistered: list[Callable[[Any], Any]] = []  # each tells numba of one piece of a kernel
+
+
+class _Budget:
+    seconds = _MOST_SECONDS
+    jobs = _MOST_JOBS
+
+
+def always_compile() -> None:
+    """From now on, use the kernels even for small jobs."""
+    _Budget.seconds = 0.0
+
+
+def count_job() -> None:
+    _Budget.jobs -= 1
+    if _Budget.jobs < 0:
+        always_compile()
+
+
+def spares_compiler(seconds: float) -> bool:
+    """Whether to use an array form that would take about this long. If so, run it under `array_form`."""
+    return _Budget.seconds > 0 and seconds < _MOST_SECONDS / 2
+
+
+@contextmanager
+def array_form() -> Iterator[None]:
+    """Counts the time, and keeps NumPy as quiet about infinities as a kernel is."""
+    start = time.thread_time()
+    with np.errstate(all="ignore"):
+        yield
+    _Budget.seconds -= time.thread_time() - start
+
+
+class Deferred:
+    """Something of numba's that is made only when it is first needed. Kernels can call it as if it had been."""
+
+    def __init__(self, make: Callable[[], Any], python: Callable[..., Any] | None = None) -> None:
+        self.make, self.python = make, python
+
+    @cached_property
+    def made(self) -> Any:
+        with _lock:
+            import numba.extending
+
+            while _unregistered:
+                _unregistered.pop()(numba.extending)
+            return self.make()
+
+    @property
+    def _numba_type_(self) -> Any:
+        from numba.core.registry import cpu_target
+
+        made, typing = self.made, cpu_target.typing_context
+        typing.refresh()
+        return typing.resolve_value_type(made)
+
+    def __call__(self, *arguments: Any) -> Any:
+        assert self.python, "this instruction exists only inside kernels"
+        return self.python(*arguments)
+
+
+class _Kernel(Deferred):
+    def __call__(self, *arguments: Any) -> Any:
+        return self.made(*arguments)
+
+    def __reduce__(self) -> str:
+        return cast(Any, self).__qualname__
 
 
 def kernel(function: F) -> F:
     """Compile to machine code that runs without the GIL. No fast-math: it would undo extended precision."""
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    try:
-        compiled.enable_caching()  # beside the source or, where that is read-only, in the user's cache folder
-    except RuntimeError:
-        _Announcer.kept = False
-    return cast(F, compiled)
+
+    def make() -> Any:
+        from leastwise.numerics.kernel_cache import compiled
+
+        return compiled(function)
+
+    return cast(F, update_wrapper(_Kernel(make, function), function, updated=()))
+
+
+def run_kernel(function: Callable[..., Any], seconds: float, *arguments: Any) -> Any:
+    """Call a kernel or, to spare the compiler, its own source as Python, which would take about this long."""
+    own = cast(_Kernel, function)
+    if not spares_compiler(seconds):
+        return own.made(*arguments)
+    with array_form():
+        return cast(Any, own.python)(*arguments)
 
 
 def inner(function: F) -> F:
     """A piece of other kernels. Called from Python it stays Python, and so works on whole arrays."""
-    return cast(F, numba.extending.register_jitable(error_model="numpy")(function))
+    _unregistered.append(lambda extending: extending.register_jitable(error_model="numpy")(function))
+    return function
 
 
 def inlined(function: F, *liberties: str) -> F:
     """A piece of a kernel that runs for every sample, where a call or a reference count would cost more than it."""
     options = {"error_model": "numpy", "forceinline": True, "_nrt": False, "fastmath": set(liberties) or False}
-    return cast(F, numba.extending.register_jitable(**options)(function))
+    _unregistered.append(lambda extending: extending.register_jitable(**options)(function))
+    return function
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    said = False
-    kept = True
+def compiled_as(loop: Callable[..., Any]) -> Callable[[F], F]:
+    """For a piece of kernels that Python runs best on whole rows, and numba as this loop over them."""
 
-    def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("leastwise."):
-            self.said = True
-            future = "later runs reuse them" if self.kept else "set NUMBA_CACHE_DIR to a writable folder to keep them"
-            print(f"leastwise: compiling kernels for this CPU, which takes a few seconds; {future}.", file=sys.stderr)
+    def register(function: F) -> F:
+        options = {"jit_options": {"error_model": "numpy"}, "strict": False}
+        _unregistered.append(lambda extending: extending.overload(function, **options)(lambda *_: loop))
+        return function
 
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
+    return register

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from leastwise.numerics import simd
 from leastwise.numerics.extended import Floats, Indices
-from leastwise.numerics.jit import inner, kernel
+from leastwise.numerics.jit import array_form, inner, kernel, spares_compiler
 from leastwise.numerics.simd import GROUP, LANES, address
 
 CHUNK = 128  # rows in the buffer: enough to hide a tile's set-up, few enough to stay in cache
@@ -73,8 +73,19 @@ class Columns:
     def shifted(self, shift: Floats, start: int = 0, stop: int | None = None) -> Floats:
         """Rows of the matrix [1, columns - shift]."""
         out = np.empty((min(self.length, stop or self.length) - start, self.width))
-        _fill(self.table, start, shift, out)
+        if spares_compiler(5e-9 * out.size):
+            with array_form():
+                out[:, 0] = 1.0
+                out[:, 1:] = (
+                    np.column_stack([out[:, :0], *(panel[start:stop] for panel in self.panels)]) - shift[1 : self.width]
+                )
+        else:
+            _fill(self.table, start, shift, out)
         return out
+
+    def rows(self) -> Floats:
+        """The matrix [1, columns], for array forms."""
+        return np.column_stack([np.ones(self.length), *self.panels])
 
 
 @inner

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from leastwise.numerics import simd
 from leastwise.numerics.extended import Floats, Indices, add_product, two_sum
-from leastwise.numerics.jit import inlined, kernel
+from leastwise.numerics.jit import array_form, inlined, kernel, spares_compiler
 from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch, value
 from leastwise.numerics.simd import LANES, address
 from leastwise.numerics.sparse import SparseRows
@@ -16,6 +16,8 @@ _NARROW = 9  # columns up to which packing and tiles cost more than they save, f
 def product(dense: Columns, sparse: SparseRows | None, shift: Floats, matrix: Floats) -> Floats:
     """[1, dense - shift, sparse] @ matrix."""
     outputs = matrix.shape[1]
+    if spares_compiler(_seconds(dense, sparse, outputs)):
+        return _array_product(dense, sparse, shift, matrix)
     padded = np.zeros((len(matrix), -(-outputs // LANES) * LANES))
     padded[:, :outputs] = matrix
     out = np.empty((dense.length, outputs))
@@ -31,10 +33,38 @@ def product(dense: Columns, sparse: SparseRows | None, shift: Floats, matrix: Fl
 
 def extended_product(dense: Columns, sparse: SparseRows | None, shift: Floats, vector: Floats) -> Floats:
     """The same for one extended vector, rounded once at the end: for residuals that nearly cancel."""
+    if spares_compiler(4 * _seconds(dense, sparse, 1)):
+        return _array_extended(dense, sparse, shift, vector)
     out = np.empty(dense.length)
     rows = sparse or SparseRows(np.zeros(dense.length + 1, np.int64), np.empty(0, np.int32), np.empty(0), 0)
     _extended(dense.table, shift, rows.starts, rows.columns, rows.values, np.ascontiguousarray(vector), out)
     return out
+
+
+def _seconds(dense: Columns, sparse: SparseRows | None, outputs: int) -> float:
+    """What the array form takes."""
+    return dense.width * 3e-5 + (dense.length * dense.width + (len(sparse.values) if sparse else 0)) * outputs * 1e-7
+
+
+@array_form()
+def _array_product(dense: Columns, sparse: SparseRows | None, shift: Floats, matrix: Floats) -> Floats:
+    """The kernels' sums in the kernels' order, so that the bits are the same."""
+    rows, out = dense.rows(), np.zeros((dense.length, matrix.shape[1])) + matrix[0]
+    for j in range(1, dense.width):
+        out = simd.fma(rows[:, j, None] - shift[j], matrix[j], out)
+    for own, columns, values in sparse.slots() if sparse else ():
+        out[own] += values[:, None] * matrix[dense.width + columns]
+    return out
+
+
+@array_form()
+def _array_extended(dense: Columns, sparse: SparseRows | None, shift: Floats, vector: Floats) -> Floats:
+    rows, total = dense.rows(), np.zeros((2, dense.length)) + vector[:, :1]
+    for j in range(1, dense.width):
+        total[:] = add_product(*total, *two_sum(rows[:, j], -shift[j]), *vector[:, j])  # type: ignore[call-arg]
+    for own, columns, values in sparse.slots() if sparse else ():
+        total[:, own] = add_product(*total[:, own], values, 0.0, *vector[:, dense.width + columns])  # type: ignore[call-arg]
+    return total[0]
 
 
 @kernel

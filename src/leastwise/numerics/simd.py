@@ -8,15 +8,14 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from llvmlite import binding, ir
-from numba import config, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+import numpy as np
+from llvmlite import ir
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
-_features = config.CPU_FEATURES or ("" if config.CPU_NAME else binding.get_host_cpu_features().flatten())
+from leastwise.numerics.jit import Deferred
 
 # A tile is LANES rows by up to three vectors: 24 of AVX-512's 32 registers, 12 of AVX2's 16, 24 of NEON's 32.
-LANES = 8 if "+avx512f" in _features else 4
+LANES = 8 if __cpu_features__.get("AVX512F") else 4  # asking LLVM would load it
 GROUP = 4  # columns that are packed together
 
 _F64, _I32, _I64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
@@ -25,7 +24,9 @@ VECTOR = ir.VectorType(_F64, LANES)
 
 class Emitter:
     def __init__(self, builder: Any) -> None:
-        self.ir = builder
+        from numba.core import cgutils
+
+        self.ir, self.tools = builder, cgutils
         # LLVM may rewrite base + offset as a step from the pointer `offset`, which is null at the first row.
         # Once such code is inlined into another kernel, it would delete the load as undefined.
         set.add(builder.function.attributes, "null_pointer_is_valid")
@@ -55,10 +56,13 @@ class Emitter:
 
     def call(self, name: str, result: Any, *args: Any) -> Any:
         signature = ir.FunctionType(result, [arg.type for arg in args])
-        return self.ir.call(cgutils.get_or_insert_function(self.ir.module, signature, name), args)
+        return self.ir.call(self.tools.get_or_insert_function(self.ir.module, signature, name), args)
+
+    def loop(self, count: Any) -> Any:
+        return self.tools.for_range(self.ir, count)
 
     def variable(self, value: Any) -> Any:
-        return cgutils.alloca_once_value(self.ir, value)
+        return self.tools.alloca_once_value(self.ir, value)
 
     def two_sum(self, a: Any, b: Any) -> tuple[Any, Any]:
         total = self.ir.fadd(a, b)
@@ -72,25 +76,37 @@ class Emitter:
         self.call("llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(2), _I32(1))
 
 
-def instruction(emit: Callable[..., Any], *constants: Any, result: Any = types.void) -> Any:
-    """An intrinsic that takes one tuple of integers."""
+def _intrinsic(typed: Callable[..., Any], python: Callable[..., Any] | None = None) -> Any:
+    def make() -> Any:
+        from numba.extending import intrinsic
+
+        return intrinsic(typed)
+
+    return Deferred(make, python)
+
+
+def instruction(emit: Callable[..., Any], *constants: Any, result: Any = "void") -> Any:
+    """An intrinsic that takes one tuple of integers. `result` is one of numba's types, or its name."""
 
     def typed(_: Any, arguments: Any) -> Any:
+        from numba import types
+
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            values = zip(cgutils.unpack_tuple(builder, args[0]), signature.args[0], strict=True)
+            e = Emitter(builder)
+            values = zip(e.tools.unpack_tuple(builder, args[0]), signature.args[0], strict=True)
             integers = [context.cast(builder, value, kind, types.int64) for value, kind in values]
-            return emit(Emitter(builder), *constants, *integers) or context.get_dummy_value()
+            return emit(e, *constants, *integers) or context.get_dummy_value()
 
-        return result(arguments), generate
+        return (getattr(types, result) if isinstance(result, str) else result)(arguments), generate
 
-    return intrinsic(typed)
+    return _intrinsic(typed)
 
 
 def _tile(e: Emitter, vectors: int, *args: Any) -> None:
     """C[i, :] += sum over r of A[r, i] * B[r, :], for LANES values of i."""
     a, a_step, a_across, b, b_step, count, c, c_step, lines, rate = args
     sums = [[e.variable(VECTOR(None)) for _ in range(vectors)] for _ in range(LANES)]
-    with cgutils.for_range(e.ir, count) as loop:
+    with e.loop(count) as loop:
         e.prefetch(lines, loop.index, rate)
         right = [e.load(e.at(e.at(b, loop.index, b_step), v, 8 * LANES)) for v in range(vectors)]
         for i, row in enumerate(sums):
@@ -113,7 +129,7 @@ def _exact_tile(e: Emitter, *args: Any) -> None:
     name = f"llvm.fma.v{LANES}f64"
     starts = [e.ir.fmul(e.broadcast(e.at(a_bound, i, 8)), e.load(b_bound)) for i in range(LANES)]
     sums = [(e.variable(start), e.variable(VECTOR(None))) for start in starts]
-    with cgutils.for_range(e.ir, count) as loop:
+    with e.loop(count) as loop:
         e.prefetch(lines, loop.index, rate)
         right = e.load(e.at(b, loop.index, step))
         for i, (total, lost) in enumerate(sums):
@@ -133,7 +149,7 @@ def _copy_rows(e: Emitter, size: int, *args: Any) -> None:
     """Shift and pack GROUP columns that lie side by side in each row."""
     source, step, count, shift, out, out_step = args
     centre = e.widened(shift, 8)
-    with cgutils.for_range(e.ir, count) as loop:
+    with e.loop(count) as loop:
         e.store(e.ir.fsub(e.widened(e.at(source, loop.index, step), size), centre), e.at(out, loop.index, out_step))
 
 
@@ -141,7 +157,7 @@ def _copy_columns(e: Emitter, size: int, *args: Any) -> None:
     """Shift and pack GROUP contiguous columns, transposing a square at a time."""
     *columns, squares, shift, out, out_step = args
     centre = e.widened(shift, 8)
-    with cgutils.for_range(e.ir, squares) as loop:
+    with e.loop(squares) as loop:
         a, b, c, d = (e.widened(e.at(column, loop.index, GROUP * size), size) for column in columns)
         for r in range(GROUP):
             pairs, halves = [r % 2, 4 + r % 2, 2 + r % 2, 6 + r % 2], [0, 1, 4, 5] if r < 2 else [2, 3, 6, 7]
@@ -151,7 +167,7 @@ def _copy_columns(e: Emitter, size: int, *args: Any) -> None:
 
 def _add_exactly(e: Emitter, high: Any, low: Any, row: Any, vectors: Any) -> None:
     """Add a row to a double-double one."""
-    with cgutils.for_range(e.ir, vectors) as loop:
+    with e.loop(vectors) as loop:
         first, second, own = (e.at(start, loop.index, 8 * LANES) for start in (high, low, row))
         total, lost = e.two_sum(e.load(first), e.load(own))
         lost = e.ir.fadd(lost, e.load(second))
@@ -162,16 +178,16 @@ def _add_exactly(e: Emitter, high: Any, low: Any, row: Any, vectors: Any) -> Non
 def _scale_rows(e: Emitter, *args: Any) -> None:
     """Each row of a buffer times its own number."""
     source, by, out, step, count, vectors = args
-    with cgutils.for_range(e.ir, count) as row:
+    with e.loop(count) as row:
         factor = e.broadcast(e.at(by, row.index, 8))
-        with cgutils.for_range(e.ir, vectors) as vector:
+        with e.loop(vectors) as vector:
             offset = e.at(e.ir.mul(row.index, step), vector.index, 8 * LANES)
             e.store(e.ir.fmul(e.load(e.ir.add(source, offset)), factor), e.ir.add(out, offset))
 
 
 def _dot(e: Emitter, left: Any, right: Any, count: Any) -> Any:
     total = e.variable(VECTOR(None))
-    with cgutils.for_range(e.ir, count) as loop:
+    with e.loop(count) as loop:
         a, b = (e.load(e.at(row, loop.index, 8 * LANES)) for row in (left, right))
         e.ir.store(e.ir.fadd(e.ir.load(total), e.ir.fmul(a, b)), total)
     lanes = [e.ir.extract_element(e.ir.load(total), ir.IntType(32)(i)) for i in range(LANES)]
@@ -181,18 +197,18 @@ def _dot(e: Emitter, left: Any, right: Any, count: Any) -> Any:
 def _add_product(e: Emitter, to: Any, by: Any, left: Any, right: Any, count: Any) -> None:
     """to += by[0] * left * right."""
     factor = e.broadcast(by)
-    with cgutils.for_range(e.ir, count) as loop:
+    with e.loop(count) as loop:
         cell, a, b = (e.at(row, loop.index, 8 * LANES) for row in (to, left, right))
         e.store(e.ir.fadd(e.load(cell), e.ir.fmul(factor, e.ir.fmul(e.load(a), e.load(b)))), cell)
 
 
 def _prefetch(e: Emitter, lines: Any, count: Any) -> None:
-    with cgutils.for_range(e.ir, count) as loop:
+    with e.loop(count) as loop:
         e.prefetch(lines, loop.index, ir.IntType(64)(256))
 
 
 prefetch = instruction(_prefetch)
-dot = instruction(_dot, result=types.float64)
+dot = instruction(_dot, result="float64")
 add_product = instruction(_add_product)
 add_exactly = instruction(_add_exactly)
 scale_rows = instruction(_scale_rows)
@@ -200,20 +216,41 @@ tile1, tile2, tile3 = (instruction(_tile, vectors) for vectors in (1, 2, 3))
 exact_tile = instruction(_exact_tile)
 copy_rows32, copy_rows64 = (instruction(_copy_rows, size) for size in (4, 8))
 copy_columns32, copy_columns64 = (instruction(_copy_columns, size) for size in (4, 8))
-load32 = instruction(lambda e, at: e.ir.fpext(e.load(at, ir.FloatType()), _F64), result=types.float64)
-load64 = instruction(lambda e, at: e.load(at, _F64), result=types.float64)
+load32 = instruction(lambda e, at: e.ir.fpext(e.load(at, ir.FloatType()), _F64), result="float64")
+load64 = instruction(lambda e, at: e.load(at, _F64), result="float64")
 
 
 def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    from numba import types
+
     return types.float64(*[types.float64] * 3), lambda context, builder, signature, args: builder.fma(*args)
 
 
 def _address(_: Any, array: Any) -> Any:
+    from numba import types
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, _I64)
 
     return types.int64(array), generate
 
 
-fma = intrinsic(_fma)
-address = intrinsic(_address)
+def _halves(a: Any) -> tuple[Any, Any]:
+    """Two numbers of 26 bits that add up to a, so that their products are exact."""
+    scaled = a * 134217729.0
+    high = scaled - (scaled - a)
+    return high, a - high
+
+
+def _python_fma(a: Any, b: Any, c: Any) -> Any:
+    """a * b + c with one rounding, on whole arrays, by Dekker's product and Knuth's sum."""
+    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    lost = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+    total = product + c
+    part = total - product
+    lost = lost + ((product - (total - part)) + (c - part))
+    return total + np.where(np.isfinite(lost), lost, 0.0)
+
+
+fma = _intrinsic(_fma, _python_fma)
+address = _intrinsic(_address)

@@ -1,12 +1,13 @@
 """Sums of products that involve sparse columns, such as the levels of a category. Always extended."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leastwise.numerics.extended import Floats, Indices, add, add_product, multiply
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.extended import Floats, Indices, add, add_product, cross_seconds, exact_cross, multiply
+from leastwise.numerics.jit import array_form, kernel, spares_compiler
 from leastwise.numerics.packing import CHUNK, Columns, pack
 from leastwise.numerics.simd import LANES, add_exactly, address
 
@@ -26,6 +27,14 @@ class SparseRows(NamedTuple):
     def from_scipy(rows: Any) -> "SparseRows":
         parts = rows.indptr.astype(np.int64), rows.indices.astype(np.int32), rows.data.astype(np.float64)
         return SparseRows(*parts, rows.shape[1])
+
+    def slots(self) -> Iterator[tuple[Indices, Indices, Floats]]:
+        """The rows that have a first entry, with its column and its value; then the same for the second, and so on."""
+        lengths = np.diff(self.starts)
+        for slot in range(lengths.max(initial=0)):
+            rows = np.flatnonzero(lengths > slot)
+            entries = self.starts[rows] + slot
+            yield rows, self.columns[entries].astype(np.int64), self.values[entries]
 
     def to_scipy(self) -> Any:
         from scipy.sparse import csr_array
@@ -61,6 +70,8 @@ NO_PAIRS = Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty((2, 0)))
 
 def sparse_products(sparse: SparseRows, dense: Columns, shift: Floats, weights: Floats | None) -> tuple[Floats, Pairs]:
     """Weighted products of the sparse columns with [1, dense - shift], and with each other."""
+    if spares_compiler(cross_seconds(dense.length, dense.width + sparse.width)):
+        return _array_products(sparse, dense, shift, weights)
     if weights is None and sparse.width**2 <= 16 * dense.length + 1024 and (sparse.values == 1).all():
         return _level_products(sparse, dense, shift)
     scale = _NOTHING if weights is None else np.require(weights, np.float64, ["C", "W"])
@@ -74,6 +85,17 @@ def sparse_products(sparse: SparseRows, dense: Columns, shift: Floats, weights: 
     _pairs(*rows, len(cells) < triangle, cells)
     cells = cells[cells[:, 0] > 0]
     return cross, Pairs(cells[:, 0].astype(np.int64) - 1, cells[:, 1].astype(np.int64), cells[:, 2:].T.copy())
+
+
+@array_form()
+def _array_products(sparse: SparseRows, dense: Columns, shift: Floats, weights: Floats | None) -> tuple[Floats, Pairs]:
+    """The same in NumPy."""
+    filled = np.zeros((dense.length, sparse.width))
+    filled[np.arange(dense.length).repeat(np.diff(sparse.starts)), sparse.columns] = sparse.values
+    sums = exact_cross(filled, np.hstack([dense.rows() - shift, filled]), weights)
+    square = sums[:, :, dense.width :]
+    row, column = np.nonzero(np.tril(square[0] != 0) | np.eye(sparse.width, dtype=bool))
+    return sums[:, :, : dense.width], Pairs(row, column, square[:, row, column])
 
 
 def _level_products(sparse: SparseRows, dense: Columns, shift: Floats) -> tuple[Floats, Pairs]:

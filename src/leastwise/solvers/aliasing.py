@@ -13,6 +13,7 @@ from leastwise.errors import listing
 from leastwise.moments.scatter import Scatter
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.factor import NEEDED, SQUARES, System, factorise
+from leastwise.numerics.jit import run_kernel
 from leastwise.numerics.regression import describe_columns
 
 _NEGLIGIBLE = 1e-7  # a column's part in a relation, against the largest part
@@ -32,7 +33,9 @@ def _is_explained(scatter: Scatter, layout: Layout, factor: Term, column: int) -
     places = places[places >= 0]
     about, rounding = np.zeros((6, len(places))), np.r_[np.zeros(len(places) - 1), layout.rounding[column]]
     about[SQUARES] = scatter.squares()[places]
-    describe_columns(scatter.sums, scatter.shift, scatter.noise, places, rounding, False, about)
+    run_kernel(
+        describe_columns, 1e-5 * len(places), scatter.sums, scatter.shift, scatter.noise, places, rounding, False, about
+    )
     system = System(*scatter.matrix(places, len(places) - 1), 0, -1, len(places), about)
     return bool(factorise(system).state[0] != NEEDED)
 

@@ -9,7 +9,7 @@ from leastwise.dataset.dataset import Dataset
 from leastwise.dataset.gather import gather
 from leastwise.design.blocks import Block
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.jit import kernel, run_kernel
 from leastwise.numerics.product import product
 from leastwise.numerics.threads import ordered_map
 from leastwise.solvers.copies import are_copies
@@ -126,7 +126,7 @@ def leave_one_out(dataset: Dataset, whole: GramProblem, alphas: Floats, penalty:
         sums = np.zeros((targets, 2, gains.shape[1]))
         for target, factor in enumerate(design.formula.targets):
             y = block.select(block.factors.numbers(factor)) - whole.means[width + target]
-            _add_misses(rows @ rotated[target], y, left, scale, sums[target])
+            run_kernel(_add_misses, left.size * 1.5e-6, rows @ rotated[target], y, left, scale, sums[target])
         return sums.transpose(1, 0, 2)
 
     sums = dataset.reduce(total, rows=max(1024, _CACHED_VALUES // max(gains.shape)))

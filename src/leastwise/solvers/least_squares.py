@@ -29,6 +29,7 @@ from leastwise.numerics.factor import (
     factorise,
     factorise_quickly,
 )
+from leastwise.numerics.jit import run_kernel
 from leastwise.numerics.packing import Columns
 from leastwise.numerics.product import extended_product
 from leastwise.numerics.regression import describe_columns, read_targets, whiten
@@ -129,7 +130,7 @@ def _system(
     if len(scatter.keys) > len(scatter.shift):
         about[SQUARES] = scatter.squares()[columns]
     described = (scatter.sums, scatter.shift, scatter.noise, columns, rounding, formula.intercept, about)
-    if (wrong := describe_columns(*described)) >= 0:
+    if (wrong := run_kernel(describe_columns, 1e-5 * len(order), *described)) >= 0:
         raise out_of_range(repr([*layout.names, *(target.name for target in formula.targets)][order[wrong]]))
     if has_low_parts(layout.design):
         about = _with_shared_inputs(about, scatter.means()[columns], scatter.weight, layout, order)
@@ -234,7 +235,19 @@ def _read(factors: Factorisation, system: System, order: Indices, terms: int, n:
     columns, absorbed = order[:-targets], order[:leading]
     root, effects, pivots = np.zeros((terms, rank)), np.empty((rank, targets)), np.empty(rank, np.int64)
     offset, scale, aliased, unit_errors = np.empty(rank), np.empty(0), np.empty(terms, bool), np.zeros(terms)
-    conditioning = whiten(*factors, order, root, effects, pivots, offset, aliased, intercept, unit_errors)
+    conditioning = run_kernel(
+        whiten,
+        2e-6 * factors.rows[0].size,
+        *factors,
+        order,
+        root,
+        effects,
+        pivots,
+        offset,
+        aliased,
+        intercept,
+        unit_errors,
+    )
     about = system.about
     if leading or len(columns) < terms:  # otherwise the columns are in the model's order already
         about = np.zeros((len(about), terms))
@@ -253,7 +266,18 @@ def _read(factors: Factorisation, system: System, order: Indices, terms: int, n:
     if deficient:
         unit_errors[aliased] = coefs[0, aliased] = np.nan
     judged = (intercept, aliased, unit_errors, conditioning, n - leading - rank, final)
-    error, unresolved = read_targets(factors.rows, factors.results, effects, system.about, order, *judged, coefs, sums)
+    error, unresolved = run_kernel(
+        read_targets,
+        5e-6 * terms * targets,
+        factors.rows,
+        factors.results,
+        effects,
+        system.about,
+        order,
+        *judged,
+        coefs,
+        sums,
+    )
     sure = error < 1 and (final or DOUBTFUL not in states)
     return Solution(
         coef=coefs[0],

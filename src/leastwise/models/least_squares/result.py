@@ -27,6 +27,7 @@ from leastwise.results.inferential import Regression
 from leastwise.results.logarithms import Logarithm, to_undo
 from leastwise.results.model import PredictionOptions
 from leastwise.results.prediction import Finish, Predictor, linear_predictor, squeezed
+from leastwise.solvers.aliasing import dependency_lines
 from leastwise.solvers.least_squares import Solution, least_squares, residuals
 from leastwise.solvers.rule import Rule
 from leastwise.solvers.whitened import whitened
@@ -302,6 +303,9 @@ class LeastSquares(Regression):
 
     def _closing(self, full: bool) -> list[str]:
         errors, *rest = super()._closing(full)
+        explained = dependency_lines(self.layout, self.aliased, self.solution.dependencies)
+        if explained:  # in the line that names them, which a short summary cuts to fit
+            rest[-1] = " ".join([rest[-1], *explained])
         return [f"{errors} The arithmetic assures {int(self.digits)} digits.", *rest]
 
     def _design_notes(self) -> list[str]:
@@ -351,7 +355,7 @@ def warn_of_digits(digits: float) -> None:
     if digits < ENOUGH_DIGITS:
         warn(
             f"The arithmetic assures only {digits:g} digits: the columns are nearly dependent, or the fit "
-            "is nearly perfect. Centre or drop columns, or use poly() without raw=True.",
+            "is nearly perfect. Drop columns, or use poly() without raw=True.",
             PrecisionWarning,
         )
 

@@ -1,6 +1,5 @@
 """`Kalman`: the linear MMSE estimate of a state that moves."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from leastwise.errors import DataError, OptionError
 from leastwise.numerics.extended import ROUNDING, Floats
+from leastwise.numerics.jit import run_kernel
 from leastwise.signal.inputs import numbers
 from leastwise.signal.state_space.recursions import Belief, Moves, Sensors, backward, forward
 
@@ -107,9 +107,9 @@ class Kalman:
         steps, states = len(outputs), self._states
         filtered, kept = np.empty((steps, 2 * states)), np.empty((steps, states * (2 * states + 1)))
         work = _work(steps, 2 * states, self._width)
-        loglik = _run(forward, work, self._prior(states), moves, sensors, outputs, 0, filtered, kept)
+        loglik = run_kernel(forward, work, self._prior(states), moves, sensors, outputs, 0, filtered, kept)
         means, covs = np.empty((steps, states)), np.empty((steps, states**2))
-        _run(backward, work / 2, filtered, kept, means, covs)
+        run_kernel(backward, work / 2, filtered, kept, means, covs)
         return _checked(States(means, covs.reshape(steps, states, states), float(loglik)))
 
     def step(self, y: Any, inputs: Any = None) -> States:
@@ -157,7 +157,7 @@ class Kalman:
         move = Moves(np.zeros((1, states, states)), *self._cov, self._mean + np.zeros((1, states)))
         unseen, kept = np.full((1, self._width), np.nan), np.empty((1, size**2))
         sensors = Sensors(self._observation, *self._noise)
-        _run(forward, _work(1, size, self._width), belief, move, sensors, unseen, 1, np.empty((1, size)), kept)
+        run_kernel(forward, _work(1, size, self._width), belief, move, sensors, unseen, 1, np.empty((1, size)), kept)
         return belief
 
     def _series(self, y: Any, inputs: Any) -> tuple[Floats, Moves, Sensors]:
@@ -209,7 +209,7 @@ class Kalman:
 def _filtered(belief: Belief, moves: Moves, sensors: Sensors, outputs: Floats, moved: int) -> States:
     (steps, width), states = outputs.shape, len(belief.mean)
     means, covs = np.empty((steps, states)), np.empty((steps, states**2))
-    loglik = _run(forward, _work(steps, states, width), belief, moves, sensors, outputs, moved, means, covs)
+    loglik = run_kernel(forward, _work(steps, states, width), belief, moves, sensors, outputs, moved, means, covs)
     return _checked(States(means, covs.reshape(steps, states, states), float(loglik)))
 
 
@@ -226,19 +226,6 @@ def _checked(found: States) -> States:
 def _work(steps: int, size: int, width: int) -> float:
     """Roughly the seconds that a pass takes without compiling."""
     return steps * (3e-5 + 1e-6 * (size**3 + 2 * width * size**2 + width**3))
-
-
-_interpreted = 0.0  # seconds that this process has spent so
-
-
-def _run(recursion: Callable[..., Any], work: float, *arguments: Any) -> Any:
-    """As Python until that has cost about as much as loading the compiler. Both give the same numbers."""
-    global _interpreted
-    _interpreted += work
-    if _interpreted > 0.3:
-        return recursion(*arguments)
-    with np.errstate(all="ignore"):
-        return recursion.py_func(*arguments)  # type: ignore[attr-defined]
 
 
 def _real(given: Any, name: str) -> Floats:
