@@ -12,6 +12,7 @@ import numpy as np
 
 from leastwise.design.blocks import Block
 from leastwise.errors import LimitError
+from leastwise.inference.cluster_labels import ClusterLabels, joined_labels, membership
 from leastwise.inference.sandwich import FULL_LEVERAGE, Scores
 from leastwise.numerics.extended import ROUNDING, Floats, Indices
 from leastwise.solvers.whitened import WhitenedRows
@@ -21,19 +22,8 @@ _BATCH = 500_000  # numbers in the clusters that are worked on at once
 _SMALL_LEVERAGE = 0.02  # of a whole cluster: below this, a power series is quicker than eigenvalues
 
 
-def joined_labels(first: list[Any], second: list[Any]) -> tuple[list[Any], Indices]:
-    """The labels of both, and where each of the second's lies among them."""
-    index = dict(zip(first, range(len(first)), strict=True))
-    places = np.array([index.setdefault(label, len(index)) for label in second], np.int64)
-    return list(index), places
 
 
-def membership(codes: Any, clusters: int, by: Floats | None = None) -> Any:
-    """The sparse matrix that sums rows by cluster, each times its entry of `by`."""
-    from scipy.sparse import csc_array
-
-    entries = np.ones(len(codes)) if by is None else by
-    return csc_array((entries, codes, np.arange(len(codes) + 1)), (clusters, len(codes)))
 
 
 def _equal_sized(codes: Indices, width: int, longer_than: int = 0) -> Iterator[Indices]:
@@ -64,13 +54,13 @@ class Adjusted(NamedTuple):
 class ClusterRows(NamedTuple):
     """Whitened rows, whose last `targets` dense columns are the residuals."""
 
-    labels: list[Any]
+    labels: ClusterLabels
     codes: Indices
     rows: WhitenedRows
     targets: int
 
     @staticmethod
-    def of(codes: Any, labels: list[Any], block: Block, scores: Scores) -> "ClusterRows":
+    def of(codes: Any, labels: ClusterLabels, block: Block, scores: Scores) -> "ClusterRows":
         rows, residuals = scores.rows, scores.residuals
         if scores.curvature is not None:
             roots = np.sqrt(np.maximum(scores.curvature, 1e-200))
@@ -81,8 +71,8 @@ class ClusterRows(NamedTuple):
 
     def __add__(self, other: "ClusterRows") -> "ClusterRows":  # type: ignore[override]
         _require_room(len(self.codes) + len(other.codes), self.rows.dense.shape[1])
-        labels, places = joined_labels(self.labels, other.labels)
-        codes = np.concatenate([self.codes, places[other.codes]])
+        places, labels = joined_labels(self.labels, other.labels)
+        codes = np.concatenate([places[self.codes], places[len(self.labels) :][other.codes]])
         return ClusterRows(labels, codes, self.rows.above(other.rows), self.targets).shortened(4)
 
     def shortened(self, slack: int) -> "ClusterRows":

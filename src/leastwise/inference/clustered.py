@@ -10,7 +10,8 @@ from leastwise.design.blocks import Block
 from leastwise.design.design import Design
 from leastwise.design.formula import Factor
 from leastwise.errors import DataError, OptionError
-from leastwise.inference.cluster_rows import ClusterRows, joined_labels, membership
+from leastwise.inference.cluster_labels import ClusterLabels, clusters_in, joined_labels, membership
+from leastwise.inference.cluster_rows import ClusterRows
 from leastwise.inference.sandwich import BLIND, MOST_VALUES, Errors, Sandwich, Scores, Scoring, is_graded
 from leastwise.inference.wild_bootstrap import draws_made, wild_p_values
 from leastwise.numerics.extended import Floats
@@ -26,19 +27,19 @@ _BALANCED = 1e-12  # scores whose total is smaller than this, against their size
 class ClusterSums:
     """The scores' sums by cluster."""
 
-    labels: list[Any]
+    labels: ClusterLabels
     sums: WhitenedRows
     targets: int = 1  # whose sums lie side by side
     more: int = 0  # further dense columns after them
 
     @staticmethod
-    def of(codes: Any, labels: list[Any], rows: WhitenedRows, by: Floats) -> "ClusterSums":
+    def of(codes: Any, labels: ClusterLabels, rows: WhitenedRows, by: Floats) -> "ClusterSums":
         members = membership(codes, len(labels), by)
         leading = None if rows.leading is None else (members @ rows.leading).tocsr()
         return ClusterSums(labels, WhitenedRows(members @ rows.dense, leading))
 
     @staticmethod
-    def of_targets(codes: Any, labels: list[Any], rows: WhitenedRows, residuals: Floats, more: Floats) -> "ClusterSums":
+    def of_targets(codes: Any, labels: ClusterLabels, rows: WhitenedRows, residuals: Floats, more: Floats) -> "ClusterSums":
         """Every target's sums side by side, and then those of `more` columns, so that labels are matched only once."""
         from scipy.sparse import hstack
 
@@ -48,8 +49,7 @@ class ClusterSums:
         return ClusterSums(labels, WhitenedRows(dense, leading), len(each), more.shape[1])
 
     def __add__(self, other: "ClusterSums") -> "ClusterSums":
-        labels, places = joined_labels(self.labels, other.labels)
-        codes = np.r_[np.arange(len(self.labels)), places]
+        codes, labels = joined_labels(self.labels, other.labels)
         merged = ClusterSums.of(codes, labels, self.sums.above(other.sums), np.ones(len(codes)))
         return replace(self, labels=labels, sums=merged.sums)
 
@@ -164,14 +164,14 @@ def _sums_of(ways: list[tuple[Factor, ...]], loadings: Floats, block: Block, sco
         if by is not None:
             shares *= by[:, None]
     sums = (
-        ClusterSums.of_targets(*block.cells(way), scores.rows, residuals, shares if len(way) == 1 else shares[:, :0])
+        ClusterSums.of_targets(*clusters_in(block, way), scores.rows, residuals, shares if len(way) == 1 else shares[:, :0])
         for way in ways
     )
     return Summaries(sums)
 
 
 def _rows_of(design: Design, block: Block, scores: Scores) -> Summaries:
-    return Summaries([ClusterRows.of(*block.cells(design.clusters), block, scores)])
+    return Summaries([ClusterRows.of(*clusters_in(block, design.clusters), block, scores)])
 
 
 def _effective(shares: Floats) -> Floats:

@@ -13,6 +13,7 @@ from leastwise.design.design import Role
 from leastwise.design.formula import Factor
 from leastwise.design.time_order import chronological, require_time_order
 from leastwise.errors import DataError, OptionError
+from leastwise.inference.cluster_labels import as_texts, clusters_in
 from leastwise.inference.clustered import ClusterSums
 from leastwise.inference.sandwich import MOST_VALUES, Errors, Sandwich, Scores, Scoring, sharpened
 from leastwise.numerics.extended import Floats
@@ -101,7 +102,7 @@ class _Periods(NamedTuple):
     def of(scoring: Scoring) -> "_Periods":
         (time,) = scoring.design.roles[Role.TIME]
         (found,) = scoring.reduce(partial(_sums_by_time, time), scoring.design.request.rows // 2)
-        labels = [label for (label,) in found.labels]
+        labels = [label for (label,) in as_texts(found.labels)]
         order = chronological(scoring.design, time, labels)
         scores, sizes = found.separated()
         return _Periods(time, [labels[i] for i in order], [own.take(order) for own in scores], *sizes[order].T)
@@ -111,7 +112,7 @@ def _sums_by_time(time: Factor, block: Block, scores: Scores) -> Summaries:
     ones = np.ones(block.length)
     counts = ones if block.counts is None else block.counts
     return Summaries(
-        [ClusterSums.of_targets(*block.cells([time]), scores.rows, scores.residuals * counts, np.c_[ones, counts])]
+        [ClusterSums.of_targets(*clusters_in(block, [time]), scores.rows, scores.residuals * counts, np.c_[ones, counts])]
     )
 
 

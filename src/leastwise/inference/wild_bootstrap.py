@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from leastwise.errors import LimitError
+from leastwise.inference.cluster_labels import as_texts
 from leastwise.inference.cluster_rows import ClusterRows
 from leastwise.numerics.extended import Floats
 
@@ -50,7 +51,7 @@ def wild_p_values(held: ClusterRows, loadings: Floats, estimates: Floats, draws:
             "Ask for fewer with bootstrap=, or leave it out: with many clusters, the usual p-values are accurate."
         )
     # In the order of the labels, so that a cluster's signs do not depend on the order of the rows.
-    order = sorted(range(clusters), key=held.labels.__getitem__)
+    order = sorted(range(clusters), key=as_texts(held.labels).__getitem__)
     scores = [held.sums(held.design, residuals)[order] for residuals in held.residuals]
     found = np.empty(estimates.shape)
     for i, loading in enumerate(loadings):
