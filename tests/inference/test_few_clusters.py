@@ -70,8 +70,8 @@ def test_counts_are_repeated_rows(colonies, options):
 @pytest.mark.parametrize("cluster", ["firm", "day"])
 def test_cr2_beside_a_large_factor(panel, cluster):
     frame = panel.assign(day=panel.day % 40)[lambda rows: rows.groupby("firm").day.transform("nunique") > 1]
-    with pytest.warns(match="without one of the clusters") if cluster == "firm" else np.errstate():
-        fit = lw.fit(frame, "y ~ x + firm", cluster=cluster, errors="CR2")
+    fit = lw.fit(frame, "y ~ x + firm", cluster=cluster, errors="CR2")
+    assert np.isnan(fit.std_error[2:]).all() == (cluster == "firm")
     X = np.c_[frame.x - 50, pd.get_dummies(frame.firm).to_numpy(float)]
     expected = by_definition(X, frame.y.to_numpy(), frame[cluster].to_numpy(), 0)
     assert_allclose([fit.std_error[1], fit.df_terms[1], fit.effective_clusters[1]], expected, rtol=1e-7)
@@ -143,3 +143,12 @@ def test_lines_and_curves_match_r(colonies, errors, expected):
     assert_allclose(curve.effective_clusters, line.effective_clusters)
     with pytest.raises(lw.OptionError, match="a cost other than squared error"):
         lw.curve_fit(colonies, "mass = a + b*flipper", {"a": 1, "b": 1}, cost="huber", **options)
+
+
+@pytest.mark.parametrize("options", [{"errors": "CR2", "bootstrap": 199}, {"cluster": ["id", "year"]}])
+def test_numbers_and_texts_name_the_same_clusters(birds, blocks_of, options):
+    blocks_of(50)
+    ids = np.r_[np.arange(len(birds) - 3) % 40 * 1e9, [0.5] * 3]  # only the last block has a fraction
+    texts = [f"{value:.1f}".removesuffix(".0") for value in ids]
+    fits = [lw.fit(birds.assign(id=own), FORMULA, **{"cluster": "id"} | options) for own in (ids, texts)]
+    assert_allclose(fits[0].table()[:, 1:], fits[1].table()[:, 1:], rtol=1e-8)

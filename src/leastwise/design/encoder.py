@@ -96,9 +96,11 @@ class Encoder:
         return self._levels[factor]
 
     def _is_id(self, factor: Factor) -> bool:
-        """Whether a bare column is one of numbers that stand for fixed effects."""
-        numeric = self.design.schema[factor.columns[0]].kind is Kind.NUMBER and not factor.declared
-        return numeric and factor in self.design.roles.get(Role.ABSORBED, ())
+        """Whether a bare column is one of numbers that stand for fixed effects or clusters."""
+        column = self.design.schema[factor.columns[0]]
+        clusters = () if column.spelling else self.design.clusters  # where they are written out, 01 is not 1
+        ids = (*self.design.roles.get(Role.ABSORBED, ()), *clusters)
+        return column.kind is Kind.NUMBER and not factor.declared and factor in ids
 
     def products(self, term: Term) -> list[Floats]:
         """The products of a term's numeric factors, one for each combination of their powers."""

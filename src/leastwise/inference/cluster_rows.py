@@ -22,10 +22,6 @@ _BATCH = 500_000  # numbers in the clusters that are worked on at once
 _SMALL_LEVERAGE = 0.02  # of a whole cluster: below this, a power series is quicker than eigenvalues
 
 
-
-
-
-
 def _equal_sized(codes: Indices, width: int, longer_than: int = 0) -> Iterator[Indices]:
     """Batches of clusters of one size. Each has a row for each cluster, which lists that cluster's rows."""
     sizes, order = np.bincount(codes), np.argsort(codes, kind="stable")

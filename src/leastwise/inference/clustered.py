@@ -39,7 +39,9 @@ class ClusterSums:
         return ClusterSums(labels, WhitenedRows(members @ rows.dense, leading))
 
     @staticmethod
-    def of_targets(codes: Any, labels: ClusterLabels, rows: WhitenedRows, residuals: Floats, more: Floats) -> "ClusterSums":
+    def of_targets(
+        codes: Any, labels: ClusterLabels, rows: WhitenedRows, residuals: Floats, more: Floats
+    ) -> "ClusterSums":
         """Every target's sums side by side, and then those of `more` columns, so that labels are matched only once."""
         from scipy.sparse import hstack
 
@@ -164,7 +166,9 @@ def _sums_of(ways: list[tuple[Factor, ...]], loadings: Floats, block: Block, sco
         if by is not None:
             shares *= by[:, None]
     sums = (
-        ClusterSums.of_targets(*clusters_in(block, way), scores.rows, residuals, shares if len(way) == 1 else shares[:, :0])
+        ClusterSums.of_targets(
+            *clusters_in(block, way), scores.rows, residuals, shares if len(way) == 1 else shares[:, :0]
+        )
         for way in ways
     )
     return Summaries(sums)

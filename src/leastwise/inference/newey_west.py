@@ -112,7 +112,11 @@ def _sums_by_time(time: Factor, block: Block, scores: Scores) -> Summaries:
     ones = np.ones(block.length)
     counts = ones if block.counts is None else block.counts
     return Summaries(
-        [ClusterSums.of_targets(*clusters_in(block, [time]), scores.rows, scores.residuals * counts, np.c_[ones, counts])]
+        [
+            ClusterSums.of_targets(
+                *clusters_in(block, [time]), scores.rows, scores.residuals * counts, np.c_[ones, counts]
+            )
+        ]
     )
 
 
