@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from leastwise.models.curves.fit import curve_fit
     from leastwise.models.curves.result import Curve
     from leastwise.models.descent.fit import Descent, descend
+    from leastwise.models.glm.fit import glm
+    from leastwise.models.glm.result import GeneralisedLinear
     from leastwise.models.least_squares.diagnostics.overturn import overturn
     from leastwise.models.least_squares.fit import fit
     from leastwise.models.least_squares.model import Fit
@@ -77,6 +79,8 @@ _HOMES = {
     "models.linear_classifier": "LinearClassifier linear_classifier",
     "models.lmmse": "lmmse",
     "models.load": "load",
+    "models.glm.fit": "glm",
+    "models.glm.result": "GeneralisedLinear",
     "models.logistic.fit": "logistic",
     "models.logistic.result": "Logistic",
     "models.moments": "moments",
@@ -104,6 +108,7 @@ __all__ = [
     "Evaluation",
     "Fit",
     "FormulaError",
+    "GeneralisedLinear",
     "KernelRegression",
     "LeastwiseError",
     "LeastwiseWarning",
@@ -126,6 +131,7 @@ __all__ = [
     "elastic_net",
     "examine",
     "fit",
+    "glm",
     "influence",
     "info",
     "kernel_regression",

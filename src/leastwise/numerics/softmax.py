@@ -19,8 +19,8 @@ from leastwise.numerics.sparse import SparseRows
 
 LOSS, WRONG, HELD_LOSS, HELD_WEIGHT, WEIGHT = range(5)
 
-_NO_SPARSE = SparseRows(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0), 0)
-_NO_WEIGHTS, _ALL_ALLOWED = np.empty(0), np.empty((0, 0), bool)
+NO_SPARSE = SparseRows(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0), 0)
+_NO_VALUES, _ALL_ALLOWED = np.empty(0), np.empty((0, 0), bool)
 _NEVER = -1e300
 
 
@@ -43,6 +43,7 @@ def softmax_sums(
     places: Indices,
     classes: Indices,
     weights: Floats | None,
+    offset: Floats | None,
     allowed: NDArray[np.bool_] | None,
     shift: Floats,
     coef: Floats,
@@ -52,17 +53,19 @@ def softmax_sums(
     """The last dense column holds codes, which `classes` translates; `places` does the same for the sparse columns.
 
     `coef` has a row for each of [1, dense - shift], and is `padded_width` wide. A row with a negative weight is
-    held out: it is scored, and nothing else. `allowed` says which classes each row can have.
+    held out: it is scored, and nothing else. `offset` is added to every score. `allowed` says which classes each
+    row can have.
     """
     size, (count, free) = dense.padded, sparse_coef.shape
     pairs = free * (free + 1) // 2 * hessian
     shapes = (5,), (coef.shape[1], size), (count, free), (pairs, size, size), (pairs, count, size + count)
     sums = Sums(*map(np.zeros, shapes))
     buffers, lines = dense.buffers(2)
-    rows, work = sparse or _NO_SPARSE, (np.empty((CHUNK, coef.shape[1])), np.empty((free + 7, CHUNK)))
-    given = _NO_WEIGHTS if weights is None else np.require(weights, np.float64, ["C", "W"])
-    data = (dense.table, dense.length, *rows[:3], places, classes, given, _ALL_ALLOWED if allowed is None else allowed)
+    rows, work = sparse or NO_SPARSE, (np.empty((CHUNK, coef.shape[1])), np.empty((free + 7, CHUNK)))
+    given = (_NO_VALUES if own is None else np.require(own, np.float64, ["C", "W"]) for own in (weights, offset))
+    data = (dense.table, dense.length, *rows[:3], places, classes, *given, _ALL_ALLOWED if allowed is None else allowed)
     _sweep(*data, shift, coef, sparse_coef, buffers, lines, *work, *sums)
+    sums.totals[WRONG] += offset is not None  # the offsets may be what puts every row's class ahead
     return sums
 
 
@@ -118,6 +121,7 @@ def _sweep(
     places: Indices,
     recode: Indices,
     weights: Floats,
+    offset: Floats,
     allowed: NDArray[np.bool_],
     shift: Floats,
     coef: Floats,
@@ -171,6 +175,8 @@ def _sweep(
         for k in range(free):
             for r in range(count):
                 work[k + 1, r] = across[r, k]
+        for r in range(count if len(offset) else 0):
+            work[0, r] = -offset[start + r]
         for r in range(count if len(allowed) else 0):
             for k in range(free + 1):
                 work[k, r] = work[k, r] if allowed[start + r, k] else _NEVER
@@ -220,14 +226,12 @@ def _sweep(
             simd.scale_rows((address(rows), address(curvature), address(scaled), step, count, size // LANES))
             lower_tiles(scaled, rows, count, hessian[pair], lines, ZERO if share else listed)
             if len(starts):
-                _sparse_products(
-                    starts[start:], columns, values, places, count, scaled, curvature, sparse_hessian[pair]
-                )
+                sparse_products(starts[start:], columns, values, places, count, scaled, curvature, sparse_hessian[pair])
             k, other = (k + 1, 1) if other == k else (k, other + 1)
 
 
 @inner
-def _sparse_products(
+def sparse_products(
     starts: Indices,
     columns: NDArray[np.int32],
     values: Floats,

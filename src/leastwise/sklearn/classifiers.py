@@ -1,6 +1,7 @@
 """Logistic regression and the ridge classifier, as scikit-learn's estimators."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.utils.validation import column_or_1d
 
 from leastwise.errors import DataError, DataWarning, OptionError, SeparationError
 from leastwise.models.logistic.fit import logistic
+from leastwise.models.logistic.result import Logistic
 from leastwise.numerics.extended import Floats
 from leastwise.sklearn.front import Front, Given, refuse, shortest
 from leastwise.sklearn.regressors import Shrinking
@@ -69,7 +71,11 @@ class LogisticRegression(Front, linear_model.LogisticRegression):  # type: ignor
         alpha, l1_ratio = _penalty(settings)
         alpha /= given.weight
         target: Any = _Classes(codes, [str(label) for label in self.classes_])
-        options: dict[str, Any] = {"standardize": False, "tolerance": min(max(float(self.tol), 1e-11), 1e-4)}
+        options: dict[str, Any] = {
+            "standardize": False,
+            "errors": "classical",
+            "tolerance": min(max(float(self.tol), 1e-11), 1e-4),
+        }
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Separation", DataWarning)  # it is an error below
             try:
@@ -80,6 +86,7 @@ class LogisticRegression(Front, linear_model.LogisticRegression):  # type: ignor
                 raise SeparationError(f"{str(error).partition(' Use ')[0]} Use a finite C.") from None
         if self.result_.limits:
             raise SeparationError(f"{self.result_.notes[0]} Use a finite C.")
+        self.result_ = _with_frequencies(self.result_)
         coef = self._shortest(given._replace(y=codes), self.result_.rule.unshifted(given.intercept))
         if len(self.classes_) > 2:
             coef = np.c_[np.zeros(len(coef)), coef]
@@ -106,6 +113,13 @@ def _penalty(settings: dict[str, Any]) -> tuple[float, float]:
     kind = settings.get("penalty", "")
     alpha = 0.0 if kind is None else 1 / settings["C"] if "C" in settings else float(settings["alpha"])
     return alpha, _RATIOS.get(kind, float(settings["l1_ratio"] or 0)) * bool(alpha)
+
+
+def _with_frequencies(fit: Logistic) -> Logistic:
+    """To scikit-learn a weight of two is two rows, whereas leastwise's errors ignore the weights' scale."""
+    if (own := fit.unpenalised) is None:
+        return fit
+    return replace(fit, unpenalised=own._replace(std_error=own.std_error / np.sqrt(own.variance), variance=np.ones(1)))
 
 
 def _cheapest_shift(slopes: Floats, l1_ratio: float) -> Floats:

@@ -1,21 +1,24 @@
 """`Loss`: what one row costs. `Objective`: the total over a dataset, with its derivatives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from leastwise.dataset.dataset import Dataset
-from leastwise.design.blocks import Block
+from leastwise.design.blocks import Block, Mask
+from leastwise.design.classes import class_codes
+from leastwise.design.design import Design
 from leastwise.design.layout import Layout
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.packing import Columns
 from leastwise.numerics.product import product
 from leastwise.numerics.softmax import Sums, padded_width
 from leastwise.solvers.least_squares import Whitener
+from leastwise.solvers.limits import Limit
 from leastwise.solvers.whitened import Summaries, WhitenedRows
 
 _NO_PLACES = np.empty(0, np.int64)
@@ -35,13 +38,36 @@ class Sweep(NamedTuple):
     hessian: bool  # whether that is wanted
 
 
+class Units(NamedTuple):
+    """Typical sizes, so that no tolerance depends on the target's units."""
+
+    score: float = 1.0
+    curvature: float = 1.0  # of one row's loss
+
+    @property
+    def loss(self) -> float:
+        return self.curvature * self.score**2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Loss(ABC):
-    """A negative log-likelihood, or any other smooth and convex cost. It pickles."""
+    """A negative log-likelihood, or any other smooth cost. It pickles, and it adds a block's offset to the scores."""
+
+    design: Design
+    constant: Floats  # the scores that fit best without any term
+    classes: tuple[str, ...] = ()  # if the target holds classes
+    has_minimum: bool = False  # whatever the columns are
+    limits: Sequence[Limit] = ()
+    untrained: Mapping[int, Indices] = field(default_factory=dict)  # the classes that a fold's training rows lack
+
+    @property
+    def scores(self) -> int:
+        """How many each row has: one, except in softmax regression."""
+        return 1
 
     @property
     @abstractmethod
-    def scores(self) -> int:
-        """How many each row has: one, except in softmax regression."""
+    def units(self) -> Units: ...
 
     @abstractmethod
     def sums(self, sweep: Sweep) -> Sums:
@@ -49,7 +75,28 @@ class Loss(ABC):
 
     @abstractmethod
     def derivatives(self, block: Block, scores: Floats) -> tuple[Floats, Floats]:
-        """For each row and score, and a weight of one: the loss's slope downhill, and its expected curvature."""
+        """For each row and score, and a weight of one: the loss's slope downhill, and its curvature."""
+
+    @abstractmethod
+    def outcomes(self, block: Block) -> Mask:
+        """Which of them each row has, as `solvers.limits` means that. There is one more than there are scores."""
+
+    @property
+    @abstractmethod
+    def outcome_names(self) -> Sequence[str]:
+        """For messages, after "rows that have only"."""
+
+    @abstractmethod
+    def importance(self, block: Block) -> Floats:
+        """How much more often than the average each row should be in a sample."""
+
+    def target(self, block: Block) -> Floats:
+        """A block's last column or, for classes, their places, which mean the same in every block."""
+        return (
+            class_codes(block, self.classes).astype(float)
+            if self.classes
+            else block.dense.last(1)[:, 0].astype(float, copy=False)
+        )
 
 
 L = TypeVar("L", bound=Loss)
@@ -109,32 +156,31 @@ class Objective(Generic[L]):
         matrix = self.layout.for_block(self.basis, block)
         rows = product(block.dense, block.sparse, self.layout.block_shift(self.shift), matrix)
         return Block(
-            block.table, Columns([rows, block.dense.panels[-1]], block.length), None, [], block.weights, block.counts
+            block.table, Columns([rows, block.dense.last(1)], block.length), None, [], block.weights, block.counts
         )
 
     def matrix(self, theta: Floats) -> Floats:
         """The coefficients of the shifted columns, with a column for each score."""
         return theta.T if self.basis is None else self.basis @ theta.T
 
-    def _sums(self, points: Sequence[Point], original: Block) -> Summaries:
-        block, own, sums = self.seen(original), self.dense[1], []
+    def sweep(self, point: Point, original: Block, block: Block) -> Sweep:
+        """`block` is what `seen` makes of the original."""
+        (theta, hessian, held), own = point, self.dense[1]
         places = self.layout.places(block)[block.dense.width :] if self.coded else _NO_PLACES
-        first = block.dense.width - 1 - len(own)  # after the constant, if that has no parameter
-        for theta, hessian, held in points:
-            coef = np.zeros((block.dense.width, padded_width(len(theta))))
-            coef[first : first + len(own), : len(theta)] = theta.take(own, 1).T
-            weights, folds = block.scale, original.folds
-            if held is not None:
-                assert folds is not None
-                signs = np.where(folds == held, -1.0, (folds < held) if self.forward else 1.0)
-                weights = signs if weights is None else signs * weights
-            sparse_coef = theta.T[: self.width * self.coded].copy()
-            sums.append(
-                self.loss.sums(
-                    Sweep(block, original, places, self.block_shift, coef, sparse_coef, weights, held, hessian)
-                )
-            )
-        return Summaries(sums)
+        coef = np.zeros((block.dense.width, padded_width(len(theta))))
+        first = int(self.basis is not None or not self.layout.intercept)  # after the constant, if that has no parameter
+        coef[first : first + len(own), : len(theta)] = theta.take(own, 1).T
+        weights, folds = block.scale, original.folds
+        if held is not None:
+            assert folds is not None
+            signs = np.where(folds == held, -1.0, (folds < held) if self.forward else 1.0)
+            weights = signs if weights is None else signs * weights
+        sparse_coef = theta.T[: self.width * self.coded].copy()
+        return Sweep(block, original, places, self.block_shift, coef, sparse_coef, weights, held, hessian)
+
+    def _sums(self, points: Sequence[Point], original: Block) -> Summaries:
+        block = self.seen(original)
+        return Summaries(self.loss.sums(self.sweep(point, original, block)) for point in points)
 
     def rows(self, block: Block) -> WhitenedRows:
         """A block's shifted rows: its sparse columns by parameter, if it has any, and then its dense ones."""
@@ -153,6 +199,9 @@ class Objective(Generic[L]):
         dense = (np.arange(scores)[:, None] * self.width + self.dense[1]).ravel()
         return np.r_[np.arange(scores * self.width * self.coded), dense]
 
+    def with_loss(self, **changes: Any) -> Self:
+        return replace(self, loss=replace(self.loss, **changes))
+
     def whitener(self, root: Floats) -> Whitener:
         """From a root of the parameters' covariance, that of the coefficients."""
         own = root.reshape(self.loss.scores, self.width, -1)
@@ -162,9 +211,9 @@ class Objective(Generic[L]):
 
     def at(self, rows: Dataset, points: Sequence[Point]) -> list[Value]:
         """All the points share one pass."""
-        return [self._value(sums) for sums in rows.reduce(partial(self._sums, points))]
+        return [self.value(sums) for sums in rows.reduce(partial(self._sums, points))]
 
-    def _value(self, sums: Sums) -> Value:
+    def value(self, sums: Sums) -> Value:
         free, (columns, own) = self.loss.scores, self.dense
         negative_gradient = sums.gradient[:free].take(columns, 1)
         if self.coded:

@@ -45,6 +45,7 @@ class Settings(NamedTuple):
     costs: Costs | None = None  # a penalty on the live parameters, for each unit of weight
     finite: bool = False  # the optimum is known to exist
     held: int | None = None  # the fold that is scored instead of fitted
+    unit: float = 1.0  # the loss of a typical row
     stepper: Callable[[Floats, Indices, Floats, Costs], tuple[Floats, float]] | None = None  # in a Hessian's place
 
 
@@ -66,11 +67,11 @@ def newton(theta: Floats, settings: Settings, hessian: Floats | None = None) -> 
         moved = settings.size(step)
         # Both measures: the second would overlook rows that are running away, and the first would follow an outlier.
         relative = moved / (1 + settings.size(theta)) if iteration > 8 else moved
-        size = max(relative, math.sqrt(abs(gain) / (value.loss or 1)))
+        size = max(relative, math.sqrt(abs(gain) / (loss := value.loss + _floor(value, settings))))
         if size < settings.tolerance and (fresh or not settings.exact_end) and (settings.finite or not singular):
             theta, ending = theta + step, Ending.CONVERGED
             break
-        flat = gain < _VANISHED * value.weight * moved**2 or (singular and gain < 1e-9 * value.loss)
+        flat = gain < _VANISHED * value.weight * settings.unit * moved**2 or (singular and gain < 1e-9 * loss)
         if flat and fresh and not settings.finite:
             ending = Ending.SEPARATED
             break
@@ -89,6 +90,11 @@ def newton(theta: Floats, settings: Settings, hessian: Floats | None = None) -> 
             )
         theta, value, previous = theta + taken, trial, size
     return Outcome(theta, value._replace(hessian=hessian), ending, iteration, step)
+
+
+def _floor(value: Value, settings: Settings) -> float:
+    """Added to the loss where that is a yardstick: in a perfect fit, the loss itself is only rounding."""
+    return 0.01 * value.weight * settings.unit
 
 
 def _proposal(theta: Floats, value: Value, hessian: Floats | None, settings: Settings) -> tuple[Floats, float, bool]:
@@ -121,7 +127,7 @@ def _line_search(
     for _ in range(50):
         ahead = theta + step
         trial = yield Point(ahead, hessian, settings.held)
-        if _objective(ahead, trial, settings) <= before + 1e-12 * (before + value.weight * 1e-3):
+        if _objective(ahead, trial, settings) <= before + 1e-12 * (before + _floor(value, settings)):
             return step, trial
         step = step / 2
     return step, None

@@ -51,7 +51,9 @@ def _estimates(coef: NDArray[Any], root: NDArray[Any], unknown: Any, variances: 
 def _upgrade_logistic(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> None:
     """It held the covariance itself. The standard errors now become the bread, and the correlations the meat."""
     header["shrinkage" if header["design"].get("penalised") else "estimates"] = True
-    label = header.pop("errors")
+    label, weights = header.pop("errors"), arrays["class_weights"]
+    shares = weights / weights.sum() if header["design"]["intercept"] else np.full(len(weights), 1 / len(weights))
+    header |= {"deviance": -2 * header["loglik"], "null_deviance": float(-2 * weights @ np.log(shares))}
     if "shrinkage" in header:
         return
     covariance, shift, matrix, beyond = (arrays[name] for name in ("covariance", "shift", "matrix", "beyond"))

@@ -22,7 +22,7 @@ from leastwise.cli import main
 from leastwise.dataset import cache as replay
 from leastwise.design.folds import Folds
 from leastwise.errors import ConvergenceWarning, DataError, DataWarning, LimitError, OptionError, SeparationError
-from leastwise.models.logistic import maximum
+from leastwise.solvers import maximum
 
 X8, Y8 = np.arange(1, 9) / 10, [0, 0, 1, 0, 1, 0, 1, 1]
 
@@ -146,7 +146,7 @@ def test_labels_and_aliased_terms():
     fit = lw.logistic(np.c_[X8, 3 * X8 + 1], Y8)
     assert fit.aliased == ["x1"]
     np.testing.assert_allclose(fit.coef, [*base, np.nan])
-    for target, error in (([1] * 8, DataError), (X8, DataError)):
+    for target, error in (([1] * 8, DataError), (X8 + 1.5 * np.arange(8), DataError)):
         with pytest.raises(error):
             lw.logistic(X8, target)
     with pytest.raises(LimitError):
@@ -287,3 +287,46 @@ def test_saved_fits_predict_to_the_bit(penguins, tmp_path):
         assert str(other) == str(fit)
     old = lw.load(Path(__file__).parents[2] / "fixtures" / "logistic-v1.lw")
     np.testing.assert_allclose(old.predict_proba(penguins), fit.predict_proba(penguins), atol=1e-12)
+
+
+@pytest.mark.parametrize("options", [{}, {"errors": "classical"}, {"errors": "HC3"}, {"firth": True}], ids=str)
+def test_the_scale_of_weights_changes_no_error(options):
+    rng = np.random.default_rng(0)
+    x, y, w = rng.normal(size=(80, 2)), rng.integers(0, 2, 80), rng.uniform(1, 3, 80)
+    fit, scaled = (lw.logistic(x, y, weights=w * scale, **options) for scale in (1, 4000))
+    np.testing.assert_allclose([scaled.coef, scaled.std_error], [fit.coef, fit.std_error], rtol=1e-7)
+    assert fit.errors == options.get("errors", "classical" if options else "HC1")
+    if options:
+        equal = lw.logistic(x, y, weights=np.full(80, 7.0), **options)
+        np.testing.assert_allclose(equal.std_error, lw.logistic(x, y, **options).std_error, rtol=1e-7)
+
+
+def test_sample_weights_are_still_frequencies():
+    from leastwise.sklearn import LogisticRegression
+
+    counts = np.arange(1, 9)
+    front = LogisticRegression(C=np.inf).fit(X8[:, None], Y8, counts)
+    np.testing.assert_allclose(front.result_.std_error, lw.logistic(X8, Y8, counts=counts).std_error)
+
+
+def test_a_negative_two_way_variance_is_explained():
+    rng = np.random.default_rng(0)
+    rows = {"x": rng.normal(size=36), "y": rng.integers(0, 2, 36), "a": np.arange(36) % 3, "b": np.arange(36) // 12}
+    with pytest.warns(DataWarning, match="two-way clustering gives a negative variance"):
+        assert np.isnan(lw.logistic(rows, "y ~ x", cluster=["a", "b"]).std_error).any()
+
+
+@pytest.mark.parametrize("options", [{}, {"errors": "HC0"}], ids=str)
+def test_an_offset_enters_the_log_odds(options, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = {"x": rng.normal(size=90), "z": rng.normal(2, size=90), "y": rng.integers(0, 2, 90)}
+    lw.logistic(rows, "y ~ x + offset(z)", **options).save(tmp_path / "fit.lw")
+    fit, model = (
+        lw.load(tmp_path / "fit.lw"),
+        sm.GLM(rows["y"], sm.add_constant(rows["x"]), sm.families.Binomial(), rows["z"]),
+    )
+    peer = model.fit(tol=1e-13, cov_type=options.get("errors", "nonrobust"))
+    np.testing.assert_allclose([fit.coef, fit.std_error], [peer.params, peer.bse], rtol=1e-7)
+    np.testing.assert_allclose([fit.deviance, fit.null_deviance], [peer.deviance, peer.null_deviance])
+    np.testing.assert_allclose(fit.predict_proba(rows)[:, 1], peer.fittedvalues)
+    assert fit.evaluate(rows).rows == "training"

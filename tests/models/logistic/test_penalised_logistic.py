@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 import leastwise as lw
 from leastwise.design.folds import Folds
-from leastwise.models.logistic import penalised as held
+from leastwise.solvers import loss_path as held
 from leastwise.solvers import newton as quadratic
 
 
@@ -44,7 +44,7 @@ def test_held_rows_choose_as_hessians_do(classes, l1_ratio, forward, monkeypatch
     table = pl.DataFrame(x).with_columns(y=y, w=w, g=np.array(list("abcdefghijkl") * 5))
     options = {"alpha": [0.3, 0.1, 0.01], "l1_ratio": l1_ratio, "weights": "w", "folds": 3, "forward": forward}
     plain = lw.logistic(table, "y", **options)
-    monkeypatch.setattr("leastwise.models.logistic.penalised.is_worth_holding", lambda _: True)
+    monkeypatch.setattr("leastwise.solvers.loss_path.is_worth_holding", lambda _: True)
     monkeypatch.setattr(held, "_NEWCOMERS", 2)
     fit = lw.logistic(table, "y", **options)
     assert_allclose(fit.cv["log_loss"], plain.cv["log_loss"], rtol=2e-3)
@@ -78,5 +78,29 @@ def test_rare_classes_leave_every_fold_in_use():
         peer.fit(x[fold != k], y[fold != k])
         scored = (fold == k) & np.isin(y, peer.classes_)
         losses += [*-peer.predict_log_proba(x[scored])[np.arange(scored.sum()), peer.classes_.searchsorted(y[scored])]]
-    fit = lw.logistic(x, y, [0.1, 0.02], folds=3, standardize=False)
+    with pytest.warns(lw.DataWarning, match="base rate"):
+        fit = lw.logistic(x, y, [0.1, 0.02], folds=3, standardize=False)
     assert fit.cv["log_loss"][1] == pytest.approx(np.mean(losses), rel=1e-3)
+
+
+def test_a_class_that_no_fold_can_score_is_not_overfitted():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(60, 3)), np.zeros(60, int)
+    y[x.sum(axis=1).argmax()] = 2
+    with pytest.raises(lw.DataError, match=r"train on '2' and be scored on it \(1 row"):
+        lw.logistic(x, y, "cv")
+    y[x[:, 0] < -0.2] = 1
+    with pytest.warns(lw.DataWarning, match="'2'"):
+        assert lw.logistic(x, y, "cv").predict_proba(x)[y == 2, 2] < 0.05
+
+
+def test_rows_are_dealt_again_if_one_fold_has_all_of_a_class():
+    x, y = np.random.default_rng(0).normal(size=(60, 3)), np.zeros(60, int)
+    y[np.flatnonzero(Folds(10).at(np.arange(60)) == 0)[:2]] = 1
+    assert lw.logistic(x, y, "cv").cv.equals(lw.logistic(x, y, "cv", seed=1).cv)
+
+
+def test_fold_groups_are_no_term():
+    rng = np.random.default_rng(0)
+    rows = {"x": rng.normal(size=40), "g": np.arange(40) % 5, "y": np.arange(40) % 2}
+    assert lw.logistic(rows, "y", alpha=0.1, groups="g").terms == ["Intercept", "x"]

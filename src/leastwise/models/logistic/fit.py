@@ -1,38 +1,47 @@
 """`lw.logistic`."""
 
 import os
+import re
 import shlex
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any, Unpack
 
 import numpy as np
 
-from leastwise.dataset.cache import cached
+from leastwise.dataset.dataset import Dataset
 from leastwise.dataset.prepare import prepare
+from leastwise.design.blocks import Block
 from leastwise.design.classes import classes_of
-from leastwise.design.design import Role
-from leastwise.design.folds import Folds
-from leastwise.errors import ConvergenceWarning, LimitError, OptionError, choose, listing, warn
+from leastwise.design.design import Design, Role
+from leastwise.design.formula import evaluate
+from leastwise.errors import FormulaError, LimitError, OptionError, SeparationError
 from leastwise.inference.estimates import Estimates
-from leastwise.inference.kinds import RegressionOptions, choose_errors
-from leastwise.inference.loss_scores import inverse_hessian_root, loss_sandwich
+from leastwise.inference.heteroskedastic import HC
+from leastwise.inference.kinds import choose_errors
+from leastwise.inference.loss_scores import loss_estimates
 from leastwise.inference.sandwich import Errors
-from leastwise.models.logistic.maximum import ClassCensus, Maximisation, Maximum, maximise, maximise_firth
-from leastwise.models.logistic.penalised import shrink
-from leastwise.models.logistic.result import Logistic, Shrinkage, parameter_names
-from leastwise.models.logistic.separation import describe_limit, infinite_parts, refusal
+from leastwise.models.glm.fit import fit_family
+from leastwise.models.likelihood import RIDGE, LikelihoodOptions, Posed, Tuning, posed, refuse_robust, result_fields
+from leastwise.models.logistic.firth import maximise_firth
+from leastwise.models.logistic.result import Logistic
+from leastwise.models.logistic.softmax import ClassCensus, Softmax
 from leastwise.numerics.extended import Floats
 from leastwise.results.classifier import Signature
-from leastwise.solvers.cross_validation import RULES
-from leastwise.solvers.least_squares import Solution, solve
+from leastwise.results.likelihood import Shrinkage, parameter_names
+from leastwise.solvers.deviance import Deviance, total
+from leastwise.solvers.families import Binomial
+from leastwise.solvers.links import LINKS
+from leastwise.solvers.maximum import Maximum, maximise
 from leastwise.solvers.newton import Ending
-from leastwise.solvers.penalty import Alpha, Penalty, checked_alphas, checked_ratio, factors_for
-from leastwise.solvers.rule import Rule
+from leastwise.solvers.penalty import Alpha
+from leastwise.solvers.separation import describe_culprits
 from leastwise.sources.inputs import Data, Values
-from leastwise.sources.source import Source
-from leastwise.sources.table import MAX_COLUMNS
+from leastwise.sources.source import Request, Source
+from leastwise.sources.table import MAX_COLUMNS, Table
+
+_PAIRED = re.compile(r"\s*cbind\s*\(.*,.*~", re.DOTALL)
 
 
 def logistic(
@@ -43,17 +52,11 @@ def logistic(
     firth: bool = False,
     *,
     positive: object = None,
-    standardize: bool = True,
-    folds: int = 10,
-    penalty_factors: Mapping[str, float] | Sequence[float] | None = None,
-    rule: str = "min",
-    groups: Values = None,
-    forward: bool = False,
-    seed: int = 0,
-    tolerance: float = 1e-9,
-    **options: Unpack[RegressionOptions],
+    **options: Unpack[LikelihoodOptions],
 ) -> Logistic:
     """Logistic regression by maximum likelihood, or softmax regression for more than two classes.
+
+    For shares from 0 to 1, or cbind(successes, failures), the result is that of `lw.glm` with the binomial family.
 
     Args:
         alpha: A penalty on the mean log loss: a number, "cv", or a list to choose from. By default there is none.
@@ -70,44 +73,66 @@ def logistic(
         >>> fit.coef.round(3).tolist(), fit.predict([0, 9]).tolist()
         ([-4.249, 1.214], ['no', 'yes'])
     """
-    alphas, l1_ratio, rule = checked_alphas(alpha), checked_ratio(l1_ratio), choose("rule", rule, RULES)
-    penalised, tuned = alphas is None or bool(alphas.any()), alphas is None or len(alphas) > 1
-    errors, roles, robust, rest = choose_errors(options)
-    Folds.check(folds, seed, groups is not None, forward)
-    if (penalised or firth) and robust:
-        raise OptionError("Robust and clustered errors are for plain maximum likelihood. Leave out one or the other.")
-    if not (isinstance(tolerance, float) and 1e-13 <= tolerance < 1):
-        raise OptionError(f"tolerance={tolerance!r} must lie between 1e-13 and 1.")
-    if penalised and firth:
+    tuning, rest = Tuning.of(alpha, l1_ratio, options)
+    errors, roles, robust, rest = choose_errors(rest)
+    refuse_robust(robust * (tuning.penalised or bool(firth)))
+    if tuning.penalised and firth:
         raise OptionError("Give a penalty or firth=True, not both.")
-    if not penalised and (l1_ratio or penalty_factors is not None or groups is not None or forward):
-        raise OptionError('l1_ratio, penalty_factors, groups and forward belong to a penalty. Add alpha="cv".')
-    roles[Role.FOLD_GROUP] = groups
-    dataset = prepare(data, target, **rest, roles=roles, targets="classes", penalised=penalised)
-    if tuned:
-        dataset.split(folds, seed, forward)
-    with cached(dataset) as rows:
-        layout, census = rows.layout, rows.reduce(ClassCensus.of, ClassCensus.plus)
-        classes = classes_of(rows.design, census.rows, positive)
-        _check_size(layout.size, len(classes), firth, errors)
-        if penalised:
-            setup = Maximisation.of(rows, census, classes, None)
-            setup = replace(setup, objective=replace(setup.objective, forward=forward))
-            penalty = Penalty(l1_ratio, factors_for(penalty_factors, layout), bool(standardize))
-            outcome, path = shrink(setup, penalty, alphas, rows.folds, rule, tolerance)
-            scales = np.sqrt(setup.squares.variances[: len(penalty.factors)])
-            return _result(
-                Maximum(setup, outcome), None, shrinkage=Shrinkage(l1_ratio, bool(standardize), path, scales)
-            )
-        # For the aliased terms and the whitening: this fit, to the classes' codes, means nothing.
-        solution = rows.solved(partial(solve, layout=layout), enough=4)
-        setup = Maximisation.of(rows, census, classes, solution)
-        maximum = Maximum(setup, maximise_firth(setup)) if firth else maximise(setup)
+    paired, asked = isinstance(target, str) and _PAIRED.match(target), bool(robust or options.get("errors"))
+    rest |= {"roles": roles | {Role.FOLD_GROUP: tuning.groups}, "penalised": tuning.penalised, "offsets": "linked"}
+    dataset = prepare(data, target, **rest, targets="numbers" if paired else "classes")
+    if paired or _holds_shares(dataset):
+        if firth or positive is not None:
+            raise OptionError("firth and positive are for classes. Give a row for each outcome, with counts.")
+        dataset = Dataset(dataset.source, replace(dataset.design, labelled=False))
+        return fit_family(dataset, Binomial(), LINKS["logit"], tuning, errors if asked else None)  # type: ignore[return-value]
+    errors = HC(1) if dataset.design.weights and not (asked or firth) else errors
+    with posed(dataset, tuning, partial(_loss, positive, firth, errors)) as problem:
+        setup, census = problem.setup, problem.setup.rows.census
+        if tuning.penalised:
+            fits = problem.shrink()
+            return _result(problem, Maximum(setup, fits.outcome), errors, shrinkage=problem.shrinkage(fits))
+        maximum = Maximum(setup, maximise_firth(setup, census.weight / census.n)) if firth else maximise(setup)
         if maximum.outcome.ending is Ending.SEPARATED:
             given = {"positive": positive} | {name: rest.get(name) for name in ("weights", "counts", "where")}
-            given["missing"] = "indicator" if rows.design.keep_missing else None
-            raise refusal(maximum, setup, *_spelled(data, target, rows.source, rest.get("intercept", True), given))
-        return _result(maximum, solution, errors, firth=bool(firth))
+            given["missing"] = "indicator" if dataset.design.keep_missing else None
+            spelled = _spelled(data, target, dataset.source, rest.get("intercept", True), given)
+            raise _refusal(problem, maximum, *spelled)
+        return _result(problem, maximum, errors, firth=bool(firth))
+
+
+def _holds_shares(rows: Dataset) -> bool:
+    """Whether the target has a fraction between 0 and 1: anywhere in memory, or else in the first rows of a file."""
+    source, target = rows.source, rows.design.formula.targets[0]
+    if target.categorical or not source.repeatable:
+        return False
+    look, request = partial(_has_shares, rows.design), Request(target.columns, rows=1 << 22)
+    if source.in_memory:
+        return bool(source.reduce(look, request, max))
+    return any(islice(source.map(look, request._replace(rows=1 << 16)), 1))
+
+
+def _has_shares(design: Design, table: Table) -> bool:
+    y = evaluate(design.formula.targets[0], table, design.schema)
+    return bool(((y > 0) & (y < 1)).any())
+
+
+def _two_class_deviance(rows: Dataset, classes: tuple[str, ...]) -> Deviance:
+    """The same loss as a generalised linear model's, which knows the intercept that goes with an offset."""
+    return Deviance.of(rows, Binomial(), LINKS["logit"], classes)
+
+
+def _loss(positive: object, firth: bool, errors: Errors, rows: Dataset) -> Softmax:
+    census = rows.reduce(ClassCensus.of, ClassCensus.plus)
+    classes = classes_of(rows.design, census.rows, positive)
+    _check_size(rows.layout.size, len(classes), firth, errors)
+    weights = census.weights_of(classes)
+    constant = np.log(weights[1:] / weights[0])
+    if rows.design.formula.offsets:
+        if len(classes) > 2:
+            raise FormulaError(f"offset() is for two classes, and there are {len(classes)}. Leave it out.")
+        constant = _two_class_deviance(rows, classes).constant
+    return Softmax(design=rows.design, constant=constant, classes=classes, census=census)
 
 
 def _check_size(columns: int, classes: int, firth: bool, errors: Errors) -> None:
@@ -139,70 +164,51 @@ def _spelled(data: Data, target: Any, source: Source, intercept: bool, options: 
     return f"lw.logistic({', '.join(python)}, {{}})", f"leastwise classify {shlex.join(shell)} {{}}"
 
 
-def _separated(maximum: Maximum, solution: Solution) -> tuple[Floats, str]:
-    """The infinite part of each coefficient, and a note that says why, which is also given as a warning."""
-    layout, loss = maximum.setup.rows.layout, maximum.setup.objective.loss
-    parts = infinite_parts(maximum, solution)
-    facts = [describe_limit(layout, loss.classes, limit) for limit in loss.limits]
-    infinite = [name for name, own in zip(layout.names, parts, strict=True) if np.isinf(own).any()]
-    more = f", and so on for {len(facts) - 4:,} more" if len(facts) > 4 else ""
-    note = f"Separation: {'; '.join(facts[:4])}{more}. Infinite: {listing(infinite)}. The others are at their limits."
-    remedy = 'alpha="cv" (--penalty ridge)' + " or firth=True (--firth)" * (loss.scores == 1)
-    warn(f"{note} For finite estimates, use {remedy}.")
-    return parts, note
-
-
-def _estimates(maximum: Maximum, coef: Floats, rank: int, errors: Errors) -> Estimates:
-    """The coefficients follow one another class by class, as one equation."""
-    setup, outcome = maximum.setup, maximum.outcome
-    objective, layout = setup.objective, setup.rows.layout
-    assert outcome.value.hessian is not None
-    root = inverse_hessian_root(objective, setup.live, outcome.value.hessian)
-    sandwich = loss_sandwich(setup.rows, objective, outcome.theta, root, errors, rank)
-    names = parameter_names(layout, objective.loss.classes)
-    return Estimates.of(names, coef.T.reshape(-1, 1), objective.whitener(root), np.ones(1), np.inf, sandwich)
+def _refusal(problem: Posed[Softmax], maximum: Maximum[Softmax], call: str, command: str) -> SeparationError:
+    """`call` and `command` are the user's own, each with {} where the remedy goes."""
+    loss = problem.setup.loss
+    remedies = [('alpha="cv"', "--penalty ridge"), ("firth=True", "--firth")][: 1 + (loss.scores == 1)]
+    calls = " or ".join(call.replace("{}", python) for python, _ in remedies)
+    commands = " or ".join(command.replace("{}", flag) for _, flag in remedies)
+    return SeparationError(
+        f"The classes of {loss.design.formula.targets[0].name!r} are separated by "
+        f"{describe_culprits(maximum, problem.setup)}, so the likelihood has no maximum and the coefficients would be "
+        f"infinite. Use {calls}; as a command, {commands}."
+    )
 
 
 def _result(
-    maximum: Maximum,
-    solution: Solution | None,
-    errors: Errors | None = None,
+    problem: Posed[Softmax],
+    maximum: Maximum[Softmax],
+    errors: Errors,
     firth: bool = False,
     shrinkage: Shrinkage | None = None,
 ) -> Logistic:
-    setup, outcome = maximum.setup, maximum.outcome
-    rows, objective, training = setup.rows, setup.objective, setup.rows.training
-    if outcome.ending is not Ending.CONVERGED:
-        remedy = 'use alpha="cv" (--penalty ridge)' if solution else "penalise every term, or use a larger alpha"
-        warn(
-            f"The fit did not converge in {outcome.iterations} iterations. The classes may be separated: {remedy}.",
-            ConvergenceWarning,
-        )
-    rule = Rule(objective.shift, np.ascontiguousarray(objective.matrix(outcome.theta)))
-    infinite_part, aliased, estimates = np.zeros_like(rule.matrix), np.zeros(len(rule.shift), bool), None
-    if solution and errors:
-        if objective.loss.limits:
-            infinite_part, note = _separated(maximum, solution)
-            training = training._replace(notes=(note, *training.notes))
-        if (aliased := solution.aliased).any():
-            infinite_part[aliased], probe = np.nan, solution.probe.copy()
-            probe[0] += (objective.shift - solution.shift) @ probe
-            rule = rule._replace(probe=probe)
-        rank = objective.loss.scores * int(np.count_nonzero(~aliased))
-        estimates = _estimates(maximum, rule.unshifted(setup.intercept) + infinite_part, rank, errors)
+    setup, rows, loss = maximum.setup, maximum.setup.rows, maximum.setup.loss
+
+    def estimate(coef: Floats) -> Estimates:
+        names, mean_weight = parameter_names(rows.layout, loss.classes), rows.census.weight / rows.census.n
+        return loss_estimates(maximum, names, coef, errors, problem.rank, mean_weight, np.inf)
+
+    remedy, weights = RIDGE + " or firth=True (--firth)" * (loss.scores == 1), loss.census.weights_of(loss.classes)
+    fields = result_fields(maximum, problem.solution, estimate, remedy, "The classes may be separated")
+    mean_scores = setup.mean_row() @ fields["rule"].matrix
+    null = float(-2 * weights @ np.log(weights / weights.sum() if setup.intercept else weights * 0 + 1 / len(weights)))
+    if rows.design.formula.offsets:
+        null = _two_class_deviance(rows, loss.classes).null_deviance(rows)
+        mean_scores += rows.reduce(_total_offset) / rows.census.weight
     return Logistic(
-        layout=rows.layout,
-        training=training,
-        rule=rule,
-        labels=objective.loss.classes,
-        signature=Signature(rows.census.rows, setup.class_weights, setup.mean_row() @ rule.matrix),
-        limits=tuple(objective.loss.limits),
-        infinite_part=infinite_part,
-        is_aliased=aliased,
-        unpenalised=estimates,
-        firth=firth,
+        **fields,
         shrinkage=shrinkage,
-        loglik=-outcome.value.loss,
-        iterations=outcome.iterations,
-        converged=outcome.ending is Ending.CONVERGED,
+        loglik=-maximum.outcome.value.loss,
+        deviance=2 * maximum.outcome.value.loss,
+        null_deviance=null,
+        labels=loss.classes,
+        signature=Signature(rows.census.rows, weights, mean_scores),
+        firth=firth,
     )
+
+
+def _total_offset(block: Block) -> float:
+    assert block.offset is not None
+    return total(block.scale, block.offset)

@@ -1,61 +1,21 @@
 """The log loss of two or more classes, in which columns that rule a class out have infinite coefficients."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.dataset.dataset import Dataset
 from leastwise.design.blocks import Block, Mask
 from leastwise.design.classes import class_codes, class_places
-from leastwise.design.design import Design, Key
+from leastwise.design.design import Design
 from leastwise.numerics.elementary import exp
-from leastwise.numerics.extended import Floats, Indices
+from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel
 from leastwise.numerics.softmax import Sums, softmax_sums
-from leastwise.solvers.loss import Loss, Sweep
-
-Extremes = dict[Key, Floats]  # (4, classes): the greatest value and the least, negated, in the rows of each class,
-# and the same in the rows that could still be of each class
-
-
-class Limit(NamedTuple):
-    """Each class's score has the further term: infinity times its sign times (the column less the threshold)."""
-
-    key: Key
-    threshold: float
-    signs: Floats
-    round: int  # those of an earlier round go first
-
-
-def _dense_columns(design: Design, block: Block) -> dict[Key, Any]:
-    vectors = [column for panel in block.dense.panels for column in (panel.T if panel.ndim == 2 else [panel])]
-    return dict(zip(design.dense_keys[1 : len(design.dense_keys) - len(design.formula.targets)], vectors, strict=False))
-
-
-def allowed(limits: Sequence[Limit], design: Design, block: Block) -> Mask:
-    """Which classes each row can have. It is none where a new row meets limits that contradict each other."""
-    classes = len(limits[0].signs)
-    mask = np.ones((block.length, classes), bool)
-    dense, places = _dense_columns(design, block), {key: i for i, key in enumerate(block.keys)}
-    for turn in range(limits[-1].round + 1):
-        out, sparse = np.zeros_like(mask), np.zeros((2, len(places), classes))
-        for key, threshold, signs, _ in (limit for limit in limits if limit.round == turn):
-            losers = signs < signs.max(), signs > signs.min()
-            if key in dense:
-                out |= np.outer(dense[key] > threshold, losers[0]) | np.outer(dense[key] < threshold, losers[1])
-            elif key in places:
-                sparse[:, places[key]] = losers
-        if block.sparse and sparse.any():
-            for side, lost in zip((block.sparse.values > 0, block.sparse.values < 0), sparse, strict=True):
-                out |= block.sparse._replace(values=side.astype(float)).to_scipy() @ lost > 0
-        narrowed = mask & ~out
-        mask = np.where(
-            (mask.sum(axis=1) > 1)[:, None] & (narrowed.sum(axis=1) >= min(turn, 1))[:, None], narrowed, mask
-        )
-    return mask
+from leastwise.solvers.limits import Limit, allowed
+from leastwise.solvers.loss import Loss, Sweep, Units
 
 
 def probabilities(limits: Sequence[Limit], design: Design, block: Block, scores: Floats) -> Floats:
@@ -84,67 +44,42 @@ def _two_classes(scores: Floats, out: Floats) -> None:
         flat[2 * r + 1] = likely if scores[r] > 0 else unlikely
 
 
-def _extremes(limits: Sequence[Limit], design: Design, classes: tuple[str, ...], block: Block) -> Extremes:
-    possible = allowed(limits, design, block) if limits else np.ones((block.length, len(classes)), bool)
-    possible &= (possible.sum(axis=1) > 1)[:, None]
-    observed = possible & (class_codes(block, classes)[:, None] == np.arange(len(classes)))
-    dense = _dense_columns(design, block)
-    found = np.full((len(dense) + len(block.keys), 4, len(classes)), -np.inf)
-    for at, mask in ((0, observed), (2, possible))[: 1 + bool(limits)]:
-        for k in np.flatnonzero(mask.any(axis=0)):
-            rows = np.flatnonzero(mask[:, k])
-            for j, column in enumerate(dense.values()):
-                values = column.take(rows) if column.flags.c_contiguous else column[rows]
-                found[j, at : at + 2, k] = values.max(), -values.min()
-        if block.sparse:  # only signs matter, since the threshold is zero
-            for side, signed in enumerate((block.sparse.values > 0, block.sparse.values < 0)):
-                found[len(dense) :, at + side] = (
-                    block.sparse._replace(values=signed.astype(float)).to_scipy().T @ mask > 0
-                )
-    if not limits:
-        found[:, 2:] = found[:, :2].max(axis=2, keepdims=True)
-    return dict(zip([*dense, *block.keys], found, strict=True))
+class ClassCensus(NamedTuple):
+    rows: Counter[str]  # by class
+    weights: dict[str, float]
+
+    @staticmethod
+    def of(block: Block) -> "ClassCensus":
+        codes = block.dense.panels[-1].astype(np.int64)
+        rows = np.bincount(codes)
+        present = np.flatnonzero(rows)
+        labels = [block.classes[code] for code in present.tolist()]
+        weights = rows if block.scale is None else np.bincount(codes, block.scale)
+        counted = (dict(zip(labels, values[present].tolist(), strict=True)) for values in (rows, weights))
+        return ClassCensus(Counter(next(counted)), next(counted))
+
+    def plus(self, other: "ClassCensus") -> "ClassCensus":
+        weights = {
+            label: self.weights.get(label, 0) + other.weights.get(label, 0) for label in self.weights | other.weights
+        }
+        return ClassCensus(self.rows + other.rows, weights)
+
+    def weights_of(self, classes: Sequence[str]) -> Floats:
+        return np.array([self.weights[label] for label in classes], float)
 
 
-def _merge(first: Extremes, second: Extremes) -> Extremes:
-    return first | {key: np.maximum(first[key], own) if key in first else own for key, own in second.items()}
-
-
-def find_limits(rows: Dataset, design: Design, classes: tuple[str, ...]) -> list[Limit]:
-    """Rows that one limit decides may hide another, so the search goes on among the rest."""
-    limits: list[Limit] = []
-    movable = set(design.dense_keys) if design.formula.intercept else set()
-    for turn in range(len(design.formula.terms) + 20):
-        before = len(limits)
-        for key, (high, low, could_high, could_low) in rows.reduce(
-            partial(_extremes, tuple(limits), design, classes), _merge
-        ).items():
-            low, could_low, present = -low, -could_low, np.isfinite(high)
-            shared = [float(low[present].max()), float(high[present].min())] if key in movable and present.any() else []
-            for threshold in [0.0, *(shared if shared and shared[0] <= shared[1] else [])]:
-                above, below = high > threshold, low < threshold
-                signs = above.astype(float) - below
-                useful = (could_high > threshold) & (signs < signs.max()) | (could_low < threshold) & (
-                    signs > signs.min()
-                )
-                if useful.any() and not (above & below).any():
-                    limits.append(Limit(key, threshold, signs, turn))
-                    break
-        if len(limits) == before:
-            break
-    return limits
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Softmax(Loss):
-    design: Design
-    classes: tuple[str, ...]
-    limits: Sequence[Limit] = ()
-    untrained: Mapping[int, Indices] = field(default_factory=dict)  # the classes that a fold's training rows lack
+    census: ClassCensus
 
     @property
     def scores(self) -> int:
         return len(self.classes) - 1
+
+    @property
+    def units(self) -> Units:
+        shares = (weights := self.census.weights_of(self.classes)) / weights.sum()
+        return Units(curvature=float((shares * (1 - shares)).max()))
 
     def sums(self, sweep: Sweep) -> Sums:
         block, weights, recode = sweep.block, sweep.weights, class_places(sweep.original, self.classes)
@@ -152,10 +87,26 @@ class Softmax(Loss):
         if sweep.held is not None and sweep.held in self.untrained:  # their loss is infinite whatever the parameters
             assert weights is not None
             weights = weights * ~np.isin(class_codes(sweep.original, self.classes), self.untrained[sweep.held])
-        rows = block.dense, block.sparse, sweep.places, recode, weights, mask
+        rows = block.dense, block.sparse, sweep.places, recode, weights, sweep.original.offset, mask
         return softmax_sums(*rows, sweep.shift, sweep.coef, sweep.sparse_coef, sweep.hessian)
 
+    def chances(self, block: Block, scores: Floats) -> Floats:
+        """Of the classes after the first."""
+        scores = scores if block.offset is None else scores + block.offset[:, None]
+        return probabilities(self.limits, self.design, block, scores)[:, 1:]
+
     def derivatives(self, block: Block, scores: Floats) -> tuple[Floats, Floats]:
-        chances = probabilities(self.limits, self.design, block, scores)[:, 1:]
-        own = class_codes(block, self.classes)[:, None] == np.arange(1, len(self.classes))
-        return own - chances, chances * (1 - chances)
+        chances = self.chances(block, scores)
+        return self.outcomes(block)[:, 1:] - chances, chances * (1 - chances)
+
+    def outcomes(self, block: Block) -> Mask:
+        return np.equal.outer(class_codes(block, self.classes), np.arange(len(self.classes)))
+
+    @property
+    def outcome_names(self) -> Sequence[str]:
+        return [repr(label) for label in self.classes]
+
+    def importance(self, block: Block) -> Floats:
+        """Every class gets an equal part of a sample."""
+        rows = np.array([self.census.rows[label] for label in self.classes])
+        return (rows.mean() / rows)[class_codes(block, self.classes)]

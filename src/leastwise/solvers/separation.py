@@ -1,18 +1,19 @@
-"""Says which terms separate the classes, and which coefficients are therefore infinite."""
+"""Says which terms separate the outcomes, and which coefficients are therefore infinite."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from leastwise.design.design import CONSTANT, Term, term_name
 from leastwise.design.layout import Layout
-from leastwise.errors import SeparationError, listing
-from leastwise.models.logistic.maximum import Maximisation, Maximum, pinned
-from leastwise.models.logistic.softmax import Limit, Softmax
+from leastwise.errors import listing
 from leastwise.numerics.extended import Floats
 from leastwise.solvers.least_squares import Solution
+from leastwise.solvers.limits import Limit
 from leastwise.solvers.loss import Objective
+from leastwise.solvers.maximum import Maximisation, Maximum, pinned
 from leastwise.solvers.newton import Ending
 
 _MOST_WORK = 1e10  # rows times squared parameters, times the refits that narrow down the terms
@@ -26,22 +27,28 @@ def _terms_of(layout: Layout, limit: Limit) -> tuple[Term, str]:
     return term, dict(design.columns_of(term, levels)).get(limit.key, term_name(term))
 
 
-def describe_limit(layout: Layout, classes: Sequence[str], limit: Limit) -> str:
+def describe_limit(layout: Layout, outcomes: Sequence[str], limit: Limit) -> str:
     term, name = _terms_of(layout, limit)
-    coded = all(factor.categorical for factor in term)
-    winners = listing([label for label, sign in zip(classes, limit.signs, strict=True) if sign == limit.signs.max()], 3)
-    if limit.signs.max() <= 0:
-        losers = [label for label, sign in zip(classes, limit.signs, strict=True) if sign < 0]
-        return f"rows with {name} < {limit.threshold:g} have only {listing(losers, 3)}"
-    return f"rows with {name}{'' if coded else f' > {limit.threshold:g}'} have only {winners}"
+    above = limit.signs.max() > 0
+    kept = [own for own, sign in zip(outcomes, limit.signs, strict=True) if (sign > 0 if above else sign < 0)]
+    only = ", ".join(kept[:3]) + f" and {len(kept) - 3:,} more" * (len(kept) > 3)
+    if above and all(factor.categorical for factor in term):
+        return f"rows with {name} have only {only}"
+    return f"rows with {name} {'>' if above else '<'} {limit.threshold:g} have only {only}"
 
 
-def infinite_parts(maximum: Maximum, solution: Solution) -> Floats:
+def describe_culprits(maximum: Maximum[Any], original: Maximisation[Any]) -> str:
+    """Of a search that ended in separation: the terms to blame, as in "separated by ..."."""
+    names = [term_name(term) for term in _culprits(maximum, original)]
+    return listing(names) if len(names) == 1 else f"a combination of {listing(names)}"
+
+
+def infinite_parts(maximum: Maximum[Any], solution: Solution) -> Floats:
     """What to add to the finite coefficients: zero, an infinity, or NaN where the limit is not determined."""
     setup = maximum.setup
     objective, layout = setup.objective, setup.rows.layout
     spreads = np.r_[[1.0] * setup.intercept, np.sqrt(setup.squares.variances[: setup.squares.width])]
-    out = np.zeros((len(layout.keys), len(objective.loss.classes) - 1))
+    out = np.zeros((len(layout.keys), objective.loss.scores))
     for turn in range(objective.loss.limits[-1].round, -1, -1):
         own = [limit for limit in objective.loss.limits if limit.round == turn]
         up, down = np.zeros((2, *out.shape), bool)
@@ -56,13 +63,13 @@ def infinite_parts(maximum: Maximum, solution: Solution) -> Floats:
     return out
 
 
-def _unshifted(objective: Objective[Softmax], theta: Floats) -> Floats:
+def _unshifted(objective: Objective[Any], theta: Floats) -> Floats:
     coef = objective.matrix(theta).copy()
     coef[0] -= objective.shift @ coef
     return coef
 
 
-def _directions(setup: Maximisation, solution: Solution, limits: Sequence[Limit], spreads: Floats) -> Floats:
+def _directions(setup: Maximisation[Any], solution: Solution, limits: Sequence[Limit], spreads: Floats) -> Floats:
     """For each limit, the coefficients that make its column less its threshold."""
     layout, scatter = setup.rows.layout, setup.rows.scatter()
     out = np.zeros((len(limits), len(layout.keys)))
@@ -82,21 +89,7 @@ def _directions(setup: Maximisation, solution: Solution, limits: Sequence[Limit]
     return out
 
 
-def refusal(maximum: Maximum, original: Maximisation, call: str, command: str) -> SeparationError:
-    """`call` and `command` are the user's own, each with {} where the remedy goes."""
-    layout, two = original.rows.layout, len(original.objective.loss.classes) == 2
-    names = [term_name(term) for term in _culprits(maximum, original)]
-    which = f"by {listing(names)}" if len(names) == 1 else f"by a combination of {listing(names)}"
-    remedies = [('alpha="cv"', "--penalty ridge"), ("firth=True", "--firth")][: 1 + two]
-    calls = " or ".join(call.replace("{}", python) for python, _ in remedies)
-    commands = " or ".join(command.replace("{}", flag) for _, flag in remedies)
-    return SeparationError(
-        f"The classes of {layout.design.formula.targets[0].name!r} are separated {which}, so the likelihood has no "
-        f"maximum and the coefficients would be infinite. Use {calls}; as a command, {commands}."
-    )
-
-
-def _culprits(maximum: Maximum, original: Maximisation) -> list[Term]:
+def _culprits(maximum: Maximum[Any], original: Maximisation[Any]) -> list[Term]:
     """A few terms that separate by themselves, found by refitting where that is affordable."""
     setup, layout = maximum.setup, original.rows.layout
     limited = list(dict.fromkeys(_terms_of(layout, limit)[0] for limit in setup.objective.loss.limits))
@@ -113,7 +106,7 @@ def _culprits(maximum: Maximum, original: Maximisation) -> list[Term]:
         columns = [*range(setup.intercept), *(j for term in terms for j in layout.spans[term])]
         own = replace(setup, live=original.live[np.isin(original.live % len(layout.keys), columns)])
         own = pinned(own)[0] if limited else own
-        return own.search(own.start(), hessian_cost=0.0).ending is Ending.SEPARATED
+        return own.search(own.level_start(), hessian_cost=0.0).ending is Ending.SEPARATED
 
     if setup.objective.basis is None:
         for count in range(1, min(tries // 2, len(plausible)) + 1):

@@ -1,25 +1,25 @@
-"""Penalised logistic regression along a path of alphas, from Hessians or, for wide designs, from rows in memory."""
+"""A penalised loss along a path of alphas, from Hessians or, for wide designs, from rows in memory."""
 
+import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from leastwise.dataset.gather import gather
-from leastwise.design.blocks import Block
-from leastwise.design.classes import class_codes
+from leastwise.design.blocks import NO_TABLE, Block, Mask
 from leastwise.design.folds import Folds
-from leastwise.errors import DataError
-from leastwise.models.logistic.maximum import Maximisation
 from leastwise.numerics.coordinate import Costs
 from leastwise.numerics.extended import ROUNDING, Floats, Indices
-from leastwise.results.penalty_path import PenaltyPath
+from leastwise.numerics.packing import Columns
 from leastwise.solvers.cross_validation import FoldErrors, HeldOutError, cross_validate
-from leastwise.solvers.loss import Point, Value
+from leastwise.solvers.loss import Loss, Point, Value
+from leastwise.solvers.maximum import Maximisation
 from leastwise.solvers.newton import Outcome, Search, Settings, minimum, newton, run
 from leastwise.solvers.penalty import Penalty
+from leastwise.solvers.problems import GramProblem
 
 _NARROW = 300  # parameters: up to here, a Hessian costs next to nothing
 _NEWCOMERS = 20  # the fewest zero coefficients that may enter in one step
@@ -27,25 +27,38 @@ _PATH_TOLERANCE = 1e-4
 _NEVER = -50.0  # the intercept of a class that has no rows
 
 
-def is_worth_holding(setup: Maximisation) -> bool:
+def is_worth_holding(setup: Maximisation[Any]) -> bool:
     """Whether the rows have no more values than the Hessian."""
     design, objective = setup.rows.layout.design, setup.objective
-    parameters = objective.width * (len(objective.loss.classes) - 1)
+    parameters = objective.width * objective.loss.scores
     in_a_row = len(objective.dense[1]) + len(design.coded_terms) + len(design.sparse_terms) // 100
     return parameters > _NARROW and setup.rows.scatter().rows * in_a_row <= objective.width * parameters
 
 
+def _targets(loss: Loss, block: Block) -> list[Floats]:
+    return [np.array([loss.target(block), np.zeros(block.length) if block.offset is None else block.offset])]
+
+
+class Curvature(NamedTuple):
+    """A row's Hessian by its scores has `own` on the diagonal, less the outer product of `shared`."""
+
+    own: Floats
+    shared: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class HeldRows:
-    """A theta has a row for the second of two classes, or for each of several."""
+    """A theta has one row or, in softmax regression, one for each class."""
 
     matrix: Any  # of the shifted columns, dense or CSR
     squares: Any  # of its entries
     weights: Floats
     folds: Indices
+    loss: Loss
+    targets: Block  # with the offsets, and no other column
 
     @staticmethod
-    def of(setup: Maximisation) -> "HeldRows":
+    def of(setup: Maximisation[Any]) -> "HeldRows":
         from scipy.sparse import csr_array, hstack
 
         held, first = gather(setup.rows), int(setup.intercept)
@@ -53,11 +66,13 @@ class HeldRows:
         shifted = csr_array(held.matrix) - ones @ csr_array(setup.objective.shift[None, first:])
         matrix = hstack([ones, shifted][1 - first :], "csr")
         matrix = matrix.toarray() if 4 * matrix.nnz > matrix.shape[0] * matrix.shape[1] else matrix
-        return HeldRows(matrix, matrix * matrix, held.scale, held.folds)
+        y, offset = np.hstack(setup.rows.reduce(partial(_targets, setup.loss)))
+        targets = Block(NO_TABLE, Columns([y], len(y)), classes=setup.loss.classes, offset=offset)
+        return HeldRows(matrix, matrix * matrix, held.scale, held.folds, setup.loss, targets)
 
     def without(self, fold: int, forward: bool) -> "HeldRows":
         trained = self.folds < fold if forward else self.folds != fold
-        return HeldRows(self.matrix, self.squares, self.weights * trained, self.folds)
+        return replace(self, weights=self.weights * trained)
 
     @cached_property
     def shares(self) -> Floats:
@@ -68,48 +83,49 @@ class HeldRows:
         return self.shares @ self.matrix, self.shares @ self.squares
 
     def size(self, theta: Floats) -> float:
-        return float((self.shares @ np.square(self.matrix @ theta.T)).sum()) ** 0.5
+        return float((self.shares @ np.square(self.matrix @ theta.T)).sum()) ** 0.5 / self.loss.units.score
 
     def step(self, theta: Floats, live: Indices, negative_gradient: Floats, costs: Costs) -> tuple[Floats, float]:
         """Towards the minimum of the mean loss's quadratic model plus the penalty; and the curvature that way."""
-        from scipy.special import expit, softmax
+        from scipy.special import softmax
 
-        scores = self.matrix @ theta.T
-        chances, at = expit(scores) if len(theta) == 1 else softmax(scores, axis=1), theta.ravel()[live]
+        scores, at = self.matrix @ theta.T, theta.ravel()[live]
+        own = self.loss.derivatives(self.targets, scores)[1] if len(theta) == 1 else softmax(scores, axis=1)
+        bend = Curvature(own, own * (len(theta) > 1))
         solve = self._working_set if costs.l1.any() else self._conjugate_gradients
-        change = solve(chances, live, at, negative_gradient, costs)
-        return change, float(change @ self._times(chances, live, change))
+        change = solve(bend, live, at, negative_gradient, costs)
+        return change, float(change @ self._times(bend, live, change))
 
-    def _times(self, chances: Floats, live: Indices, change: Floats) -> Floats:
+    def _times(self, bend: Curvature, live: Indices, change: Floats) -> Floats:
         """The Hessian's product with a change of the live parameters."""
-        whole = np.zeros((chances.shape[1], self.matrix.shape[1]))
+        whole = np.zeros((bend.own.shape[1], self.matrix.shape[1]))
         whole.ravel()[live] = change
-        moves = chances * (self.matrix @ whole.T)
-        moves -= chances * (moves if len(whole) == 1 else moves.sum(axis=1, keepdims=True))
+        moves = bend.own * (self.matrix @ whole.T)
+        moves -= bend.shared * moves.sum(axis=1, keepdims=True)
         moves *= self.shares[:, None]
         return np.asarray(moves.T @ self.matrix).ravel()[live]
 
-    def _diagonal(self, chances: Floats, live: Indices) -> Floats:
-        return np.asarray((self.shares * (chances * (1 - chances)).T) @ self.squares).ravel()[live]
+    def _diagonal(self, bend: Curvature, live: Indices) -> Floats:
+        return np.asarray((self.shares * (bend.own * (1 - bend.shared)).T) @ self.squares).ravel()[live]
 
     def _conjugate_gradients(
-        self, chances: Floats, live: Indices, at: Floats, negative_gradient: Floats, costs: Costs
+        self, bend: Curvature, live: Indices, at: Floats, negative_gradient: Floats, costs: Costs
     ) -> Floats:
         from scipy.sparse.linalg import LinearOperator, cg
 
-        scale = (self._diagonal(chances, live) + costs.l2 + 1e-290) ** -0.5
+        scale = (self._diagonal(bend, live) + costs.l2 + 1e-290) ** -0.5
 
         def times(scaled: Floats) -> Floats:
-            return scale * (self._times(chances, live, scale * scaled) + costs.l2 * scale * scaled)
+            return scale * (self._times(bend, live, scale * scaled) + costs.l2 * scale * scaled)
 
         system = LinearOperator((len(live), len(live)), times, dtype=float)
         return scale * np.asarray(cg(system, scale * (negative_gradient - costs.l2 * at), rtol=1e-3, maxiter=1000)[0])
 
     def _working_set(
-        self, chances: Floats, live: Indices, at: Floats, negative_gradient: Floats, costs: Costs
+        self, bend: Curvature, live: Indices, at: Floats, negative_gradient: Floats, costs: Costs
     ) -> Floats:
         """Coordinate descent on the coefficients that are not zero, and on those that most want to leave it."""
-        urge = (np.abs(negative_gradient) - costs.l1) / np.sqrt(self._diagonal(chances, live) + 1e-290)
+        urge = (np.abs(negative_gradient) - costs.l1) / np.sqrt(self._diagonal(bend, live) + 1e-290)
         urge[(at != 0) | (costs.l1 == 0)] = np.inf
         chosen = np.flatnonzero(urge > 0)
         chosen = np.sort(chosen[np.argsort(-urge[chosen])[: 2 * np.count_nonzero(urge == np.inf) + _NEWCOMERS]])
@@ -118,7 +134,7 @@ class HeldRows:
         parts = [(k, np.flatnonzero(classes == k), self.matrix[:, columns[classes == k]]) for k in np.unique(classes)]
         for k, down, left in parts:
             for other, across, right in parts:
-                by = self.shares * chances[:, k] * ((k == other) - chances[:, other])
+                by = self.shares * bend.own[:, k] * ((k == other) - bend.shared[:, other])
                 block = left.T @ (right * by[:, None])
                 gram[np.ix_(down, across)] = block if isinstance(block, np.ndarray) else block.toarray()
         if len(chosen):
@@ -132,9 +148,9 @@ def _relative(theta: Floats, classes: int) -> Floats:
     return theta[1:] - theta[0] if len(theta) == classes else theta
 
 
-def _evaluate(setup: Maximisation, points: list[Point]) -> list[Value]:
+def _evaluate(setup: Maximisation[Any], points: list[Point]) -> list[Value]:
     """With more than two classes, each has its own coefficients, so that the penalty favours none."""
-    classes, width = len(setup.objective.loss.classes), setup.objective.width
+    classes, width = setup.loss.scores + 1, setup.objective.width
     values = setup.objective.at(setup.rows, [point._replace(theta=_relative(point.theta, classes)) for point in points])
 
     def widened(sums: Floats) -> Floats:
@@ -168,15 +184,19 @@ class PathFollower:
 
 
 def _walk(
-    setup: Maximisation, penalty: Penalty, variances: Floats, rows: HeldRows | None, fold: int | None = None
+    setup: Maximisation[Any],
+    penalty: Penalty,
+    variances: Floats,
+    rows: HeldRows | None,
+    fold: int | None = None,
 ) -> PathFollower:
     """`variances` and `rows` are the training set's own."""
-    classes, first, theta = len(setup.objective.loss.classes), int(setup.intercept), setup.start()
+    classes, first, theta = setup.loss.scores + 1, int(setup.intercept), setup.start()
     theta = theta if classes == 2 else np.vstack([np.zeros(theta.shape[1]), theta])
     live = np.tile(np.r_[[True] * first, variances > 0].astype(bool), (len(theta), 1))
     if first and classes > 2:
-        if fold is not None and fold in setup.objective.loss.untrained:
-            theta[setup.objective.loss.untrained[fold], 0], live[setup.objective.loss.untrained[fold]] = _NEVER, False
+        if fold is not None and fold in setup.loss.untrained:
+            theta[setup.loss.untrained[fold], 0], live[setup.loss.untrained[fold]] = _NEVER, False
         live[live[:, 0].argmax(), 0] = False  # nothing else would fix the level of the intercepts
     moving = live.ravel()
     l1, l2 = (np.tile(np.r_[[0.0] * first, own], len(theta))[moving] for own in penalty.costs(variances)[:2])
@@ -189,45 +209,59 @@ def _walk(
         exact_end=False,
         finite=True,
         held=fold,
+        unit=setup.loss.units.loss,
         stepper=rows.step if rows else None,
     )
     return PathFollower(settings, theta, Costs(l1, l2))
 
 
-def _class_weights(classes: tuple[str, ...], count: int, block: Block) -> Floats:
+def _outcome_rows(loss: Loss, count: int, block: Block) -> Indices:
     assert block.folds is not None
-    cells = block.folds * len(classes) + class_codes(block, classes)
-    return np.bincount(cells, block.scale, count * len(classes)).reshape(count, -1).astype(float)
+    return np.array([np.bincount(block.folds[own], minlength=count) for own in loss.outcomes(block).T]).T
 
 
-def _untrained(setup: Maximisation, folds: Folds) -> dict[int, Indices]:
-    """For each fold that has two classes to train on and a row of them to score: the classes that it does not have."""
-    present = setup.rows.reduce(partial(_class_weights, setup.objective.loss.classes, folds.count)) > 0
-    trained = (present.cumsum(axis=0) if setup.objective.forward else present.sum(axis=0)) - present > 0
-    usable = (trained.sum(axis=1) > 1) & (trained & present).any(axis=1)
-    if not usable.any():
-        raise DataError("No fold leaves two classes to train on, so alpha cannot be chosen. Give it as a number.")
-    return {fold: np.flatnonzero(~trained[fold]) for fold in np.flatnonzero(usable).tolist()}
+class Coverage(NamedTuple):
+    """What the folds can see of the outcomes. Each array has a row for each fold, and a column for each outcome."""
+
+    rows: Indices
+    trained: Mask  # whether the fold's training rows have it
+
+    @staticmethod
+    def of(setup: Maximisation[Any], folds: Folds) -> "Coverage":
+        rows = setup.rows.reduce(partial(_outcome_rows, setup.loss, folds.count))
+        return Coverage(rows, (rows.cumsum(axis=0) if setup.objective.forward else rows.sum(axis=0)) > rows)
+
+    @property
+    def scored(self) -> Mask:
+        """Whether the fold has rows of it to score, and it and another to train on."""
+        return np.asarray(self.trained & (self.rows > 0) & (self.trained.sum(axis=1, keepdims=True) > 1))
+
+    @property
+    def unseen(self) -> Indices:
+        """The outcomes that no fold scores, the rarest first. Nothing would show how a small alpha overfits them."""
+        unseen = np.flatnonzero(~self.scored.any(axis=0))
+        return unseen[np.argsort(self.rows.sum(axis=0)[unseen], kind="stable")]
 
 
 def _fold_walks(
-    setup: Maximisation, penalty: Penalty, scored: list[int], rows: HeldRows | None
+    setup: Maximisation[Any], penalty: Penalty, folds: Folds, coverage: Coverage, rows: HeldRows | None
 ) -> Iterator[PathFollower]:
-    """Each has its own scaling, which is read off its rows or its Hessian at zero."""
-    classes, width, first = len(setup.objective.loss.classes), setup.objective.width, int(setup.intercept)
-    values = setup.objective.at(setup.rows, [Point(0 * setup.start(), not rows, fold) for fold in scored])
-    for fold, value in zip(scored, values, strict=True):
-        if own := rows and rows.without(fold, setup.objective.forward):
-            means, squares = own.moments()
-        else:
-            assert value.hessian is not None
-            products = value.hessian[:width, :width] * classes**2 / (classes - 1) / value.weight
-            means, squares = products[0], products.diagonal()
-        variances = (squares - first * means**2)[first:]
-        yield _walk(setup, penalty, variances * (variances > 1e3 * ROUNDING * squares[first:]), own, fold)
+    """One for each fold that is scored, with the scaling of its own training rows."""
+    first, scored = int(setup.intercept), np.flatnonzero(coverage.scored.any(axis=1)).tolist()
+    if rows:
+        for fold in scored:
+            means, squares = (own := rows.without(fold, setup.objective.forward)).moments()
+            variances = (squares - first * means**2)[first:]
+            yield _walk(setup, penalty, variances * (variances > 1e3 * ROUNDING * squares[first:]), own, fold)
+        return
+    tested = np.flatnonzero(coverage.rows.any(axis=1)).tolist()[setup.objective.forward :]
+    for fold, (train, _) in zip(tested, folds.splits(setup.rows.fold_scatters(), operator.add), strict=True):
+        if fold in scored:
+            squares_of = GramProblem.of(train, setup.rows.layout)
+            yield _walk(setup, penalty, squares_of.variances[: squares_of.width], None, fold)
 
 
-def _alphas(setup: Maximisation, penalty: Penalty, walk: PathFollower) -> Floats:
+def _alphas(setup: Maximisation[Any], penalty: Penalty, walk: PathFollower) -> Floats:
     """Every other one of those that least squares would try, given the fit of the unpenalised terms."""
     free = (walk.costs.l1 == 0) & (walk.costs.l2 == 0)
     costs = Costs(walk.costs.l1[free], walk.costs.l2[free])
@@ -236,15 +270,14 @@ def _alphas(setup: Maximisation, penalty: Penalty, walk: PathFollower) -> Floats
     negative_gradient = (
         np.abs(value.negative_gradient.reshape(len(walk.theta), -1)[:, setup.intercept :]).max(axis=0) / value.weight
     )
-    shares = setup.class_weights / setup.class_weights.sum()
     alphas = penalty.alphas(
         setup.squares.variances[: len(negative_gradient)], negative_gradient, setup.rows.scatter().rows
     )
-    return alphas[::2] * (1.0 if penalty.l1_ratio else (shares * (1 - shares)).max())
+    return alphas[::2] * (1.0 if penalty.l1_ratio else setup.loss.units.curvature)
 
 
 def _cross_validate(
-    setup: Maximisation, whole: PathFollower, walks: list[PathFollower], alphas: Floats, folds: Folds
+    setup: Maximisation[Any], whole: PathFollower, walks: list[PathFollower], alphas: Floats, folds: Folds
 ) -> tuple[list[Floats], HeldOutError]:
     """The fits to all the rows, and the held-out loss. At each alpha, all the fits share their passes."""
     thetas = []
@@ -259,32 +292,47 @@ def _cross_validate(
     return thetas, cross_validate(each_alpha(), partial(folds.describe, setup.rows.design))[0]
 
 
-def _path(
-    setup: Maximisation, alphas: Floats, thetas: list[Floats], at: int, curve: HeldOutError | None, rule: str
-) -> PenaltyPath:
-    """Each class after the first stands for a target, and all share one curve."""
-    classes = len(setup.objective.loss.classes)
-    slopes = np.array([_relative(theta, classes)[:, setup.intercept :] for theta in thetas]).transpose(1, 0, 2)
-    entered, each = np.flatnonzero(slopes.any(axis=(0, 1))), (classes - 1, 1)
-    curve = curve and curve._replace(error=np.tile(curve.error, each), std_error=np.tile(curve.std_error, each))
-    return PenaltyPath(
-        np.tile(alphas[: len(thetas)], each), entered, slopes[..., entered], np.full(classes - 1, at), curve, rule
-    )
+class PathFits(NamedTuple):
+    outcome: Outcome  # at the chosen alpha
+    alphas: Floats
+    slopes: Floats  # by score, alpha and column
+    chosen: int
+    curve: HeldOutError | None
+
+
+def _at_base_rates(setup: Maximisation[Any], unseen: Indices, theta: Floats) -> Floats:
+    """Classes left out of the fit get the mean of the others' scores, and keep near their share of the rows."""
+    if not len(unseen):
+        return theta
+    logs = np.r_[0.0, setup.loss.constant]  # of the classes' shares, but for a constant
+    shares, theta = np.exp(logs), theta.copy()
+    shares[unseen] = 0.0
+    theta[unseen] = np.average(theta, 0, shares)
+    theta[unseen, 0] += (logs[unseen] - np.average(logs, 0, shares)) * setup.intercept
+    return theta
 
 
 def shrink(
-    setup: Maximisation, penalty: Penalty, alphas: Floats | None, folds: Folds | None, rule: str, tolerance: float
-) -> tuple[Outcome, PenaltyPath]:
-    """The fit at the only alpha or at the best, and the path that led to it."""
-    rows = HeldRows.of(setup) if is_worth_holding(setup) else None
-    whole = _walk(setup, penalty, setup.squares.variances[: setup.squares.width], rows)
+    setup: Maximisation[Any],
+    penalty: Penalty,
+    alphas: Floats | None,
+    coverage: Coverage | None,
+    rule: str,
+    tolerance: float,
+) -> PathFits:
+    """The fit at the only alpha or, given what the folds cover, at the best; and the path that led to it."""
+    rows, folds = HeldRows.of(setup) if is_worth_holding(setup) else None, setup.rows.folds
+    unseen, beyond = np.empty(0, np.int64), None
+    if coverage and folds:
+        lacking = {fold: np.flatnonzero(~own) for fold, own in enumerate(coverage.trained) if not own.all()}
+        if len(unseen := coverage.unseen):
+            lacking[beyond := folds.count] = unseen  # a fold without rows, which stands for the fit to all of them
+        setup = setup.with_loss(untrained=lacking)
+    whole = _walk(setup, penalty, setup.squares.variances[: setup.squares.width], rows, beyond)
     alphas = _alphas(setup, penalty, whole) if alphas is None else alphas
     thetas, curve, at = [whole.theta], None, 0
-    if folds:
-        untrained = _untrained(setup, folds)
-        lacking = {fold: classes for fold, classes in untrained.items() if len(classes)}
-        setup = setup.with_loss(untrained=lacking)
-        walks = list(_fold_walks(setup, penalty, list(untrained), rows))
+    if coverage and folds:
+        walks = list(_fold_walks(setup, penalty, folds, coverage, rows))
         thetas, curve = _cross_validate(setup, whole, walks, alphas, folds)
         at = curve.chosen(rule)[0]
     elif not rows and (sample := setup.sample()):
@@ -294,5 +342,8 @@ def shrink(
     whole.settings = whole.settings._replace(tolerance=tolerance, hessian_cost=setup.hessian_cost())
     outcome = run([whole.to(alphas[at])], partial(_evaluate, setup))[0]
     thetas[at] = outcome.theta
-    relative = _relative(outcome.theta, len(setup.objective.loss.classes))
-    return outcome._replace(theta=relative), _path(setup, alphas, thetas, at, curve, rule)
+    relative = np.array([_relative(_at_base_rates(setup, unseen, theta), setup.loss.scores + 1) for theta in thetas])
+    if len(unseen):
+        outcome = outcome._replace(value=setup.objective.at(setup.rows, [Point(relative[at], False)])[0])
+    slopes = relative[:, :, setup.intercept :].transpose(1, 0, 2)
+    return PathFits(outcome._replace(theta=relative[at]), alphas[: len(thetas)], slopes, at, curve)

@@ -1,0 +1,220 @@
+"""`lw.glm`."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any, Unpack
+
+import numpy as np
+
+from leastwise.dataset.dataset import Dataset
+from leastwise.dataset.prepare import prepare
+from leastwise.design.blocks import Block
+from leastwise.design.design import Role
+from leastwise.errors import DataError, OptionError, SeparationError, choose, listing
+from leastwise.inference.estimates import Estimates
+from leastwise.inference.heteroskedastic import HC
+from leastwise.inference.kinds import choose_errors
+from leastwise.inference.loss_scores import loss_estimates
+from leastwise.inference.sandwich import Classical, Errors
+from leastwise.models.glm.result import GeneralisedLinear
+from leastwise.models.glm.survey import Survey
+from leastwise.models.glm.targets import check_targets, checked_targets, two_classes
+from leastwise.models.glm.theta import settle_theta
+from leastwise.models.likelihood import RIDGE, LikelihoodOptions, Posed, Tuning, posed, refuse_robust, result_fields
+from leastwise.numerics.extended import Floats
+from leastwise.results.likelihood import Shrinkage
+from leastwise.solvers.deviance import Deviance
+from leastwise.solvers.families import FAMILIES, Binomial, Family, FitTotals, NegativeBinomial, Poisson, Tweedie
+from leastwise.solvers.links import LINKS, Link
+from leastwise.solvers.maximum import Maximum, maximise
+from leastwise.solvers.newton import Ending, minimum
+from leastwise.solvers.penalty import Alpha
+from leastwise.solvers.separation import describe_culprits
+from leastwise.sources.inputs import Data, Values
+
+_NEAR = 3e-5  # on long data, the step after which the last pass is near enough to the maximum to finish with its own
+_THETA_ROUNDS, _TUNED_THETA_ROUNDS = 50, 3
+_MOSTLY_UPDATED = 30.0  # a Hessian cost at which BFGS updates nearly always take the place of a new one
+
+
+def glm(
+    data: Data,
+    target: Values,
+    family: str = "gaussian",
+    link: str | None = None,
+    *,
+    power: float | None = None,
+    theta: float | None = None,
+    alpha: Alpha = 0,
+    l1_ratio: float = 0,
+    **options: Unpack[LikelihoodOptions],
+) -> GeneralisedLinear:
+    """A generalised linear model: for counts, rates, shares and costs.
+
+    Args:
+        family: "gaussian", "binomial", "poisson", "negative-binomial", "gamma" or "tweedie".
+        link: By default identity for gaussian, logit for binomial, and log for the others.
+        power: For tweedie: the variance grows as this power of the mean. By default 1.5.
+        theta: For negative-binomial: the variance is mean + mean² / theta. By default it is estimated.
+        alpha: A penalty on half the mean deviance: a number, "cv", or a list to choose from. By default there is none.
+        l1_ratio: The penalty's kind, from 0 (ridge) to 1 (lasso).
+
+    The other arguments are those of `lw.fit` and, under a penalty, of `lw.elastic_net`.
+
+    Example:
+        >>> import leastwise as lw
+        >>> claims = {"n": [1, 3, 9, 15], "years": [1, 3, 3, 5], "young": [0, 0, 1, 1]}
+        >>> lw.glm(claims, "n ~ young + offset(log(years))", family="poisson").ratio.round(6).tolist()
+        [1.0, 3.0]
+    """
+    chosen, linked = _family(family, power, theta), None if link is None else choose("link", link, LINKS)
+    if linked and linked not in chosen.links:
+        raise OptionError(f"The {chosen.name} family has no {linked} link. Choose from {listing(chosen.links)}.")
+    tuning, rest = Tuning.of(alpha, l1_ratio, options)
+    errors, roles, robust, rest = choose_errors(rest)
+    refuse_robust(robust * tuning.penalised)
+    rows = prepare(
+        data,
+        target,
+        **rest,
+        roles=roles | {Role.FOLD_GROUP: tuning.groups},
+        targets="either" if isinstance(chosen, Binomial) else "numbers",
+        penalised=tuning.penalised,
+        offsets="linked",
+    )
+    asked = errors if robust or options.get("errors") else None
+    return fit_family(rows, chosen, LINKS[linked or chosen.links[0]], tuning, asked)
+
+
+def _family(name: str, power: Any, theta: Any) -> Family:
+    spelt = name.replace("_", "-").replace(" ", "-") if isinstance(name, str) else name
+    kind = FAMILIES[choose("family", spelt, FAMILIES)]
+    for option, value, owner in (("power", power, Tweedie), ("theta", theta, NegativeBinomial)):
+        if value is not None and kind is not owner:
+            raise OptionError(f'{option} applies only to family="{owner.name}". Leave it out.')
+    if power is not None and not (isinstance(power, Real) and 1 <= float(power) < math.inf):
+        raise OptionError(f"power={power!r} must be a number from 1. Between 1 and 2, the target may be zero.")
+    if theta is not None and not (isinstance(theta, Real) and 0 < float(theta) < math.inf):
+        raise OptionError(f"theta={theta!r} must be a number above 0, or None to estimate it.")
+    return Tweedie(float(power)) if power else NegativeBinomial(float(theta)) if theta else kind()
+
+
+def fit_family(
+    dataset: Dataset, family: Family, link: Link, tuning: Tuning, errors: Errors | None
+) -> GeneralisedLinear:
+    """Without `errors`, they are the family's default."""
+    check_targets(dataset.design, family)
+    change = partial(checked_targets, dataset.design, family)
+    with posed(dataset, tuning, lambda rows: Deviance.of(rows, family, link, two_classes(rows)), change) as problem:
+        if tuning.penalised:
+            return _result(problem, *_penalised(problem), errors)
+        return _result(problem, _maximum(problem), None, errors)
+
+
+def _estimates_theta(problem: Posed[Deviance]) -> bool:
+    return problem.setup.loss.family == NegativeBinomial()
+
+
+def _checked(maximum: Maximum[Deviance]) -> Maximum[Deviance]:
+    if not math.isfinite(maximum.outcome.value.loss):
+        raise DataError(
+            f"No start gives every row a mean in the range of the {maximum.setup.loss.family.name} family. Keep the "
+            "intercept, check that any offset is on the link's scale, as in offset(log(years)), or use a log link."
+        )
+    return maximum
+
+
+def _maximum(problem: Posed[Deviance]) -> Maximum[Deviance]:
+    setup, free = problem.setup, _estimates_theta(problem)
+    options: dict[str, Any] = {"exact_end": False}
+    if setup.hessian_cost() and not free:
+        options["tolerance"] = _NEAR
+    if not setup.loss.is_convex:  # with the expected curvature alone, the steps may swing to and fro for long
+        options["hessian_cost"] = _MOSTLY_UPDATED
+
+    def refit(last: Maximum[Deviance]) -> Maximum[Deviance]:
+        outcome = last.setup.search(last.outcome.theta, **options)
+        return last._replace(outcome=outcome._replace(iterations=outcome.iterations + last.outcome.iterations))
+
+    maximum, settled = _checked(maximise(setup, **options)), True
+    if free:
+        maximum, settled = settle_theta(maximum, refit, _THETA_ROUNDS)
+    if maximum.outcome.ending is Ending.SEPARATED:
+        first, second = setup.loss.outcome_names
+        raise SeparationError(
+            f"The rows with {first} are separated from those with {second} by {describe_culprits(maximum, setup)}, so "
+            f"the likelihood has no maximum and the coefficients would be infinite. Drop a term, or use {RIDGE}."
+        )
+    return maximum if settled else maximum._replace(outcome=maximum.outcome._replace(ending=Ending.UNFINISHED))
+
+
+def _penalised(problem: Posed[Deviance]) -> tuple[Maximum[Deviance], Shrinkage]:
+    fits = problem.shrink()
+
+    def refit(last: Maximum[Deviance]) -> Maximum[Deviance]:
+        nonlocal fits
+        fits = problem._replace(setup=last.setup).shrink()
+        return last._replace(outcome=fits.outcome)
+
+    maximum = _checked(Maximum(problem.setup, fits.outcome))
+    if _estimates_theta(problem):
+        maximum = settle_theta(maximum, refit, _TUNED_THETA_ROUNDS if problem.tuning.tuned else _THETA_ROUNDS)[0]
+    return maximum, problem.shrinkage(fits, 2.0)
+
+
+def _result(
+    problem: Posed[Deviance], maximum: Maximum[Deviance], shrinkage: Shrinkage | None, asked: Errors | None
+) -> GeneralisedLinear:
+    setup, outcome = maximum.setup, maximum.outcome
+    rows, loss, family, live = setup.rows, setup.loss, setup.loss.family, np.ix_(setup.live, setup.live)
+    one_target, weighted = len(rows.design.formula.targets) == 1, rows.design.weights is not None
+    shares = isinstance(family, Binomial) and one_target and rows.reduce(partial(_has_fractions, loss), max)
+    robust = isinstance(family, Poisson) or shares or (weighted and not family.dispersed)
+    errors = asked or (HC(1) if robust and rows.census.n > problem.rank else Classical())  # no residual, no sandwich
+    survey = Survey.of(setup, outcome.theta, 0 if shrinkage else 1 + (errors in (HC(0), HC(1))))
+    if not shrinkage and outcome.ending is Ending.CONVERGED and setup.hessian_cost():
+        theta = outcome.theta.copy()
+        theta[0, setup.live] += minimum(
+            survey.matrices[0][live], survey.negative_gradient[setup.live], theta[0, setup.live], 1.0, None
+        )[0]
+        maximum = maximum._replace(outcome=outcome._replace(theta=theta))
+    n, mean_weight = rows.census.n, rows.census.weight / survey.trials
+    fitted = np.count_nonzero(outcome.theta) if shrinkage else problem.rank
+    pearson = survey.pearson / (n - fitted) if n > fitted else math.nan
+
+    def estimate(coef: Floats) -> Estimates:
+        objective = setup.objective.with_loss(expected=True)
+        variance, freedom = (pearson, n - problem.rank) if family.dispersed else (mean_weight, math.inf)
+        at = Maximum(
+            replace(setup, objective=objective),
+            outcome._replace(value=outcome.value._replace(hessian=survey.matrices[0][live])),
+        )
+        return loss_estimates(
+            at, rows.layout.names, coef, errors, problem.rank, variance, freedom, *survey.matrices[1:]
+        )
+
+    null = Deviance.of(rows, family, loss.link) if _estimates_theta(problem) else loss  # under the last theta
+    doubt = "The means may lie at an end of their range" + (", which the default link avoids" * (not loss.link.ends))
+    with np.errstate(divide="ignore"):
+        deviance = max(survey.deviance, 0.0)
+        loglik = family.loglik(FitTotals(deviance, survey.saturated, rows.census.weight, n, rows.scatter().log_weight))
+    return GeneralisedLinear(
+        **result_fields(maximum, problem.solution, estimate, RIDGE, doubt),
+        shrinkage=shrinkage,
+        loglik=loglik,
+        family=family.name,
+        link=loss.link.name,
+        power=family.power if isinstance(family, Tweedie) else None,
+        theta=family.theta if isinstance(family, NegativeBinomial) else None,
+        estimates_theta=_estimates_theta(problem),
+        labels=loss.classes,
+        deviance=deviance,
+        null_deviance=null.null_deviance(rows),
+        dispersion=pearson if family.dispersed else pearson / mean_weight,
+    )
+
+
+def _has_fractions(loss: Deviance, block: Block) -> bool:
+    return bool((loss.target(block) % 1).any())
