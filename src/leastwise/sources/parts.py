@@ -124,7 +124,8 @@ def _combined(name: str, variants: dict[Column, list[Part]], parts: list[Part]) 
         return unusable
     filled = list(variants)
     if len({(column.kind, column.zone) for column in variants}) > 1:
-        filled = [c for c, own in variants.items() if not all(part.is_blank(name) for part in own)] or filled[:1]
+        marked = max(filled, key=lambda column: column.kind is Kind.TEXT)  # bare signs, such as + and -, are levels
+        filled = [c for c, own in variants.items() if not all(part.is_blank(name) for part in own)] or [marked]
     places = {column: variants[column][0].label for column in filled}
     if (kind := common_kind(filled)) is None:
         first, second = next(pair for pair in combinations(filled, 2) if common_kind(pair) is None)

@@ -1,12 +1,18 @@
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import os
 import pickle
 import random
 import threading
 import warnings
+import zipfile
+from functools import partial
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 import leastwise as lw
@@ -283,3 +289,118 @@ def test_a_level_with_a_full_stop_is_not_another(tmp_path):
     (tmp_path / "t.csv").write_text("g,y\nNorth,1\nNorth.,2\nSouth,4\n")
     with pytest.raises(DataError, match="full stop"):
         lw.fit(tmp_path / "t.csv", "y")
+
+
+BODY = "   a   1.5    3\n   b  2.25    5\n   a     3    4\n   c   4.5    8\n"
+SPACED = {
+    "a title": "Sales by region, 2024\n\n   g     x    y\n" + BODY,
+    "a title of three words": "Sales by region\n   g     x    y\n" + BODY,
+    "a rule and units": "Sales\n=====\n   g     x    y\n       (kg)\n---------------\n" + BODY,
+    "comments": '# a 5" disk, 3 runs\n#\n# more, and more; and more\n#  g     x    y\n' + BODY + "# the end\n",
+    "comments above the names": "% made in 2024, by hand\n% see also\ng x y\n" + BODY,
+    "names with commas": "% Temperatures\n%\n%  g,    x,   y\n\n" + BODY,
+    "repeated names": "g  x  y\n" + BODY.replace("   b", "\ng  x  y\n   b"),
+    "flags and remarks": "g  x  y\n" + BODY.replace("    8", "*    8#  Provisional"),
+    "many comments": "# one, two, three\n" * 300 + "g x y\n" + BODY,
+    "CRLF": ("Sales\n\ng x y\n" + BODY).replace("\n", " \r\n"),
+    "decimal commas": "g x y\n" + BODY.replace(".", ","),
+    "tabs here and there": "g x y\n" + BODY.replace("    ", " \t"),
+}
+
+
+@pytest.mark.parametrize("variant", SPACED)
+def test_aligned_columns(read, variant):
+    assert read(SPACED[variant]) == VALUES
+
+
+@pytest.mark.parametrize("names", ["Run no  time (s)  y", "% Run no, time (s), y"])
+def test_names_with_spaces_above_aligned_columns(read, names):
+    assert list(read(f"{names}\n{BODY}")) == ["Run no", "time (s)", "y"]
+
+
+def test_cells_with_spaces_in_aligned_columns(read):
+    text = (
+        "Cities, 2024\n\ncity name      x    y\nNew York     1.5    3\nOslo           2    5\nRome           4    6\n"
+    )
+    assert read(text) == {"city name": ["New York", "Oslo", "Rome"], "x": [1.5, 2, 4], "y": [3, 5, 6]}
+    with pytest.raises(DataError, match=r"Line 2 .* has 4 fields"):
+        read("city x y\nNew York 1 3\nOslo 2 5\nRome 4 6\nBern 1 1\n")
+
+
+def test_an_odd_first_row_is_not_taken_for_the_names(read):
+    with pytest.raises(DataError, match=r"'x', line 2 .*'bad' is not a number"):
+        read("g x y\na bad 3\nb 2 5\na 3 4\nc 4 8\n")
+
+
+def test_aligned_columns_without_names(read):
+    text = "# Three words here\n# and more of them in a sentence\n" + BODY
+    with pytest.raises(DataError, match=r"line 3 .*--header-row 0"):
+        read(text)
+    assert list(read(text, header_row=0).values()) == list(VALUES.values())
+
+
+def test_a_short_first_row_is_not_taken_for_a_title(read):
+    with pytest.raises(DataError, match=r"Line 2 .* has 2 fields"):
+        read("g  x  y\n1  2\n" + BODY)
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+@pytest.mark.parametrize("between", [" ", None])
+def test_the_header_of_savetxt(tmp_path, columns, delimiter, between):
+    np.savetxt(tmp_path / "t.txt", [[1, 2.5], [3, -4]], delimiter=delimiter, header=f"Run 7\nx{between or delimiter}y")
+    assert columns(open_file(tmp_path / "t.txt")) == {"x": [1, 3], "y": [2.5, -4]}
+
+
+def test_spaces_and_a_tab_before_a_quoted_name(read):
+    rows = '18.0   8   307.0\t"big  red car"\n15.0   4   350.0\t"van"\n9.0   4   97.0\t"old van"\n'
+    expected = [[18, 15, 9], [8, 4, 4], [307, 350, 97], ["big  red car", "van", "old van"]]
+    assert list(read("mpg n size name\n" + rows).values()) == expected
+    assert list(read(rows, header_row=0).values()) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("when\n2024-01-01 10:00\n2024-01-02 11:00\n", ["when"]),
+        ("full name\tx y\nAnn Lee\t1 234\nBo Li\t2 500\n", ["full name", "x y"]),
+        ("a, b\n1, 2\n3, 4\n", ["a", "b"]),
+        ("#,x\n1,2\n2,4\n", ["#", "x"]),
+        ("# of rooms,x\n1,2\n2,4\n", ["# of rooms", "x"]),
+        ("a b c\n1  3\n4 5 6\n7  9\n1 2 3\n", ["a", "b", "c"]),
+    ],
+)
+def test_spaces_and_hashes_that_part_nothing(read, text, names):
+    assert list(read(text)) == names
+
+
+def zipped(content, names=("t.csv", "__MACOSX/._t.csv")):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, content)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    "pack", [bz2.compress, lzma.compress, zipped, partial(pa.compress, codec="zstd", asbytes=True)]
+)
+def test_compressions(read, small_pieces, pack):
+    content = pack(long_file().encode())
+    assert read(content)["x"] == list(range(300))
+    with pytest.raises(DataError, match=r"t\.csv.* cut short"):
+        read(content[:-40])
+
+
+def test_a_zip_of_several_tables(read):
+    with pytest.raises(DataError, match=r"'a\.csv', 'b\.csv'\. Unpack"):
+        read(zipped(CLEAN, ["a.csv", "b.csv"]))
+
+
+def test_a_gap_in_the_first_row_does_not_make_it_a_header(read):
+    with pytest.raises(DataError, match="--header-row 0"):
+        read("3,?,gas,2548,13495\n1,164,gas,2823,16500\n2,158,diesel,2337,13950\n")
+
+
+@pytest.mark.parametrize("names", [["x", "y"], ["y"]])
+def test_totals_without_a_label_after_many_pieces(read, small_pieces, names):
+    with pytest.raises(DataError, match=r"line 302 .*sums of the rows above"):
+        read(long_file() + f",{sum(range(300))},{sum(range(300)) / 4}\n", names)

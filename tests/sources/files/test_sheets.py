@@ -1,8 +1,11 @@
+import zipfile
 from datetime import date, datetime, time
 
 import openpyxl
 import pytest
+import xlsxwriter
 
+import leastwise as lw
 from leastwise.errors import DataError, OptionError
 from leastwise.sources.files import open_file
 
@@ -89,3 +92,76 @@ def test_empty_and_damaged_workbooks(workbook, opened):
     content = workbook([["x"], [1]]).paths[0].read_bytes()
     with pytest.raises(DataError, match=r"cut\.xlsx"):
         opened(content[:-200], "cut.xlsx")
+
+
+@pytest.fixture
+def written(tmp_path):
+    """A workbook from XlsxWriter, whose table starts in column B."""
+
+    def save_and_open(rows, extra=None, settings=None, **options):
+        with xlsxwriter.Workbook(tmp_path / "w.xlsx", settings) as book:
+            chart, picture = book.add_chartsheet("Chart"), book.add_chart({"type": "line"})
+            picture.add_series({"values": "=Data!$B$2:$B$3"})
+            chart.set_chart(picture)
+            notes = book.add_worksheet("Notes")
+            notes.write_row(0, 0, ["Source", "A survey"])
+            notes.write_row(1, 0, ["Licence", "Open"])
+            sheet = book.add_worksheet("Data")
+            if extra:
+                extra(book, sheet)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 1, row)
+        return open_file(tmp_path / "w.xlsx", **options)
+
+    return save_and_open
+
+
+def test_a_chart_and_notes_are_passed_over_and_named(written, columns):
+    source = written([["x", "y"], [1, 2], [2, 5]])
+    assert columns(source) == {"x": [1, 2], "y": [2, 5]}
+    with pytest.raises(lw.LeastwiseError, match=r"no column 'price'.*'Notes', 'Data'.*--sheet"):
+        lw.fit(source, "price ~ x")
+    with pytest.raises(OptionError, match="is a chart"):
+        written([["x"], [1]], sheet=1)
+
+
+def test_formulas_that_were_never_calculated(written, workbook, columns):
+    rows = [["x", "y", "z"], [1, "=B2*2", 1], [2, "=B3*2", 3], [3, "=B4*2", 4]]
+    for source in (written(rows), workbook(rows)):
+        with pytest.raises(DataError, match=r"'y', row 2 of .*never calculated"):
+            lw.fit(source, "y ~ x")
+        assert lw.fit(source, "z ~ x").n == 3
+
+    def results(book, sheet):
+        for row, value in ((1, 0), (2, 2)):
+            sheet.write_formula(row, 2, "=1", value=value)
+
+    assert columns(written([["x", "y"], [1], [2]], results))["y"] == [0, 2]
+
+
+def test_a_new_kind_of_error_matters_only_where_used(workbook, tmp_path, columns):
+    path = workbook([["x", "y"], [1, 2], [2, "#REF!"], [3, 4]]).paths[0]
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "spill.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"#REF!", b"#SPILL!"))
+    source = open_file(tmp_path / "spill.xlsx")
+    assert columns(source, ["x"]) == {"x": [1, 2, 3]}
+    with pytest.raises(DataError, match=r"row 3 .*'#SPILL!'"):
+        columns(source)
+
+
+@pytest.mark.parametrize("from_1904", [False, True])
+def test_times_durations_and_merged_cells(written, columns, from_1904):
+    def cells(book, sheet):
+        for row, hours in enumerate((6, 36, 2400), 1):
+            sheet.write_number(row, 2, hours / 24, book.add_format({"num_format": "[h]:mm:ss"}))
+            sheet.write_number(row, 3, row / 24, book.add_format({"num_format": "h:mm"}))
+            sheet.write_datetime(row, 4, datetime(1970, 1, row), book.add_format({"num_format": "yyyy-mm-dd"}))
+        sheet.merge_range(1, 1, 2, 1, "a")
+
+    assert columns(written([["g", "span", "clock", "day"], [], [], ["b"]], cells, {"date_1904": from_1904})) == {
+        "g": ["a", "a", "b"],
+        "span": [21_600, 129_600, 8_640_000],
+        "clock": [3600, 7200, 10_800],
+        "day": [0, 1, 2],
+    }

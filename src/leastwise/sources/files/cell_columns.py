@@ -126,6 +126,7 @@ class CellColumns(Advised):
     def _revise(self, cells: pl.Series) -> None:
         before, (later, is_open) = self.shown[cells.name], infer(cells, self.options)
         if is_blank(later):
+            self.shown[cells.name] = later if is_blank(before) and later.kind is Kind.TEXT else before
             return
         both = [later] if is_blank(before) else [before, later]
         column = common(both)._replace(kind=common_kind(both) or before.kind)

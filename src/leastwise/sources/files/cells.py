@@ -268,6 +268,8 @@ class CellReader:
 
     def _amounts(self, cells: pl.Series) -> pl.Series:
         """Null where a cell is no number, or might be either of two."""
+        if self.spelling.separator == " ":  # printed tables flag estimates, as in 12.5*
+            cells = cells.str.strip_chars_end("*#")
         if self.decimal or not cells.str.contains("," if self.points else "[.,]").any():
             return parse_numbers(cells, self.decimal or ".")
         point, comma = pl.lit(parse_numbers(cells, ".")), pl.lit(parse_numbers(cells, ","))

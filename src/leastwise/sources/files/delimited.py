@@ -73,7 +73,11 @@ class DelimitedSource(Source):
 
     def _whole_lines(self, blocks: Blocks, top: bytes) -> Iterator[Piece]:
         for piece in records.pieces(self.dialect.tidy(blocks), self.separator, top):
-            yield Piece(top + squeezed(piece.data[len(top) :]), piece.last) if self.dialect.aligned else piece
+            yield (
+                Piece(top + squeezed(piece.data[len(top) :], self.separator), piece.last)
+                if self.dialect.aligned
+                else piece
+            )
 
     def _located(self, error: RecordError, line: int) -> DataError:
         """The message for a fault in a piece that follows `line`."""
@@ -129,7 +133,9 @@ class DelimitedSource(Source):
 
     def _cells_of(self, names: list[str], marked: bool) -> Iterator[pl.DataFrame]:
         at = [self.schema.positions[name] for name in names]
-        parser = Parser(self.separator, self.width, 0, self.usual_width, dict.fromkeys(at, pl.String))
+        parser = Parser(
+            self.separator, self.width, 0, self.usual_width, dict.fromkeys(at, pl.String), remarks=self.dialect.aligned
+        )
         for piece in self._pieces([]):
             if not marked or records.has_decimals(piece.data):
                 if isinstance(part := parser.read(piece, self.options.footer), RecordError):
@@ -153,6 +159,7 @@ class DelimitedSource(Source):
             {places[name]: pl.String for name in readers} | {places[name]: pl.Float64 for name in numeric},
             gaps,
             decimal_comma=True in commas,
+            remarks=self.dialect.aligned and self.schema.shown[list(places)[-1]].kind is Kind.NUMBER,
             mixed=len(commas) > 1,
             doubt_points=not all(readers[name].points for name in numeric),
         )

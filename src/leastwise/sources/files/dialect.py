@@ -24,6 +24,8 @@ _COMMENT = re.compile(r"\s*(?:[#%]+|//)")
 _REMARK = r"[ \t]*(?:[#%]+|//)(?![^\s])"  # surely a comment, where #3 might be a value
 _WORD = re.compile(r'"[^"]*(?:""[^"]*)*"(?![^ \t])|[^ \t]+')
 _UNIT = re.compile(r"[(\[].*[)\]]|[-=_+|]+")  # or a rule under the names
+_INNER_SPACE = re.compile(r"(?<=[^\s#%]) (?=\S)")
+_TIE = "\ue000"  # stands for a space within a cell while a table is examined
 _SPACE = ord(" ")
 
 
@@ -32,18 +34,22 @@ class Dialect(NamedTuple):
     aligned: bool = False  # a run of spaces and tabs is one separator, and stands for no empty field
     preamble: bytes = b""  # the lines above the rows
     tidied: bytes = b""  # the same lines, with the names as a plain row, and titles and comments blank
+    heading: bytes = b""  # the line of names, which a long printed table repeats
 
     def tidy(self, blocks: Iterator[tuple[bytes, bool]]) -> Iterator[tuple[bytes, bool]]:
         for index, (block, last) in enumerate(blocks):
-            if self.preamble and not index:
-                block = self.tidied + block[len(self.preamble) :]
+            block = block if index else block[len(self.preamble) :]
+            block = block.replace(b"\n" + self.heading, b"\n\n") if self.heading else block
+            block = block if index else self.tidied + block
             yield block.replace(b"\t", b" ") if self.aligned else block, last
 
 
-def squeezed(data: bytes) -> bytes:
-    """Whole lines of an aligned table, with single spaces and blank comments."""
+def squeezed(data: bytes, separator: str) -> bytes:
+    """Whole lines of an aligned table, with blank comments and one `separator`, a space or a tab, in each gap."""
     if b"#" in data or b"%" in data:
         data = re.sub(b"(?m)^%b.*" % _REMARK.encode(), b"", data)
+    if separator == "\t":
+        return re.sub(rb" {2,}", b"\t", re.sub(rb"(?m)^ +|(?<! ) +(?=\r?$)", b"", data))
     codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
     free = codes == _SPACE
     if QUOTE in data:
@@ -59,35 +65,75 @@ def find_dialect(first: bytes, complete: bool, options: ReadOptions) -> Dialect:
         raw.pop()  # it may be cut short
     lines = [line.rstrip(b"\r\n\x1a").decode(errors="replace") for line in raw]
     start = next((at for at, line in enumerate(lines) if line.strip() and not _COMMENT.match(line)), 0)
-    top = max((at for at in range(start) if lines[at].strip()), default=0)  # the last comment may hold the names
-    separator = options.separator or find_separator(
-        "\n".join([*lines[top if start == len(lines) - 1 else start :], ""])
-    )
-    changes: dict[int, str]
-    if options.separator in (None, " ") and (table := _spaced_table(lines, separator, options)):
+    separator = options.separator or find_separator("\n".join([*lines[start if len(lines) > start + 1 else 0 :], ""]))
+    aligned, spaced = False, options.separator in (None, " ")
+    if (
+        spaced
+        and _has_phrases(lines)
+        and (table := _spaced_table([_INNER_SPACE.sub(_TIE, line) for line in lines], separator, options))
+    ):
+        separator, aligned = "\t", True
+        changes = {at: names.replace(" ", "  ").replace(_TIE, " ") for at, names in table[1].items()}
+    elif spaced and (table := _spaced_table(lines, separator, options)):
         separator, (aligned, changes) = " ", table
     else:
-        aligned, changes = False, {at: "" for at in range(top) if re.match(_REMARK, lines[at])}
-        if start and (names := _commented_names(lines[top], lines[start], separator)):
-            changes[top] = names
-        elif start and options.header_row == 0 and re.match(_REMARK, lines[top]):
-            changes[top] = ""
-        if options.header_row and not changes.get(options.header_row - 1):
-            changes.pop(options.header_row - 1, None)
+        changes = _without_comments(lines, start, separator, options) if start else {}
+    heading = next((raw[at] for at, names in changes.items() if names and aligned), b"")
+    # Each gets a line feed: a lone carriage return above a blank line would make one line of the two.
     raw = raw[: max(changes, default=-1) + 1]
-    # A lone carriage return above a blank line's line feed would make one line of the two.
-    tidied = (
-        changes[at].encode() + b"\n" if at in changes else line.rstrip(b"\r\n") + b"\n" for at, line in enumerate(raw)
+    tidied = (changes[at].encode() if at in changes else line.rstrip(b"\r\n") for at, line in enumerate(raw))
+    return Dialect(separator, aligned, b"".join(raw), b"".join(line + b"\n" for line in tidied), heading)
+
+
+def _without_comments(lines: list[str], start: int, separator: str, options: ReadOptions) -> dict[int, str]:
+    """The lines to rewrite above `start`, where the comments of a delimited file end. The last may hold the names."""
+    comments = [at for at in range(start) if lines[at].strip()]
+    last = options.header_row - 1 if options.header_row else max(comments, default=0)
+    changes = {at: "" for at in comments if re.match(_REMARK, lines[at]) or separator not in lines[at]}
+    if last not in changes or options.header_row == 0:
+        return changes
+    cells = [cell.strip() for cell in lines[start].split(separator)]
+    if (
+        _count_values(cells) == len(cells)
+        and separator not in lines[last]
+        and (names := _names(lines[last], len(cells)))
+    ):
+        return changes | {last: separator.join(names)}
+    del changes[last]
+    if _count_values(cells) == len(cells) and re.match(
+        rf"\s*[#%] [^ {re.escape(separator)}]+{re.escape(separator)}", lines[last]
+    ):
+        changes[last] = lines[last].lstrip()[2:]  # as NumPy's `savetxt` writes them
+    return changes
+
+
+def _names(line: str, width: int) -> list[str]:
+    """A line as so many names, in quotes where they need them, if it can be cut so. Else nothing."""
+    comment = _COMMENT.match(line)
+    text = (line[comment.end() :] if comment else line).strip()
+    words = [word.removesuffix(",") for word in _WORD.findall(text)]
+    if len(words) == width:
+        return words
+    for names in (
+        re.split(r"\s{2,}|\t", text),
+        re.split(r"\s*,\s*", text) if comment else [],
+        re.split(r"\s+(?![\s(\[])", text),
+    ):
+        if len(names) == width and '"' not in text and max(len(name.split()) for name in names) <= 4:
+            return [f'"{name}"' for name in names]
+    return []
+
+
+def _has_phrases(lines: list[str]) -> bool:
+    """Whether it takes two spaces to part the columns, since cells such as New York hold single ones."""
+    rows = [line.strip() for line in lines if "  " in line and not _COMMENT.match(line)]
+    if 2 * len(rows) <= sum(bool(line.strip()) and not _COMMENT.match(line) for line in lines):
+        return False
+    rows = [row for row in rows if _count_values(row.split()[-2:])][:200]
+    regular = len({len(re.split(" {2,}", row)) for row in rows}) == 1 and not any(
+        '"' in row or "\t" in row for row in rows
     )
-    return Dialect(separator, aligned, b"".join(raw), b"".join(tidied))
-
-
-def _commented_names(comment: str, row: str, separator: str) -> str:
-    """The names in a comment above bare numbers, as NumPy's `savetxt` writes them; else nothing."""
-    cells = [cell.strip() for cell in row.split(separator)]
-    names = re.sub(_REMARK, "", comment, count=1).replace(separator, " ").split()
-    fits = re.match(_REMARK, comment) and len(names) == len(cells) == _count_values(cells)
-    return separator.join(names) if fits and comment.count(separator) in (0, len(cells) - 1) else ""
+    return regular and any(re.search(r"[^\W\d][.,]? [^\W\d]", row) for row in rows)
 
 
 def _words(line: str) -> list[str]:
@@ -109,7 +155,8 @@ def _spaced_table(lines: list[str], separator: str, options: ReadOptions) -> tup
     width, count = Counter(len(_words(row)) for row in rows).most_common(1)[0]
     gapped = len({row.count(" ") for row in rows}) == 1 and count < len(rows)  # single spaces, and empty fields
     rows = [row for row in rows if len(_words(row)) == width]
-    values = min(_count_values(_words(row)) for row in rows)
+    counts = sorted(_count_values(_words(row)) for row in rows)
+    values = next(filter(None, counts)) if counts[len(counts) // 2] else 0  # the names may be repeated among them
     if width < 2 or gapped or not (values or separator == " "):
         return None
 
@@ -117,6 +164,10 @@ def _spaced_table(lines: list[str], separator: str, options: ReadOptions) -> tup
         return len(words := _words(lines[at])) == width and _count_values(words) >= values
 
     body = next(filter(is_row, filled))
+    while body > 1 and all(len(_words(lines[at])) == width for at in (body - 1, body - 2)) and body - 1 in filled:
+        if not _count_values(_words(lines[body - 1])):
+            break
+        body -= 1  # a row with text in place of a value
     above = [at for at in range(body) if lines[at].strip()]
     header = _header_line(lines, above, width) if options.header_row is None else options.header_row - 1
     if separator != " " and not _outranks(separator, rows, [lines[at] for at in above], header in above):
@@ -127,13 +178,13 @@ def _spaced_table(lines: list[str], separator: str, options: ReadOptions) -> tup
     for at in reversed(above):
         words, remark = _words(lines[at]), _COMMENT.match(lines[at])
         if at == header:
-            changes[at] = " ".join(word.removesuffix(",") for word in words)
+            changes[at] = " ".join(_names(lines[at], width) or words)
         elif remark or all(map(_UNIT.fullmatch, words)) or (header is not None and at < header):
             changes[at] = ""
         elif header is None and at == above[-1] and len(words) == width - 1 and lines[body].startswith(('"1" ', "1 ")):
             header = at  # R gives its row numbers no name
-        elif len(words) != width and not (_count_values(words) > 1 and 2 * _count_values(words) > len(words)):
-            changes[at] = ""  # a title or units. What looks like a row cut short stays, and is refused
+        elif len(words) != width and _count_values(words) < max(1, min(values, len(words) // 2 + 1)):
+            changes[at] = ""  # a title or units. What looks like a misshapen row stays, and is refused
     if header is not None and body <= header < len(lines):
         changes = dict.fromkeys(range(header), "")
     padded = any(line.startswith(" ") or "  " in line or "\t" in line or _COMMENT.match(line) for line in lines[body:])
@@ -141,16 +192,15 @@ def _spaced_table(lines: list[str], separator: str, options: ReadOptions) -> tup
 
 
 def _header_line(lines: list[str], above: list[int], width: int) -> int | None:
-    """The nearest line above the rows that has a name for each column. Units may lie between."""
-    found = None
-    for at in reversed(above):
-        words = _words(lines[at])
-        if len(words) != width or all(map(_UNIT.fullmatch, words)):
-            continue
-        # A title may have as many words as there are columns, but does not line them up.
-        if found is None or (at == found - 1 and re.search(r"\w[ \t]{2}", lines[at].strip())):
-            found = at
-    return found
+    """The line just above the rows that has a name for each column. Rules and a line of units may lie between."""
+    worded = [at for at in above if not all(map(_UNIT.fullmatch, _words(lines[at])))]
+    named = [at for at in worded[-2:] if _names(lines[at], width)]
+    if not named or (named[-1] != worded[-1] and len(_words(lines[worded[-1]])) > width):
+        return None
+    # Of two, the upper is a title unless it lines up its words, as names do above their units.
+    upper, lower = named[0], named[-1]
+    lined_up = len(_words(lines[upper])) == width and re.search(r"\w[ \t]{2}", lines[upper].strip())
+    return upper if lined_up and lower == upper + 1 else lower
 
 
 def _outranks(separator: str, rows: list[str], above: list[str], named: bool) -> bool:

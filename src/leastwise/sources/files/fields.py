@@ -1,5 +1,6 @@
 """Turns one piece of delimited text into columns, and checks the shape of its records."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -41,6 +42,7 @@ class Parser:
     gaps: dict[str, str] = field(default_factory=dict)  # a numeric column's usual mark for a missing value
     decimal_comma: bool = False
     mixed: bool = False  # the columns differ in their decimal marks
+    remarks: bool = False  # words may follow a row's last number, as in "59.6 Provisional"
     doubt_points: bool = False  # a point may group thousands, and polars always takes it for the decimal mark
 
     def read(self, piece: Piece, footer: int | None) -> ParsedPiece | RecordError:
@@ -124,6 +126,10 @@ class Parser:
             filled = len(data[start:end].rstrip(nothing))
             if not filled:
                 keep[record] = False
+            elif self.remarks and re.fullmatch(
+                rb"(?:\S+ ){%d}[-+.\d*#]+ [A-Za-z]\D*" % (self.width - 1), data[start:end]
+            ):
+                continue
             elif fields < self.fewest or fields - data.count(mark, start + filled, end) > self.width:
                 raise RecordError(int(found.lines[record]), self._ragged(data[start:end], fields))
         return np.flatnonzero(keep)
@@ -131,6 +137,8 @@ class Parser:
     def _ragged(self, record: bytes, fields: int) -> str:
         start = record[:50].decode(errors="replace").strip()
         fact = f"has {fields} field{'s' * (fields > 1)} where the table has {self.width}: {start!r}."
+        if fields > self.width and self.separator == " ":
+            return f"{fact} Put quotes round values that hold spaces; leave out notes below the table with --footer N."
         if fields > self.width:
             return f"{fact} Put quotes round values that hold {self.separator!r}, or name the {hint(separator=';')}."
         return (

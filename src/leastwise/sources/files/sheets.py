@@ -57,7 +57,7 @@ class SheetSource(Source):
         merged = [own._replace(column=own.column - offset) for own in merged_cells(sheet.xml) if own.first > header.row]
         self.grid, self.length = _filled_down(grid, merged)[self.rows - 1], len(self.rows)
         self.schema = CellColumns(header, self.grid, options, place, marks=marks)
-        self.schema.advice = f" {advice}" if advice else ""
+        self.schema.advice = advice
         self.schema.check_ending(self.grid, int(numbers[-1]))
         uncalculated = workbook.uncalculated(sheet.xml)
         for name, at in self.schema.positions.items():

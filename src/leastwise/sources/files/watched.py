@@ -3,13 +3,15 @@
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
 from leastwise.errors import DataError
 from leastwise.sources.files import open_file
+from leastwise.sources.files.formats import reads_with_polars
 from leastwise.sources.files.options import ReadOptions
+from leastwise.sources.forks import require_polars_threads
 from leastwise.sources.source import Mark, Request, Source
 from leastwise.sources.table import Table
 
@@ -64,6 +66,10 @@ class Watched(Source):
         self.schema, self.length, self.paths = base.schema, base.length, base.paths
         self.repeatable, self.positional = base.repeatable, base.positional
 
+    @cached_property
+    def needs_polars(self) -> bool:
+        return reads_with_polars(self.paths)
+
     @property
     def notes(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.base.notes
@@ -76,4 +82,6 @@ class Watched(Source):
         return self.base.share_read(table)
 
     def tables(self, request: Request) -> Iterator[Table]:
+        if self.needs_polars:
+            require_polars_threads()
         return self.stamps.around(self.base.tables(request))
