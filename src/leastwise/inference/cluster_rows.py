@@ -13,7 +13,8 @@ import numpy as np
 from leastwise.design.blocks import Block
 from leastwise.errors import LimitError
 from leastwise.inference.cluster_labels import ClusterLabels, joined_labels, membership
-from leastwise.inference.sandwich import FULL_LEVERAGE, Scores
+from leastwise.inference.heteroskedastic import FULL_LEVERAGE
+from leastwise.inference.sandwich import Scores, triangular_factor
 from leastwise.numerics.extended import ROUNDING, Floats, Indices
 from leastwise.solvers.whitened import WhitenedRows
 
@@ -80,7 +81,7 @@ class ClusterRows(NamedTuple):
         short = ~long[self.codes]
         parts, codes = [dense[short]], [self.codes[short]]
         for batch in _equal_sized(self.codes, width, slack * width):
-            parts.append(np.linalg.qr(dense[batch], "r").reshape(-1, width))
+            parts.append(triangular_factor(dense[batch]).reshape(-1, width))
             codes.append(self.codes[batch[:, 0]].repeat(width))
         return self._replace(codes=np.concatenate(codes), rows=WhitenedRows(np.concatenate(parts)))
 

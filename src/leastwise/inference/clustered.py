@@ -12,7 +12,16 @@ from leastwise.design.formula import Factor
 from leastwise.errors import DataError, OptionError
 from leastwise.inference.cluster_labels import ClusterLabels, clusters_in, joined_labels, membership
 from leastwise.inference.cluster_rows import ClusterRows
-from leastwise.inference.sandwich import BLIND, MOST_VALUES, Errors, Sandwich, Scores, Scoring, is_graded
+from leastwise.inference.sandwich import (
+    BLIND,
+    MOST_VALUES,
+    Errors,
+    Sandwich,
+    Scores,
+    Scoring,
+    is_graded,
+    triangular_factor,
+)
 from leastwise.inference.wild_bootstrap import draws_made, wild_p_values
 from leastwise.numerics.extended import Floats
 from leastwise.solvers.whitened import Summaries, WhitenedRows, assembled
@@ -196,5 +205,5 @@ def _with_factor(sandwich: Sandwich, sums: list[Floats], scale: float) -> Sandwi
         return sandwich
     factor = np.zeros_like(sandwich.meat)
     for out, own in zip(factor, sums, strict=True):
-        out[:, : min(own.shape)] = np.sqrt(scale) * np.linalg.qr(own, "r").T
+        out[:, : min(own.shape)] = np.sqrt(scale) * triangular_factor(own).T
     return sandwich._replace(factor=factor)

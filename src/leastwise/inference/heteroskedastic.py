@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 
 from leastwise.design.blocks import Block
-from leastwise.inference.sandwich import FULL_LEVERAGE, Errors, Sandwich, Scores, Scoring, sharpened
+from leastwise.inference.sandwich import Errors, Sandwich, Scores, Scoring, sharpened
 from leastwise.solvers.whitened import Summaries, assembled
+
+FULL_LEVERAGE = 1 - 1e-9  # past this, a row or a cluster determines an estimate by itself
 
 
 @dataclass(frozen=True)

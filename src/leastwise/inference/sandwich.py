@@ -20,7 +20,6 @@ from leastwise.sources.source import Source
 
 BLIND = 1e-12  # an estimate with more than this share in a blind direction has no standard error
 NO_VARIANCE = 1e-22  # of the classical variance: what the residuals' rounding leaves where the scores cancel
-FULL_LEVERAGE = 1 - 1e-9  # past this, a row or a cluster determines an estimate by itself
 MOST_VALUES = 8_000_000  # in a block's whitened rows, which are dense even if the design is sparse
 _CACHED_VALUES = 400_000  # the whitened rows are written out, so they should stay in cache
 _MANY_COLUMNS = 500  # a term with so many is a nuisance, and its coefficients get no statistics of their own
@@ -91,7 +90,7 @@ class Scoring(NamedTuple):
         """The parameters that get statistics of their own: all that have an estimate, but for huge factors."""
         assert self.coef is not None
         assert self.whitener is not None
-        watched = np.isfinite(self.coef).all(axis=1) & self.whitener.unshifted().root.any(axis=1)
+        watched = np.asarray(np.isfinite(self.coef).all(axis=1) & self.whitener.unshifted().root.any(axis=1))
         watched[self.whitener.absorbed] = False
         for span in self.nuisance:
             watched[span.start : span.stop] = False
@@ -191,10 +190,13 @@ class Sandwich(NamedTuple):
 
     def whitened(self, root: Floats) -> "Sandwich":
         """For scores that were given in other coordinates, and which `root` whitens."""
-        factor = (
-            None if self.factor is None else np.linalg.qr(self.factor.transpose(0, 2, 1) @ root, "r").transpose(0, 2, 1)
-        )
+        factor = None if self.factor is None else triangular_factor(self.factor.mT @ root).mT
         return self._replace(meat=root.T @ self.meat @ root, blind=root.T @ self.blind, factor=factor)
+
+
+def triangular_factor(rows: Floats) -> Floats:
+    """The R of a QR factorisation, which has the rows' sums of products. They may be a stack of matrices."""
+    return np.asarray(np.linalg.qr(rows, "r"))
 
 
 def is_graded(meats: Floats) -> bool:

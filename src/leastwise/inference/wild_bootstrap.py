@@ -31,11 +31,10 @@ def _signs(clusters: int, draws: int) -> Iterator[Floats]:
     for start in range(0, made, step):
         numbers = np.arange(start, min(start + step, made))
         if made == 2**clusters:
-            bits = numbers[:, None] >> np.arange(clusters) & 1
+            yield 1.0 - 2.0 * (numbers[:, None] >> np.arange(clusters) & 1)
         else:
             packed = random.integers(0, 256, (len(numbers), -(-clusters // 8)), np.uint8)
-            bits = np.unpackbits(packed, axis=1, count=clusters)
-        yield 1.0 - 2.0 * bits
+            yield 1.0 - 2.0 * np.unpackbits(packed, axis=1, count=clusters)
 
 
 def wild_p_values(held: ClusterRows, loadings: Floats, estimates: Floats, draws: int) -> Floats:
@@ -57,7 +56,7 @@ def wild_p_values(held: ClusterRows, loadings: Floats, estimates: Floats, draws:
     for i, loading in enumerate(loadings):
         information = held.sums(held.design, held.design @ loading)[order]
         for target, (own, estimate) in enumerate(zip(scores, estimates[i], strict=True)):
-            error = np.linalg.norm(own @ loading)
+            error = float(np.linalg.norm(own @ loading))
             found[i, target] = _p_value(own + estimate * information, information, loading, estimate, error, draws)
     return found
 

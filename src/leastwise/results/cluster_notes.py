@@ -44,6 +44,6 @@ def _listed(parameters: Parameters, values: Floats, shown: Callable[[float], str
             ranges.append(f"{len(own):,} columns of {term} ({' to '.join(ends)})")
             given[own] = False
     in_terms = {i for places in parameters.groups.values() for i in places}
-    order = sorted(np.flatnonzero(given), key=lambda i: i not in in_terms)  # the intercept matters least
+    order = sorted(np.flatnonzero(given).tolist(), key=lambda i: i not in in_terms)  # the intercept matters least
     parts = [f"{parameters.names[i]} ({shown(values[i])})" for i in order] + ranges
     return ", ".join(parts[:_MOST_NAMED]) + f" and {len(parts) - _MOST_NAMED:,} more" * (len(parts) > _MOST_NAMED)

@@ -45,7 +45,7 @@ def starts_along_inputs(problem: CurveProblem, theta: Floats, movable: Indices) 
         places = places[(problem.low[j] <= places) & (places <= problem.high[j])]
         if not len(places):
             continue
-        promise, found = partial(_promise, problem, theta, j), {}
+        promise, found = partial(_promise, problem, theta, j), dict[int, float]()
         # A narrow peak may fall between the places of an even sweep, but it holds an extreme of the target.
         extremes = np.searchsorted(places, values[[y[0].argmax(), y[0].argmin()]]).clip(max=len(places) - 1).tolist()
         low, high, step = 0, len(places), len(places) + 1

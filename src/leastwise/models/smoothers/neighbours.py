@@ -110,7 +110,8 @@ def _leave_one_out(
     steps = int(min(rows.units - 1, max(50, 3 * rows.units**0.5), _LARGEST_K))
     tried = np.round(np.arange(1, steps + 1) * (rows.n / rows.units))
     left = rows.sample(_MOST_LEFT_OUT, seed)
-    own, y, weights, counts, leaving = (v[left] for v in (codes, rows.y, rows.weights, rows.counts, rows.leaving))
+    own, y = codes[left], rows.y[left]
+    weights, counts, leaving = rows.weights[left], rows.counts[left], rows.leaving[left]
 
     def errors(part: Indices, nearest: Indices) -> Floats:
         return _errors(nearest, records, tried, own[part], y[part], weights[part], counts[part], leaving[part])

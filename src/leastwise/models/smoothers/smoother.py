@@ -98,7 +98,7 @@ class Features(NamedTuple):
         if not are_copies(self.x, self.y, self.counts):
             return self
         codes, firsts = distinct(np.column_stack([self.x, self.y]))
-        counts = np.bincount(codes, self.counts)
+        counts = np.bincount(codes, self.counts).astype(np.float64)
         weights = np.bincount(codes, self.counts * self.weights) / counts
         return self._replace(x=self.x[firsts], y=self.y[firsts], weights=weights, counts=counts, copied=True)
 
