@@ -41,7 +41,7 @@ class ColumnarSource(Source):
         self.wide_integers = False
         with self._open() as file:
             try:
-                reader = _parquet(file, 1) if kind is Format.PARQUET else _arrow(file, [])
+                reader = _parquet(file, 0) if kind is Format.PARQUET else _arrow(file, [])
             except pa.ArrowNotImplementedError:  # pyarrow refuses the whole file, and has no way to ask beforehand
                 self.wide_integers, frame = True, _narrowed(self.paths[0], kind)
                 declared, self.length = (
@@ -123,6 +123,17 @@ class ColumnarSource(Source):
             if self.length not in (None, count):
                 raise ValueError(f"{count} of its {self.length} rows can be read")
 
+    def whole(self, names: Sequence[str]) -> list[Any]:
+        """The batches of a small file, for which streaming would cost more than its rows do."""
+        if self.kind is not Format.PARQUET or self.wide_integers:
+            return list(self._batches(names, BLOCK_CELLS))
+        with self._open() as file:
+            table = _parquet(pa.BufferReader(file.read_buffer()), 0).read(list(names), use_threads=False)
+            table.validate(full=True)
+            if table.num_rows != self.length:
+                raise ValueError(f"{table.num_rows} of its {self.length} rows can be read")
+            return table.to_batches()
+
     def tables(self, request: Request) -> Iterator[Table]:
         names = list(dict.fromkeys(request.columns)) or self.names[:1]
         start = 0
@@ -165,7 +176,7 @@ class JoinedColumnar(Source):
         names = list(dict.fromkeys(request.columns)) or first.names[:1]
 
         def read(at: int) -> list[Any]:
-            return [batch for one in self.members[at : at + _TASK_FILES] for batch in one._batches(names, BLOCK_CELLS)]
+            return [batch for one in self.members[at : at + _TASK_FILES] for batch in one.whole(names)]
 
         parts = ordered_map(read, iter(range(0, len(self.members), _TASK_FILES)))
         whole = pa.Table.from_batches([batch for part in parts for batch in part])
@@ -185,9 +196,10 @@ def _narrowed(path: Path, kind: Format) -> pl.LazyFrame:
 
 
 def _parquet(file: Any, columns: int) -> Any:
+    """With read-ahead for that many columns, if any."""
     from pyarrow.parquet import ParquetFile
 
-    buffer = min(1 << 20, max(1 << 12, READ_AHEAD_BYTES // columns))
+    buffer = min(1 << 20, max(1 << 12, READ_AHEAD_BYTES // columns)) if columns else 0
     # In nanoseconds, the INT96 times of Spark and Hive would overflow after 2262.
     return ParquetFile(
         file, buffer_size=buffer, pre_buffer=False, page_checksum_verification=True, coerce_int96_timestamp_unit="us"
