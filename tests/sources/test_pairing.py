@@ -29,6 +29,7 @@ def test_parts_of_one_shuffled_frame_are_computed_together(name):
     m = SHUFFLES[name](dd.from_pandas(FRAME, 5))
     assert slope(m[["x"]], m["y"]) == pytest.approx(2, rel=1e-12)
     assert slope(m["x"] * 2, m["y"] + 1, weights=m["w"]) == pytest.approx(1, rel=1e-12)
+    assert slope(m.drop(columns=m.columns.difference(["x"]).tolist()), m.y) == pytest.approx(2, rel=1e-12)
     array = m[["x", "y"]].to_dask_array(lengths=True)
     assert slope(array[:, :1], array[:, 1]) == pytest.approx(2, rel=1e-12)
 
@@ -83,13 +84,12 @@ def test_indexes_that_agree_or_only_count_are_paired():
         assert slope(X[["x"]], y) == pytest.approx(2, rel=1e-12)
 
 
-@pytest.mark.parametrize("formula", ["y ~ x", "y~x", "y ~ .", "y~I(x/w)", "y ~ Sepal.Length"])
+@pytest.mark.parametrize("formula", ["y ~ x", "y~x*w", "y ~ .", "y~I(x/w)", "y ~ Sepal.Length"])
 def test_the_order_of_r_is_explained(formula):
-    with pytest.raises(lw.OptionError, match="The data comes first"):
+    with pytest.raises(lw.DataError, match="The data comes first"):
         lw.fit(formula, FRAME)
 
 
-@pytest.mark.parametrize("path", ["~/absent.csv", "DATA~1/absent", "absent~1.csv"])
-def test_a_path_may_have_a_tilde(path):
-    with pytest.raises(lw.DataError, match="does not exist"):
-        lw.fit(path, "y ~ x")
+def test_a_path_may_have_a_tilde(tmp_path):
+    FRAME.to_csv(tmp_path / "DATA~1.csv")
+    assert lw.fit(tmp_path / "DATA~1.csv", "y ~ x").n == lw.fit(f"{tmp_path}/DATA~*", "y ~ x").n == 400

@@ -10,6 +10,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
+import sqlalchemy
 from pyiceberg.catalog.sql import SqlCatalog
 
 import leastwise as lw
@@ -72,6 +73,16 @@ def test_any_arrow_stream(table, same, duck, monkeypatch):
 def test_a_cursor(table, same, lite, rows):
     lite.row_factory = rows
     same(lw.fit(lite.execute("select * from t"), FORMULA), lw.fit(table, FORMULA))
+
+
+def test_a_result_of_sqlalchemy(table, same, lite):
+    with sqlalchemy.create_engine("sqlite://", creator=lambda: lite).connect() as connection:
+        same(lw.fit(connection.exec_driver_sql("select * from t"), FORMULA), lw.fit(table, FORMULA))
+
+
+def test_a_relation_is_no_target(duck):
+    with pytest.raises(lw.DataError, match="one query"):
+        lw.fit(duck.sql("select a from t"), duck.sql("select y from t"))
 
 
 def test_columns_of_a_cursor_that_start_empty(table, lite):

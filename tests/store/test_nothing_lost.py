@@ -80,10 +80,10 @@ def child(data, formula):
     os.wait()
 numbers = "body_mass_g ~ bill_length_mm + year"
 child(sys.argv[1], numbers)
-lw.fit(sys.argv[1], numbers)
+lw.fit(handle := lw.read(sys.argv[1]), numbers)
 (frame := pl.read_csv(sys.argv[1], null_values="NA")).write_parquet("t.parquet")
-for data in sys.argv[1], frame, "t.parquet":
+for data in sys.argv[1], handle, frame, "t.parquet":
     child(data, numbers)
 child(frame, "body_mass_g ~ species")
 """
-    assert run(script, tmp_path, penguins).stdout.split() == ["342", "True", "342", "342", "True"]
+    assert run(script, tmp_path, penguins).stdout.split() == ["342", "True", "True", "342", "342", "True"]

@@ -1,11 +1,9 @@
 """`prepare`: from an estimator's arguments to its dataset."""
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from glob import glob
 from itertools import chain
 from typing import Any, Literal, NamedTuple, TypedDict, cast
 
@@ -28,7 +26,7 @@ from leastwise.design.formula import Factor, Formula, names_in, parse_expression
 from leastwise.design.formula.syntax import layers
 from leastwise.design.where import where_rows
 from leastwise.design.whole_columns import learn
-from leastwise.errors import DataError, FormulaError, OptionError, choose, excerpt, warn
+from leastwise.errors import DataError, FormulaError, OptionError, choose, warn
 from leastwise.moments.source import MomentsSource
 from leastwise.numerics.jit import count_job
 from leastwise.sources.arrays import MatrixSource
@@ -131,8 +129,6 @@ def bind(
         return _paired(data, target), _plain_design(
             cast(Any, data).shape[1], intercept, penalised, targets == "classes"
         )
-    if isinstance(data, str) and "~" in data:
-        _refuse_formula_first(data, target)
     where = "" if given.where is None else given.where
     if not isinstance(where, str):
         raise OptionError(f"where takes a test as text, such as 'year >= 2000', not a {type(where).__name__}.")
@@ -196,13 +192,6 @@ def bind(
     if not design.labelled and (design.formula.targets or targets != "optional"):
         require_numeric_targets(source, design)
     return source if isinstance(base, MomentsSource) else where_rows(source, where), design
-
-
-def _refuse_formula_first(text: str, target: Any) -> None:
-    """R takes the formula first. A path may have a tilde too, as in ~/data.csv."""
-    has_formula = isinstance(target, str) and "~" in target
-    if not (has_formula or text.startswith(("~/", "~\\")) or os.path.lexists(text) or glob(text, recursive=True)):
-        raise OptionError(f"The data comes first, and then the formula: (data, {excerpt(text)}). Swap them.")
 
 
 def _several(value: Any) -> Sequence[Any]:

@@ -4,10 +4,13 @@ from typing import Any
 
 from leastwise.moments.source import MomentsSource, load_moments
 from leastwise.moments.summary import Moments
+from leastwise.sources.files.formats import format_named
 from leastwise.sources.files.options import ReadOptions
 from leastwise.sources.inputs import Data, as_source, find_all, names_files, open_paths
 from leastwise.sources.source import Source
 from leastwise.store.archive import is_archive
+
+_MANY_FILES = 100  # from here on, a name such as t.csv is trusted not to hide saved moments: looking takes time
 
 
 def read(path: Any, *, client: Any = None, **options: Any) -> Source:
@@ -26,7 +29,7 @@ def read(path: Any, *, client: Any = None, **options: Any) -> Source:
     ReadOptions.of(options)
     found = find_all(path)
     paths = [file.path for file in found]
-    if any(map(is_archive, paths)):
+    if any(map(is_archive, paths if len(paths) < _MANY_FILES else (p for p in paths if not format_named(p)))):
         return MomentsSource(load_moments(paths), paths)
     return open_paths(path, found, client, **options)
 

@@ -99,5 +99,6 @@ def design_notes(layout: Layout) -> list[str]:
         flagged = listing(factor.name for factor in design.flags.values())
         notes.append(f"Missing numbers were replaced by their mean, and flagged: {flagged}.")
     if design.skipped:
-        notes.append(f"Left out of '.', because it only numbers the rows: {listing(design.skipped)}.")
+        skipped = listing(design.skipped)
+        notes.append(f"Left out of '.', because it is an index or only numbers the rows: {skipped}.")
     return notes

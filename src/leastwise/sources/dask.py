@@ -147,10 +147,6 @@ class DaskSource(Source):
         return self.stamps.around(table for job in jobs for table in next(self._computed([job])))
 
     def persisted(self, function: Callable[[Table], Any], request: Request) -> "DaskSource | None":
-        """The results of `map`, kept on the workers, as a source that hands them out in the place of tables.
-
-        None if there are no workers.
-        """
         if (client := self.client or _default_client()) is None:
             return None
         with _failures(client):

@@ -58,6 +58,8 @@ class DaskCollection(DaskSource):
             ours and theirs and ours != theirs[0] and self.length is not None
         ):
             return DaskCollection(values, self.opener, self.client, role)
+        for collection in self.data, values:
+            require_fixed_order(collection, f"the data and {role}")
         if not (theirs or self.is_array):
             require_same_rows(self.row_labels, values.index.compute(scheduler=self.client), "the data", role)
         array = values.compute_chunk_sizes() if theirs else values.to_dask_array(lengths=True)
@@ -89,9 +91,9 @@ def _unordered(role: str) -> DataError:
     )
 
 
-def _shuffles(collection: Any) -> set[str]:
+def _shuffles(collection: Any, optimised: bool = True) -> set[str]:
     """The names of the steps at which Dask deals rows out in the order in which they happen to arrive."""
-    graph = (collection if _is_array(collection) else collection.optimize()).__dask_graph__()
+    graph = (collection.optimize() if optimised and not _is_array(collection) else collection).__dask_graph__()
     names = {key if isinstance(key, str) else str(key[0]) for key in graph}
     # An array is rechunked behind a barrier too, but in order.
     rechunked = {name.rpartition("-")[2] for name in names if "rechunk" in name}
@@ -118,9 +120,13 @@ def _computed_together(named: Sequence[tuple[str, Any]]) -> list[Any]:
 
     as_they_are = {"enforce_metadata": False, "transform_divisions": False, "align_dataframes": False}
     joint = map_partitions(bundle, *collections, meta=(None, object), **as_they_are)
-    if (count := len(_shuffles(joint))) and any(len(_shuffles(one)) != count for one in collections):
-        raise _unordered(" and ".join(roles))
-    return list(joint.to_delayed())
+    if not _shuffles(joint):
+        return list(joint.to_delayed())
+    # The optimiser may yet give each a shuffle of only its own columns. As the user wrote them, they share one.
+    for optimised in (True, False):
+        if len({len(_shuffles(one, optimised)) for one in (joint, *collections)}) == 1:
+            return list(joint.to_delayed(optimize_graph=optimised))
+    raise _unordered(" and ".join(roles))
 
 
 def _bundle(roles: Sequence[str], *parts: Any) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, cast, runtime_checkable
 
@@ -123,14 +124,18 @@ def _query(data: Any) -> Source | None:
         from leastwise.sources.files.lakes import delta_source, iceberg_source
 
         return delta_source(data) if _is(data, "deltalake", "DeltaTable") else iceberg_source(data)
-    if _is(data, "pyarrow", "ChunkedArray") or not isinstance(data, ArrowStream | Cursor):
+    is_result = _is(data, "sqlalchemy", "Result")
+    if _is(data, "pyarrow", "ChunkedArray") or not (is_result or isinstance(data, ArrowStream | Cursor)):
         return None
     from leastwise.sources import queries
 
+    if is_result:
+        return queries.cursor_source(data, list(cast(Any, data).keys()))
     if _is(data, "duckdb", "DuckDBPyRelation"):
         return queries.relation_source(data)
     if _is(data, "duckdb", "DuckDBPyConnection"):
-        with queries.asking("the cursor"):
+        # DuckDB warns that this copies the rows, which still costs far less than fetching them as tuples.
+        with queries.asking("the cursor"), warnings.catch_warnings(action="ignore", category=UserWarning):
             return queries.arrow_stream(cast(Any, data).to_arrow_reader(65_536))
     return queries.arrow_stream(data) if isinstance(data, ArrowStream) else queries.cursor_source(data)
 
@@ -227,6 +232,11 @@ class Inputs:
                     require_fixed_order(values, f"the data and {role}")
                     values = values.compute()
                 source = _frame(values)
+                if source is None and _is(values, "duckdb", "DuckDBPyRelation"):
+                    raise DataError(
+                        f"A query's rows have no fixed order, so it cannot be {role}. "
+                        "Select all the columns in one query, and name them."
+                    )
         named = source is not None and not _is_nameless(values)
         source = source or array_source(values, role, default)
         if self.base.length is not None and source.length is not None and source.length != self.base.length:

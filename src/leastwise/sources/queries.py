@@ -113,15 +113,15 @@ def relation_source(relation: Any) -> Source:
     return source
 
 
-def cursor_source(cursor: Any) -> Source:
-    """The rows that a DB-API cursor has yet to fetch, read once."""
+def cursor_source(cursor: Any, keys: Sequence[str] = ()) -> Source:
+    """The rows that a DB-API cursor has yet to fetch, read once. A result of SQLAlchemy gives its `keys`."""
 
     def pieces() -> Iterator[Source]:
         with asking("the cursor"):
             rows = cursor.fetchmany(1024)  # a cursor on a server describes its columns only after this
-            if not cursor.description or not rows:
+            if not rows:
                 raise DataError("The cursor has no rows. Execute a query that finds some, and do not fetch them.")
-            names = [str(column[0]) for column in cursor.description]
+            names = keys or [str(column[0]) for column in cursor.description]
             require_distinct(names)
             while rows:
                 records: Iterable[Any] = (row.values() for row in rows) if isinstance(rows[0], Mapping) else rows

@@ -90,6 +90,13 @@ class Source(ABC):
         table = self.lone_table(request)  # spares small fits the machinery
         return merge_in_order(self.map(function, request), merge) if table is None else function(table)
 
+    def persisted(self, function: Callable[[Table], Any], request: Request) -> "Source | None":
+        """The results of `map`, kept on a cluster's workers, as a source that hands them out in the place of tables.
+
+        None if there are no workers.
+        """
+        return None
+
     def lone_table(self, request: Request) -> Table | None:
         """All the rows, if they are at hand and `tables` would give them as one block."""
         return None

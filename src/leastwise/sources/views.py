@@ -208,3 +208,8 @@ class Subset(Source):
         if request.positions and not self.distributed:
             return super().reduce(function, request, merge)
         return self.base.reduce(self._on_base(function, request), self._widened(request), merge)
+
+    def persisted(self, function: Callable[[Table], Any], request: Request) -> Source | None:
+        if not self.distributed:
+            return None
+        return self.base.persisted(self._on_base(function, request), self._widened(request))

@@ -43,6 +43,13 @@ def find(pattern: str) -> list[Found]:
     folders = [match for match in matches if os.path.isdir(match)]
     files = {Path(match) for match in matches}.difference(map(Path, folders))
     files.update(path for folder in folders for path in _tables_in(Path(folder)))
+    if (
+        "~" in pattern
+        and "://" not in pattern
+        and not pattern.startswith(("~/", "~\\"))
+        and not any(map(os.path.lexists, matches))
+    ):
+        raise DataError(f"The data comes first, and then the formula. No file is named {pattern!r}.")
     if not files:
         raise DataError(f"No file of data {'is in' if folders else 'matches'} {pattern!r}. Check the name.")
     if folders or matches != [pattern]:

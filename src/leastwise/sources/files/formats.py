@@ -40,8 +40,8 @@ _STARTS = {b"PAR1\x15": Format.PARQUET, b"ARROW1\0": Format.ARROW}
 
 def format_named(path: Path) -> Format | None:
     """The format that its extension names. Only text may be compressed."""
-    stem, suffix = os.path.splitext(path.name.lower())
-    if suffix not in COMPRESSIONS:
+    stem, dot, ending = path.name.lower().rpartition(".")
+    if (suffix := dot + ending) not in COMPRESSIONS:
         return _EXTENSIONS.get(suffix)
     inner = _EXTENSIONS.get(os.path.splitext(stem)[1])
     return inner if inner in (Format.TEXT, Format.JSON_LINES) else None
