@@ -11,7 +11,7 @@ from leastwise.sources.table import Column, Kind, Spelling
 MISSING_TEXT = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N")
 # Among words these could be names, or the minus of a plus; among numbers they cannot.
 _MISSING_WORDS = ("na", "n.a.", "N.A.", "#NA", "NAN", "NaT", "Null", "None", "none", "nil", "missing")
-MISSING_VALUE = (*MISSING_TEXT, *_MISSING_WORDS, "-", "--", "---", "–", "—", ".", "..")
+MISSING_VALUE = (*MISSING_TEXT, *_MISSING_WORDS, "-", "--", "---", "–", "—", ".", "..", "***", "****", "*****")
 INSTANTS = (Kind.DATE, Kind.DATETIME)
 _FAMILIES = {Kind.BOOLEAN: Kind.NUMBER, Kind.CATEGORY: Kind.TEXT}
 _UTC = ("UTC", "Etc/UTC", "GMT", "+00:00", "UTC+00:00")
