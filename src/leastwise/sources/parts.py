@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,16 @@ from leastwise.sources.names import Names
 from leastwise.sources.source import Mark, Request, Source
 from leastwise.sources.spelling import common, common_kind, is_blank
 from leastwise.sources.spelling import family as family
-from leastwise.sources.table import Column, Kind, Levels, Schema, Table, label_of
+from leastwise.sources.table import Column, Kind, Levels, Schema, Table, as_levels
 
 _MOST_PEEKED_CELLS = 4_000_000
+
+
+class Runs(NamedTuple):
+    """A column that is constant within each of several files, which are read as one."""
+
+    values: Sequence[Any]
+    ends: NDArray[np.intp]  # the number of rows up to the end of each
 
 
 class Part:
@@ -72,21 +79,27 @@ class PartTable(Table):
     label = ""
     share: float | None = None
 
-    def __init__(self, table: Table, start: int, constants: Mapping[str, Any], _: object = None) -> None:
+    def __init__(self, table: Table, start: int, constants: Mapping[str, Any]) -> None:
         self.table, self.constants = table, constants
         self.start, self.length = start + table.start, table.length
 
+    def _constant(self, name: str) -> tuple[Sequence[Any], NDArray[np.intp]]:
+        """Its values, and which of them each row has."""
+        if not isinstance(runs := self.constants[name], Runs):
+            return [runs], np.zeros(self.length, np.intp)
+        return runs.values, np.searchsorted(runs.ends, self.table.start + np.arange(self.length), "right")
+
     def numbers(self, name: str) -> NDArray[Any]:
-        if name in self.constants:
-            value = self.constants[name]
-            return np.full(self.length, np.nan if value is None else np.array(value).astype(np.float64))
-        return self.table.numbers(name)
+        if name not in self.constants:
+            return self.table.numbers(name)
+        values, which = self._constant(name)
+        return np.array([np.nan if value is None else np.array(value).astype(np.float64) for value in values])[which]
 
     def levels(self, name: str) -> Levels:
         if name not in self.constants:
             return self.table.levels(name)
-        value = self.constants[name]
-        return Levels(np.full(self.length, -(value is None), np.int32), [] if value is None else [label_of(value)])
+        values, which = self._constant(name)
+        return as_levels(which, values)
 
     def texts(self, name: str) -> Levels:
         return self.levels(name) if name in self.constants else self.table.texts(name)

@@ -77,3 +77,14 @@ def test_each_file_keeps_its_own_words_for_truth(table, same, tmp_path):
     split(table, tmp_path)
     table[300:600].assign(flag=table.flag.map({True: "T", False: "F"})).to_csv(tmp_path / "1.csv", index=False)
     same(lw.fit(tmp_path, "y ~ flag"), lw.fit(table, "y ~ flag"))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_they_are_joined_across_partitions(table, same, tmp_path, suffix):
+    table = table.assign(k=table.index // 250, side=np.where(table.index % 250 < 70, "left", "right"))
+    for (k, side), part in table.groupby(["k", "side"]):
+        (folder := tmp_path / f"k={k}" / f"side={side}").mkdir(parents=True)
+        getattr(part.drop(columns=["k", "side"]), f"to_{suffix}")(folder / f"0.{suffix}", index=False)
+    assert len(lw.read(tmp_path).base.members) == 1
+    for formula in ("y ~ a + k + side", "y ~ a + C(k) + C(b)"):
+        same(lw.fit(tmp_path, formula), lw.fit(table, formula))

@@ -61,25 +61,36 @@ class CellColumns(Advised):
         self.plain = {} if options.decimal else plain_numbers(cells)
         self.shown: dict[str, Column] = {}  # by each column's own cells
         self.unsettled: set[str] = set()
-        for name, index in self.positions.items():
-            if index in self.plain:
-                self.shown[name] = Column(Kind.NUMBER, spelling=Spelling(self.plain[index], missing=options.na_values))
-            else:
-                self.shown[name], is_open = infer(cells[index], options)
-                self.unsettled |= {name} if is_open else set()
-            if marks and index in marks:
-                self._show(name, decimal=marks[index])
-        amounts = [name for name, column in self.shown.items() if column.kind is Kind.NUMBER]
-        fractions = decimal_places([cells[self.positions[name]] for name in amounts])
-        for name, (places, padded) in zip(amounts, fractions, strict=True):
-            self._show(name, places=places, padded=padded)
-        self.counters = {name for name in INDEX_NAMES if name in self and counts(cells[self.positions[name]])}
-        self.marks = self._count_marks()
-        self.marks_sought = separator == ","  # where a decimal comma would need quotes, it is not looked for
         self.notes: list[str] = []
-        for name, index in self.positions.items():
-            if index not in self.plain or self.marks[","]:
-                self._note(name, cells[index])
+        self.marks_sought = separator == ","  # where a decimal comma would need quotes, it is not looked for
+        self.counters = {name for name in INDEX_NAMES if name in self and counts(cells[self.positions[name]])}
+        own = [cells[index].alias(name) for name, index in self.positions.items()]
+        self.examine(own, {name: self.plain[at] for name, at in self.positions.items() if at in self.plain}, marks)
+
+    def examine(
+        self,
+        columns: Sequence[pl.Series],
+        plain: Mapping[str, str] | None = None,
+        marks: Mapping[int, str] | None = None,
+    ) -> None:
+        """Learn what these columns' cells show. `plain` has the decimal marks of those known to hold bare numerals."""
+        plain = plain or {}
+        for cells in columns:
+            name = cells.name
+            if name in plain:
+                self.shown[name] = Column(Kind.NUMBER, spelling=Spelling(plain[name], missing=self.options.na_values))
+            else:
+                self.shown[name], is_open = infer(cells, self.options)
+                (self.unsettled.add if is_open else self.unsettled.discard)(name)
+            if marks and self.positions[name] in marks:
+                self._show(name, decimal=marks[self.positions[name]])
+        amounts = [cells for cells in columns if self.shown[cells.name].kind is Kind.NUMBER]
+        for cells, (places, padded) in zip(amounts, decimal_places(amounts), strict=True):
+            self._show(cells.name, places=places, padded=padded)
+        self.marks = self._count_marks()
+        for cells in columns:
+            if cells.name not in plain or self.marks[","]:
+                self._note(cells.name, cells)
 
     def _count_marks(self) -> Counter[str]:
         numeric = (column.spelling for column in self.shown.values() if column.kind is Kind.NUMBER)

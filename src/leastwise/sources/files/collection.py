@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
@@ -16,12 +16,12 @@ from leastwise.sources.files import open_file
 from leastwise.sources.files.folders import Found, typed
 from leastwise.sources.files.formats import Format, format_of
 from leastwise.sources.files.options import ReadOptions
-from leastwise.sources.parts import Concatenation, Part, combined
+from leastwise.sources.parts import Concatenation, Part, Runs, combined
 from leastwise.sources.source import Mark, Source
 from leastwise.sources.table import Column, Kind, Schema
 
-_MOST_KEPT_BYTES = 1 << 24  # a text file holds its first rows while it is open, so only small ones stay open
-_RUN_BYTES = 1 << 21
+_MOST_KEPT_BYTES = 1 << 25  # a text file holds its first rows while it is open, so only small ones stay open
+_RUN_BYTES = 1 << 22
 _COLUMNAR = (Format.PARQUET, Format.ARROW)
 
 
@@ -34,27 +34,30 @@ def open_files(found: Sequence[Found], options: ReadOptions, *, shared: bool = F
     parts: list[Part] = []
     marks: dict[str, Mark] = {}
     notes: dict[str, None] = {}
-    real_folder = cache(os.path.realpath)
+    sizes = {file.path: _size(file.path) for file in found}
+    real_path = _real_paths()
 
     def schemas() -> Iterator[tuple[Part, Schema]]:
         kept = done = 0
-        for run in _runs(found):
-            for files, opener, source in _opened(run, options, len(run) >= (32 if shared else 4)):
+        for run in _runs(found, sizes):
+            for files, opener, source, lengths in _opened(run, options, len(run) >= (32 if shared else 4)):
                 label = repr(str(files[0].path)) + f" and the {len(files) - 1} files after it" * (len(files) > 1)
                 if not source.repeatable:
                     raise DataError(f"{label} is a pipe, which cannot be one of several files. Save it first.")
                 variant = source.marks()[0].variant if len(files) == 1 else ""
                 variant += label if source.length == 0 else ""  # files without rows are not copies of each other
                 for path, partition in files:
-                    folder, name = os.path.split(path)
-                    real = os.path.realpath(path) if os.path.islink(path) else os.path.join(real_folder(folder), name)
-                    if real in marks:
+                    if (real := real_path(str(path))) in marks:
                         raise DataError(f"{marks[real].name!r} and {str(path)!r} are the same file. Name it once.")
                     folders = repr(sorted(partition.items())) if partition else ""
                     marks[real] = Mark(path.absolute(), str(path), variant + folders)
-                    kept += 1024 if format_of(path) in _COLUMNAR else _size(path)
+                kept += (
+                    1024 * len(files) if format_of(files[0].path) in _COLUMNAR else sum(sizes[f.path] for f in files)
+                )
                 notes.update(dict.fromkeys(source.notes))
-                part = Part(opener, label, constants[done])
+                own = constants[done : done + len(files)]
+                runs = {key: Runs([one[key] for one in own], np.cumsum(lengths)) for key in own[0]}
+                part = Part(opener, label, runs if lengths else own[0])
                 part.kept, part.length = source if kept <= _MOST_KEPT_BYTES else None, source.length
                 parts.append(part)
                 done += len(files)
@@ -66,6 +69,18 @@ def open_files(found: Sequence[Found], options: ReadOptions, *, shared: bool = F
     return joined
 
 
+def _real_paths() -> Callable[[str], str]:
+    """`os.path.realpath`, but it looks at each folder once."""
+
+    @cache
+    def real(path: str) -> str:
+        folder, name = os.path.split(path)
+        plain = folder and name not in ("", ".", "..") and not os.path.islink(path)
+        return os.path.join(real(folder), name) if plain else os.path.realpath(path)
+
+    return real
+
+
 def _size(path: Path) -> int:
     try:
         status = path.stat()
@@ -74,12 +89,12 @@ def _size(path: Path) -> int:
     return status.st_size if stat.S_ISREG(status.st_mode) else 0
 
 
-def _runs(found: Sequence[Found]) -> Iterator[list[Found]]:
-    """Neighbours of one format and partition that are small together."""
-    for _, alike in groupby(found, lambda file: (format_of(file.path), file.partition)):
+def _runs(found: Sequence[Found], sizes: Mapping[Path, int]) -> Iterator[list[Found]]:
+    """Neighbours of one format that are small together."""
+    for _, alike in groupby(found, lambda file: format_of(file.path)):
         run, total = list[Found](), 0
         for file in alike:
-            size = _size(file.path) or _RUN_BYTES  # a pipe, or a file that will be refused, stands alone
+            size = sizes[file.path] or _RUN_BYTES  # a pipe, or a file that will be refused, stands alone
             if run and total + size > _RUN_BYTES:
                 yield run
                 run, total = [], 0
@@ -90,20 +105,21 @@ def _runs(found: Sequence[Found]) -> Iterator[list[Found]]:
 
 def _opened(
     run: list[Found], options: ReadOptions, many: bool
-) -> Iterator[tuple[list[Found], Callable[[], Source], Source]]:
-    """The run as one source where that gives the same rows, and otherwise each of its files."""
+) -> Iterator[tuple[list[Found], Callable[[], Source], Source, list[int]]]:
+    """The run as one source, with each file's length, where that gives the same rows. Else each of its files."""
     kind = format_of(run[0].path)
     laid_out = any(getattr(options, name) is not None for name in ("sheet", "header_row", "data_row", "footer"))
     if many and kind is Format.TEXT and not (laid_out or options.decimal):
         from leastwise.sources.files.joined import JoinedText
 
-        opener = partial(JoinedText, [(str(path), path.absolute()) for path, _ in run], options)
+        here = os.getcwd()
+        opener = partial(JoinedText, [(str(path), os.path.join(here, path)) for path, _ in run], options)
         try:
             source = opener()
         except DataError:
             pass  # one by one, the files are either read or the fault is named
         else:
-            yield run, opener, source
+            yield run, opener, source, source.lengths
             return
     sources: Iterable[Any] = (open_file(path, **vars(options)) for path, _ in run)
     if many and kind in _COLUMNAR:
@@ -111,10 +127,10 @@ def _opened(
 
         first = next(iter(sources))  # which checks the options
         if JoinedColumnar.suits(sources := [first, *(ColumnarSource(path, kind, first) for path, _ in run[1:])]):
-            yield run, partial(JoinedColumnar, sources), JoinedColumnar(sources)
+            yield run, partial(JoinedColumnar, sources), JoinedColumnar(sources), [one.length for one in sources]
             return
     for file, source in zip(run, sources, strict=True):
-        yield [file], partial(open_file, file.path.absolute(), **vars(options)), source
+        yield [file], partial(open_file, file.path.absolute(), **vars(options)), source, []
 
 
 def _partitions(found: Sequence[Found]) -> tuple[dict[str, Column], list[dict[str, Any]]]:

@@ -32,7 +32,6 @@ Blocks = Iterator[tuple[bytes, bool]]
 
 class DelimitedSource(Source):
     schema: CellColumns
-    sample_cells = SAMPLE_CELLS
 
     def __init__(self, origin: Path | BinaryIO, options: ReadOptions) -> None:
         self.options = options
@@ -97,7 +96,7 @@ class DelimitedSource(Source):
             more, last = next(pieces)
             data += more[1:]
         found = records.survey(data, self.separator)
-        count = max(HEAD_ROWS + titles + (self.options.header_row or 0), self.sample_cells // int(found.fields.max()))
+        count = max(HEAD_ROWS + titles + (self.options.header_row or 0), SAMPLE_CELLS // int(found.fields.max()))
         if count < len(found.ends):
             data, last = data[: found.ends[count - 1] + 1], False
         width = int(found.fields[:count].max())
