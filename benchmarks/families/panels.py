@@ -18,7 +18,18 @@ import polars as pl
 
 import leastwise as lw
 from benchmarks.datasets import names
-from benchmarks.harness import Answer, Contender, Row, Setting, Workload, duration, estimates, met, race, require_agreement
+from benchmarks.harness import (
+    Answer,
+    Contender,
+    Row,
+    Setting,
+    Workload,
+    duration,
+    estimates,
+    met,
+    race,
+    require_agreement,
+)
 from benchmarks.process import launch
 
 YEARS, COLUMNS = 10, 10
@@ -82,7 +93,9 @@ def pyfixest(frame: Any, formula: str, errors: str | None, cluster: str | None, 
     return Contender("pyfixest", run, lambda fit: estimates(fit.coef().index, fit.coef(), fit.se()))
 
 
-def fixest(frame: pl.DataFrame, formula: str, errors: str | None, cluster: str | None, folder: Path) -> Contender | None:
+def fixest(
+    frame: pl.DataFrame, formula: str, errors: str | None, cluster: str | None, folder: Path
+) -> Contender | None:
     """None without R, or without fixest in it. It times itself, once the rows are in memory."""
     rscript, saved, text = shutil.which("Rscript"), folder / "panel.rds", folder / "panel.csv"
     if not rscript or subprocess.run([rscript, "-e", "library(fixest)"], capture_output=True).returncode:
@@ -91,7 +104,13 @@ def fixest(frame: pl.DataFrame, formula: str, errors: str | None, cluster: str |
     (folder / "fixest.R").write_text(FIXEST)
     convert = "given <- commandArgs(TRUE); saveRDS(read.csv(given[1]), given[2], compress = FALSE)"
     launch([rscript, "-e", convert, text, saved])
-    command = [rscript, folder / "fixest.R", saved, formula, f"~{cluster}" if cluster else "hetero" if errors else "iid"]
+    command = [
+        rscript,
+        folder / "fixest.R",
+        saved,
+        formula,
+        f"~{cluster}" if cluster else "hetero" if errors else "iid",
+    ]
 
     def answer(lines: list[str]) -> Answer:
         terms, coef, std_error = zip(*map(str.split, lines[1:]), strict=True)
@@ -113,7 +132,10 @@ def races(
     """All read one pandas frame, or R's like of it."""
     rows = frame.to_pandas()
     mine = ours(rows, formula, errors, cluster)
-    for peer in (pyfixest(rows, formula, errors, cluster, sparse), fixest(frame, formula, errors, cluster, setting.folder)):
+    for peer in (
+        pyfixest(rows, formula, errors, cluster, sparse),
+        fixest(frame, formula, errors, cluster, setting.folder),
+    ):
         if peer:
             yield race(title, peer, mine, target, setting, digits=6)
 
@@ -144,7 +166,9 @@ def poorly_connected(kind: str, setting: Setting) -> Iterator[Row]:
 
 def one_instrument(setting: Setting) -> Iterator[Row]:
     formula = f"y ~ {' + '.join(names(COLUMNS)[1:])} | x0 ~ z"
-    yield from races("1,000,000 x 10, one instrument, HC1", instrumented(setting.rows(1_000_000)), formula, 5, setting, "HC1")
+    yield from races(
+        "1,000,000 x 10, one instrument, HC1", instrumented(setting.rows(1_000_000)), formula, 5, setting, "HC1"
+    )
 
 
 def ten_times(setting: Setting) -> Iterator[Row]:

@@ -5,18 +5,23 @@ run in NumPy and SciPy, and so compile nothing.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 from numpy.typing import NDArray
 
 from leastwise.numerics.extended import ZERO, Floats, Indices, add, add_multiple
 from leastwise.numerics.jit import kernel
-from leastwise.numerics.packing import CHUNK, Columns, pack
+from leastwise.numerics.packing import CHUNK, Columns, aligned, pack
+from leastwise.numerics.simd import LANES, VECTOR, Emitter, address, instruction
 from leastwise.numerics.threads import ordered_map
 
 KERNELS_FROM = 100_000  # rows or pairs, from which a kernel repays its loading
-_PAIRS_PER_TASK = 500_000
+_PAIRS_PER_TASK = 1_000_000
+_STRIP = -(-12 // LANES) * LANES  # columns
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -103,30 +108,50 @@ def through(matrix: Any, middle: Floats, values: Floats) -> Floats:
     """matrix' diag(middle) matrix values, for a CSR matrix."""
     if matrix.nnz < KERNELS_FROM:
         return np.asarray(matrix.T @ (middle[:, None] * (matrix @ values)))
-    values, tasks = np.ascontiguousarray(values), min(-(-matrix.nnz // _PAIRS_PER_TASK), 8)
-    bounds = np.searchsorted(matrix.indptr, np.linspace(0, matrix.nnz, tasks + 1).astype(matrix.indptr.dtype))
+    starts, columns = matrix.indptr.astype(np.int64), np.ascontiguousarray(matrix.indices, np.int32)
+    entries, result = np.ascontiguousarray(matrix.data, np.float64), np.zeros_like(values)
+    bounds = np.searchsorted(starts, np.linspace(0, matrix.nnz, min(-(-matrix.nnz // _PAIRS_PER_TASK), 8) + 1))
 
-    def part(task: int) -> Floats:
-        first, last, out = bounds[task], bounds[task + 1], np.zeros_like(values)
-        _through(matrix.indptr[first : last + 1], matrix.indices, matrix.data, middle[first:last], values, out)
+    def part(strip: Floats, task: int) -> Floats:
+        first, last, out = bounds[task], bounds[task + 1], aligned(len(strip), _STRIP)
+        _through(starts[first : last + 1], columns, entries, middle[first:last], strip, out)
         return out
 
-    return sum(ordered_map(part, iter(range(tasks))), np.zeros_like(values))
+    for start in range(0, values.shape[1], _STRIP):
+        own, strip = result[:, start : start + _STRIP], aligned(len(values), _STRIP)
+        strip[:, : own.shape[1]] = values[:, start : start + _STRIP]
+        for out in ordered_map(partial(part, strip), iter(range(len(bounds) - 1))):
+            own += out[:, : own.shape[1]]
+    return result
+
+
+def _tie_row(e: Emitter, columns: Any, entries: Any, count: Any, middle: Any, values: Any, out: Any) -> None:
+    """One row's share of `through`, for a strip of columns whose sums stay in registers."""
+    fused, totals = f"llvm.fmuladd.v{LANES}f64", [e.variable(VECTOR(None)) for _ in range(_STRIP // LANES)]
+
+    def cells(table: Any, entry: Any) -> list[Any]:
+        column = e.ir.zext(e.load(e.at(columns, entry, 4), ir.IntType(32)), table.type)
+        return [e.at(e.at(table, column, 8 * _STRIP), v, 8 * LANES) for v in range(len(totals))]
+
+    with cgutils.for_range(e.ir, count) as loop:
+        by = e.broadcast(e.at(entries, loop.index, 8))
+        for total, cell in zip(totals, cells(values, loop.index), strict=True):
+            e.ir.store(e.call(fused, VECTOR, by, e.load(cell), e.ir.load(total)), total)
+    means = [e.ir.fmul(e.ir.load(total), e.broadcast(middle)) for total in totals]
+    with cgutils.for_range(e.ir, count) as loop:
+        by = e.broadcast(e.at(entries, loop.index, 8))
+        for mean, cell in zip(means, cells(out, loop.index), strict=True):
+            e.store(e.call(fused, VECTOR, by, mean, e.load(cell)), cell)
+
+
+_tie = instruction(_tie_row)
 
 
 @kernel
 def _through(
-    starts: NDArray[Any], columns: NDArray[Any], entries: Floats, middle: Floats, values: Floats, out: Floats
+    starts: Indices, columns: NDArray[np.int32], entries: Floats, middle: Floats, values: Floats, out: Floats
 ) -> None:
-    width = np.uint64(values.shape[1])
-    total = np.empty(values.shape[1])
     for row in range(len(middle)):
-        total[:] = 0.0
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            column, by = np.uint64(columns[entry]), entries[entry] * middle[row]
-            for j in range(width):
-                total[j] += by * values[column, j]
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            column, by = np.uint64(columns[entry]), entries[entry]
-            for j in range(width):
-                out[column, j] += by * total[j]
+        first = starts[row]
+        own = address(columns) + 4 * first, address(entries) + 8 * first, starts[row + 1] - first
+        _tie((*own, address(middle) + 8 * row, address(values), address(out)))
