@@ -43,7 +43,8 @@ vcov <- if (startsWith(given[3], "~")) as.formula(given[3]) else given[3]
 run <- function(rows) feols(as.formula(given[2]), rows, vcov = vcov, fixef.tol = 1e-8)
 invisible(try(run(head(rows, 1000)), silent = TRUE)); invisible(gc())
 start <- Sys.time(); fit <- run(rows); seconds <- as.numeric(Sys.time() - start, units = "secs")
-cat(seconds, sprintf("%s %.17g %.17g", sub("^fit_|[()]", "", sub("[)]", "", names(coef(fit)))), coef(fit), se(fit)), sep = "\\n")
+terms <- gsub("^fit_|[()]", "", names(coef(fit)))
+cat(seconds, sprintf("%s %.17g %.17g", terms, coef(fit), se(fit)), sep = "\\n")
 """
 
 
@@ -76,11 +77,16 @@ def instrumented(rows: int) -> pl.DataFrame:
 
 
 def ours(frame: Any, formula: str, errors: str | None = None, cluster: str | None = None) -> Contender:
-    def run() -> tuple[list[str], Any, Any]:
-        fit = lw.fit(frame, formula, errors=errors, cluster=cluster)
-        return fit.terms, fit.coef, fit.std_error
+    def run() -> tuple[Any, Any]:
+        return (fit := lw.fit(frame, formula, errors=errors, cluster=cluster)), fit.std_error
 
-    return Contender("leastwise", run, lambda found: estimates(*found))
+    def answer(found: tuple[Any, Any]) -> Answer:
+        """The peers count the effects' parameters as if all levels were connected."""
+        fit, std_error = found
+        lost = 1 + sum(size - 1 for size in fit.n_levels.values()) - fit.df_absorbed if fit.n_levels else 0
+        return estimates(fit.terms, fit.coef, std_error * (1 - lost / fit.df_residual) ** -0.5)
+
+    return Contender("leastwise", run, answer)
 
 
 def pyfixest(frame: Any, formula: str, errors: str | None, cluster: str | None, sparse: bool) -> Contender:
@@ -159,7 +165,6 @@ def three_effects(setting: Setting) -> Iterator[Row]:
 
 
 def poorly_connected(kind: str, setting: Setting) -> Iterator[Row]:
-    """Their errors are clustered by nothing and checked through the coefficients alone where groups are disconnected."""
     frame = sized(kind, setting.rows(1_000_000))
     yield from races(f"1,000,000 x 10, worker, firm and year: {kind}", frame, THREE_EFFECTS, 5, setting, sparse=True)
 

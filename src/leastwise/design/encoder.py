@@ -96,11 +96,10 @@ class Encoder:
         return self._levels[factor]
 
     def _is_id(self, factor: Factor) -> bool:
-        """Whether a bare column is one of numbers that stand for fixed effects or clusters."""
+        """Whether a bare column is one of plain numbers that stand for fixed effects. In text, 01 is not 1."""
         column = self.design.schema[factor.columns[0]]
-        clusters = () if column.spelling else self.design.clusters  # where they are written out, 01 is not 1
-        ids = (*self.design.roles.get(Role.ABSORBED, ()), *clusters)
-        return column.kind is Kind.NUMBER and not factor.declared and factor in ids
+        plain = column.kind is Kind.NUMBER and not (factor.declared or column.spelling or column.codes)
+        return plain and factor in self.design.roles.get(Role.ABSORBED, ())
 
     def products(self, term: Term) -> list[Floats]:
         """The products of a term's numeric factors, one for each combination of their powers."""

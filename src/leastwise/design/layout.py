@@ -60,7 +60,7 @@ class Layout:
 
     @cached_property
     def level_sets(self) -> dict[Factor, frozenset[str]]:
-        return {factor: frozenset(labels) for factor, labels in self.levels.items()}
+        return {factor: frozenset(self.levels[factor]) for factor in self.design.categorical}
 
     @cached_property
     def dense(self) -> Indices:

@@ -1,6 +1,6 @@
 """Moves rows between a block and a table that has a row for each level.
 
-An array "in parts" has a leading axis of length one if it is plain, and of two if it is extended. Small plain jobs
+An array "in parts" has a leading axis of length one if it is plain, and of two if it is extended. Small jobs
 run in NumPy and SciPy, and so compile nothing.
 """
 
@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numpy.typing import NDArray
 
-from leastwise.numerics.extended import ZERO, Floats, Indices, add, add_multiple
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.extended import ZERO, Floats, Indices, add, add_multiple, multiply
+from leastwise.numerics.jit import array_form, kernel, spares_compiler
 from leastwise.numerics.packing import CHUNK, Columns, aligned, pack
 from leastwise.numerics.simd import LANES, VECTOR, Emitter, address, instruction
 from leastwise.numerics.threads import ordered_map
@@ -22,6 +21,7 @@ from leastwise.numerics.threads import ordered_map
 KERNELS_FROM = 100_000  # rows or pairs, from which a kernel repays its loading
 _PAIRS_PER_TASK = 1_000_000
 _STRIP = -(-12 // LANES) * LANES  # columns
+_ARRAY_SECONDS = 2e-7  # that NumPy takes for one extended product and sum
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -36,8 +36,17 @@ def plus(first: Floats, second: Floats) -> Floats:
 
 def add_rows(out: Floats, to: NDArray[Any], by: Floats, source: Floats, taken: NDArray[Any]) -> None:
     """out[to[i]] += by[i] * source[taken[i]] for each i, all extended."""
-    indices = (np.ascontiguousarray(own, np.int32) for own in (to, taken))
-    _add_rows(out, *indices, np.ascontiguousarray(by), np.ascontiguousarray(source))
+    to, taken = (np.ascontiguousarray(own, np.int32) for own in (to, taken))
+    if not spares_compiler(_ARRAY_SECONDS * len(to) * out.shape[2]):
+        return _add_rows(out, to, taken, np.ascontiguousarray(by), np.ascontiguousarray(source))
+    with array_form():
+        order = np.argsort(to, kind="stable")
+        to, terms = to[order], np.array(multiply(*by[:, order, None], *source[:, taken[order]]))
+        while len(odd := np.flatnonzero((np.arange(len(to)) - np.searchsorted(to, to)) % 2)):  # add them in pairs
+            terms[:, odd - 1] = plus(terms[:, odd - 1], terms[:, odd])
+            to, terms = np.delete(to, odd), np.delete(terms, odd, axis=1)
+        out[:, to] = plus(out[:, to], terms)
+    return None
 
 
 @kernel
@@ -133,12 +142,12 @@ def _tie_row(e: Emitter, columns: Any, entries: Any, count: Any, middle: Any, va
         column = e.ir.zext(e.load(e.at(columns, entry, 4), ir.IntType(32)), table.type)
         return [e.at(e.at(table, column, 8 * _STRIP), v, 8 * LANES) for v in range(len(totals))]
 
-    with cgutils.for_range(e.ir, count) as loop:
+    with e.tools.for_range(e.ir, count) as loop:
         by = e.broadcast(e.at(entries, loop.index, 8))
         for total, cell in zip(totals, cells(values, loop.index), strict=True):
             e.ir.store(e.call(fused, VECTOR, by, e.load(cell), e.ir.load(total)), total)
     means = [e.ir.fmul(e.ir.load(total), e.broadcast(middle)) for total in totals]
-    with cgutils.for_range(e.ir, count) as loop:
+    with e.tools.for_range(e.ir, count) as loop:
         by = e.broadcast(e.at(entries, loop.index, 8))
         for mean, cell in zip(means, cells(out, loop.index), strict=True):
             e.store(e.call(fused, VECTOR, by, mean, e.load(cell)), cell)

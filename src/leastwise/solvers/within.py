@@ -110,7 +110,7 @@ class Within:
         noise = total.noise + shortfall
         for own, additions, size in zip(explained, sums.roundings, sizes, strict=True):
             # An error in a level's sum counts in proportion to the level's effect.
-            rate = rounding * (8 + additions / 4 + (size / 4 if extended else size**0.5 / 8))
+            rate = rounding * (8 + additions / 4 + (size / 32 if extended else size**0.5 / 8))
             noise = noise + rate * (own + np.sqrt(own) * np.sqrt(squares) + squares / 16)
         centring = Centring(design, total.keys, total.shift, sums.indexes[: len(sizes)], effects)
         within = total._replace(sums=products, noise=noise, shift=np.zeros_like(total.shift))

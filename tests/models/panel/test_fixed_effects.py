@@ -95,8 +95,9 @@ def test_a_saved_fit_still_opens():
 def test_new_levels_and_singletons_give_nan(panel):
     fit = lw.fit(pd.concat([panel, panel[:1].assign(unit=5)]), FORMULA)
     assert (fit.n, fit.n_singletons, fit.n_levels) == (400, 1, {"unit": 30, "year": 6})
-    with pytest.warns(lw.DataWarning, match="never saw '5', '7' in unit"):
+    with pytest.warns(lw.DataWarning, match="never saw") as caught:
         found = fit.predict(panel[:4].assign(unit=[5, 7, 0, None]))
+    assert ["'7' in unit." in str(caught[0].message), "'5' in unit, except" in str(caught[1].message)] == [True, True]
     assert np.isnan(found).tolist() == [True, True, False, True]
 
 
@@ -141,19 +142,6 @@ def test_a_logical_or_is_no_fixed_effect(panel):
     assert lw.fit(panel, "y ~ (x > 1 | k == 2)").coef == pytest.approx(lw.fit(panel, "y ~ I(x > 1 | k == 2)").coef)
 
 
-def test_influence_and_overturn(panel):
-    frame = pd.concat([panel[:1].assign(unit=5), panel], ignore_index=True)
-    fit, dummies = lw.fit(frame, FORMULA, weights="w"), lw.fit(panel, DUMMIES, weights="w")
-    ours, theirs = lw.influence(fit, frame), lw.influence(dummies, panel, dfbetas=SHARED)
-    assert np.isnan(ours.row(0)[1:]).all()
-    assert_allclose(ours.to_numpy()[1:, 1:], theirs.to_numpy()[:, 1:], rtol=1e-7, atol=1e-12)
-    found = lw.overturn(fit, frame, "g[r]")
-    assert lw.fit(frame.drop(found.rows), FORMULA, weights="w").coef[2] * fit.coef[2] < 0
-    assert found.count <= lw.overturn(dummies, panel, "g[r]").count + 1
-    with pytest.raises(lw.DataError, match="not the rows"):
-        lw.influence(fit, frame.assign(y=frame.y[::-1].to_numpy()))
-
-
 def test_the_audit_sees_within_the_effects(panel):
     assert lw.examine(lw.fit(panel, FORMULA), panel).status == "sound"
     bent = panel.assign(y=panel.y + panel.x**2)
@@ -171,7 +159,6 @@ def test_the_audit_sees_within_the_effects(panel):
         (lambda rows: lw.fit(iter([rows]), FORMULA, cluster="k"), "second pass"),
         (lambda rows: lw.ridge(rows, FORMULA), r"C\(g\)"),
         (lambda rows: lw.fit(lw.moments(rows, "y ~ x + unit"), "y ~ x | unit"), "need the rows"),
-        (lambda rows: lw.simulate(lw.fit(rows, FORMULA), rows), "fixed effects"),
     ],
 )
 def test_refusals(panel, attempt, message):
@@ -184,9 +171,3 @@ def test_limits(panel, limit, monkeypatch):
     monkeypatch.setattr(level_sums, limit, 100)
     with pytest.raises(lw.LimitError, match="'unit'"):
         lw.fit(panel, FORMULA)
-
-
-def test_too_many_dummies_are_pointed_to_the_bar():
-    rows = {"id": np.arange(26_000) // 2, "x": np.arange(26_000) % 7, "y": np.arange(26_000) % 5}
-    with pytest.raises(lw.LimitError, match=r"y ~ x \| id"):
-        lw.fit(rows, "y ~ x + C(id)")

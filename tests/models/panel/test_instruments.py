@@ -19,7 +19,7 @@ ERRORS = [
 def market(strength=1.0, seed=0, n=300):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(rng.normal(size=(n, 5)), columns=["a", "z1", "z2", "z3", "shock"])
-    frame["firm"], frame["w"], frame["k"] = rng.integers(0, 40, n), rng.uniform(0.5, 2, n), rng.integers(1, 3, n)
+    frame["firm"], frame["w"], frame["k"] = rng.permutation(n) % 40, rng.uniform(0.5, 2, n), rng.integers(1, 3, n)
     frame["p"] = strength * (frame.z1 + frame.z2 / 2) + frame.a + frame.shock + rng.normal(size=n)
     frame["q"] = frame.z1 / 2 - frame.z3 - frame.shock + rng.normal(size=n)
     frame["y"] = 2 * frame.p - frame.q + frame.shock + rng.normal(size=n) * np.exp(frame.z1 / 2)
@@ -70,11 +70,11 @@ def test_diagnostics_are_the_regressions_that_define_them(options, effects):
     effective = first.coef[-2:] @ products @ first.coef[-2:] / np.trace(first.covariance()[-2:, -2:] @ products)
     assert fit.first_stage.f == pytest.approx([effective])
     control = lw.fit(frame.assign(v=first.residuals(frame)), f"y ~ p + a + v {effects}", **options)
-    assert fit.endogeneity().p == pytest.approx(control.p[-1])
+    assert fit.endogeneity().p_value == pytest.approx(control.p[-1])
     ((low, high),) = fit.anderson_rubin(0.9)
     for limit in (low, high):
         reduced = lw.fit(frame.assign(u=frame.y - limit * frame.p), f"u ~ a + z1 + z2 {effects}", **options)
-        assert reduced.test("z1", "z2").p == pytest.approx(0.1)
+        assert reduced.test("z1", "z2").p_value == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("options", [{"errors": "HC1"}, {"cluster": "firm"}])
@@ -92,7 +92,7 @@ def test_hansens_statistic_is_that_of_two_step_gmm(options):
 def test_sanderson_and_windmeijer(options):
     frame = market()
     partial = lw.fit(frame, "p ~ a | q ~ z1 + z2 + z3").residuals(frame)
-    joint = lw.fit(frame.assign(e=partial), "e ~ a + z1 + z2 + z3", **options).test("z1", "z2", "z3").f
+    joint = lw.fit(frame.assign(e=partial), "e ~ a + z1 + z2 + z3", **options).test("z1", "z2", "z3").f_statistic
     fit = lw.fit(frame, "y ~ a | p + q ~ z1 + z2 + z3", **options)
     assert fit.first_stage.f[0] == pytest.approx(joint * 3 / 2)
     assert "Sanderson-Windmeijer" in str(fit)
@@ -133,8 +133,8 @@ def test_several_targets_a_stream_and_saving(tmp_path):
     loaded, alone = lw.load(tmp_path / "fit.lw"), lw.fit(frame, "q ~ 0 + a | p ~ z1 + z2")
     assert str(loaded) == str(fit)
     assert_allclose(loaded.std_error[:, 1], alone.std_error)
-    assert loaded.overidentification("q").p == pytest.approx(alone.overidentification().p)
-    assert loaded.endogeneity("q").p == pytest.approx(alone.endogeneity().p)
+    assert loaded.overidentification("q").p_value == pytest.approx(alone.overidentification().p_value)
+    assert loaded.endogeneity("q").p_value == pytest.approx(alone.endogeneity().p_value)
 
 
 @pytest.mark.parametrize(

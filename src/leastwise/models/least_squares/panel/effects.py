@@ -115,10 +115,11 @@ class FixedEffects(NamedTuple):
         unseen: Unseen = Counter()
         terms = design.formula.absorbed
         for term, span, codes in zip(terms, self.spans, level_codes(self.indexes, terms, block.levels), strict=True):
-            if len(rows := np.flatnonzero((codes < 0) | (self.level_groups[span][codes] < 0))):
-                places, labels = block.take(rows).cells(term)
+            lone = (codes >= 0) & (self.level_groups[span][codes] < 0)
+            for name, rows in ((term_name(term), codes < 0), (f"{term_name(term)}, except as a singleton", lone)):
+                places, labels = block.take(np.flatnonzero(rows)).cells(term)
                 counts = np.bincount(places).tolist()
-                unseen.update({(term_name(term), ":".join(own)): n for own, n in zip(labels, counts, strict=True)})
+                unseen.update({(name, ":".join(own)): n for own, n in zip(labels, counts, strict=True)})
         return unseen
 
     def table(self, design: Design, offsets: Floats) -> "pl.DataFrame":

@@ -43,17 +43,17 @@ class SpecificationTest(NamedTuple):
     Example:
         >>> from leastwise.models.least_squares.panel.instruments import SpecificationTest
         >>> print(SpecificationTest("Sargan", 1.25, (1,), 0.26))
-        Sargan χ²(1) = 1.25, p = 0.26
+        Sargan chi²(1) = 1.25, p = 0.26
     """
 
     name: str
     statistic: float
     df: tuple[int, ...]
-    p: float
+    p_value: float
 
     def __str__(self) -> str:
-        kind = f"{'F' if len(self.df) == 2 else 'χ²'}({', '.join(f'{df:,}' for df in self.df)})"
-        return f"{self.name} {kind} = {number(self.statistic, 4)}, p {p_value(self.p, True)}"
+        kind = f"{'F' if len(self.df) == 2 else 'chi²'}({', '.join(f'{df:,}' for df in self.df)})"
+        return f"{self.name} {kind} = {number(self.statistic, 4)}, p {p_value(self.p_value, True)}"
 
 
 def _wald(values: Floats, covariance: Floats) -> float:
