@@ -152,3 +152,14 @@ def test_numbers_and_texts_name_the_same_clusters(birds, blocks_of, options):
     texts = [f"{value:.1f}".removesuffix(".0") for value in ids]
     fits = [lw.fit(birds.assign(id=own), FORMULA, **{"cluster": "id"} | options) for own in (ids, texts)]
     assert_allclose(fits[0].table()[:, 1:], fits[1].table()[:, 1:], rtol=1e-8)
+
+
+@pytest.mark.parametrize("errors", ["CR2", "CR3"])
+def test_a_logistic_fit_is_its_last_weighted_step(colonies, errors):
+    options = {"cluster": "g", "errors": errors, "bootstrap": 199}
+    fit = lw.logistic(colonies, "sex ~ flipper + bill", **options)
+    p = fit.predict_proba(colonies)[:, 1]
+    working = np.log(p / (1 - p)) + ((colonies.sex == "male") - p) / (p * (1 - p))
+    step = lw.fit(colonies.assign(z=working), "z ~ flipper + bill", weights=p * (1 - p), **options)
+    for name in ("std_error", "effective_clusters", "p_bootstrap"):
+        assert_allclose(getattr(fit, name), getattr(step, name), rtol=1e-6)
