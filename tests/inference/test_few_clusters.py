@@ -161,5 +161,6 @@ def test_a_logistic_fit_is_its_last_weighted_step(colonies, errors):
     p = fit.predict_proba(colonies)[:, 1]
     working = np.log(p / (1 - p)) + ((colonies.sex == "male") - p) / (p * (1 - p))
     step = lw.fit(colonies.assign(z=working), "z ~ flipper + bill", weights=p * (1 - p), **options)
-    for name in ("std_error", "effective_clusters", "p_bootstrap"):
+    assert_allclose(fit.table()["p_bootstrap"], step.table()["p_bootstrap"])
+    for name in ("std_error", "effective_clusters"):
         assert_allclose(getattr(fit, name), getattr(step, name), rtol=1e-6)

@@ -174,7 +174,7 @@ class LikelihoodModel(Regression):
 
     def table(self, level: float = 0.95) -> "pl.DataFrame":
         """A row for each term (and class): estimate, std_error, z or t, p, their limits, and any odds_ratio or kin."""
-        columns = {"estimate": self.coef} if self.shrinkage else self.estimates.columns(level)
+        columns = {"estimate": self.coef} if self.shrinkage else self.estimates.columns(level) | self._cluster_columns()
         ratios = {self._ratio.replace(" ", "_"): self._ratios()} if self._ratio else {}
         return term_table(self.terms, *self._equations(), columns | ratios)
 
