@@ -13,8 +13,8 @@ from leastwise.design.blocks import Block
 from leastwise.design.design import Design
 from leastwise.design.folds import scrambled
 from leastwise.numerics.extended import Floats, Indices
-from leastwise.sources.parts import family
 from leastwise.sources.source import MemorySource
+from leastwise.sources.spelling import family
 from leastwise.sources.table import Kind, Levels, Schema, Table, levels_of_numbers
 
 MOST_ROWS, _MOST_VALUES = 500_000, 20_000_000
