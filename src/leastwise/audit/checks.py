@@ -32,8 +32,8 @@ SUBJECTS = {
 }
 _ERROR_RATIO = 1.2  # of a robust standard error to the classical one, or the reverse
 _SPREAD_RATIO = 1.5  # of the residuals' size in one outer third of the fitted values to that in the other
-_CURVED_SHARE = 0.02  # of the residual variance
-_PLAIN_CURVE = 0.2  # a share so large that unequal variance does not explain it
+_CURVED_SHARE, _CROSSED_SHARE = 0.02, 0.05  # of the residual variance: for a square, and for a cube or a product
+_DOMINANT = 0.2  # a share of the residual variance so large that it is a cause, and no symptom
 _FEWEST_SPARE = 5  # residual degrees of freedom
 _NEW = 1e-9  # of an added column's sum of squares: less than this outside the design, and it adds nothing
 
@@ -52,10 +52,11 @@ def run_checks(fitted_rows: FittedRows, survey: Survey, place: int | None = None
     places = places if place is None else np.r_[place, places[places != place]]
     tails, grouped = column_tails(fitted_rows), GroupedScores.of(fitted_rows, places)
     other_models = _other_models(fitted_rows, tails)
+    grouping = clusters(fitted_rows, grouped, places)
     found = [
         outliers(fitted_rows, survey, places),
-        _curvature(fit, survey, places, other_models),
-        clusters(fitted_rows, grouped, places),
+        _curvature(fit, survey, places, other_models, grouping.figures.get("ratio", 1.0)),
+        grouping,
         _variance(fit, survey, places, other_models),
         autocorrelation(fit, survey, grouped),
         collinearity(fit),
@@ -82,10 +83,18 @@ def _causes_first(checks: dict[str, Check]) -> dict[str, Check]:
         defer(["variance", "autocorrelation"], "the correlation within groups")
     elif failed("autocorrelation") and checks["autocorrelation"].figures.get("column"):
         defer(["variance"], "the correlation within groups")
-    if failed("outliers") and failed("curvature"):  # the one that explains clearly more is the cause
-        by_outliers, by_curve = (checks[name].figures.get("share", 0.0) for name in ("outliers", "curvature"))
-        defer(["curvature"] * (by_outliers > 1.1 * by_curve), "the outliers")
-        defer(["outliers"] * (by_curve > 1.5 * by_outliers > 0), "the curve")
+    rows = checks["outliers"].figures["rows"]
+    by_outliers, by_curve = checks["outliers"].figures.get("share", 0.0), checks["curvature"].figures.get("most", 0.0)
+    if failed("outliers") and failed("curvature"):  # the one that explains more, for what it costs, is the cause
+        if by_outliers > by_curve * (0.9 if len(rows) <= 3 else 1.2):
+            defer(["curvature"], "the outliers")
+        elif by_curve > 1.2 * by_outliers > 0:
+            defer(["outliers"], "the curve")
+    if failed("outliers"):
+        defer(["variance"] * (by_outliers >= _DOMINANT), "the outliers")
+        defer(["autocorrelation"] * bool(by_outliers >= 0.1 and (np.diff(sorted(rows)) == 1).any()), "the outliers")
+    if failed("curvature") and by_curve >= _DOMINANT:
+        defer(["variance"], "the curve")
     cause = "The curve" if failed("curvature") else "The outliers" if failed("outliers") else ""
     for name in filter(failed, ["variance", "autocorrelation"] if cause else []):
         advice = f"{checks[name].advice} {cause} may be the cause, though, so mend that first."
@@ -105,21 +114,31 @@ def _other_models(fitted_rows: FittedRows, tails: dict[str, Tails]) -> list[str]
     return [poisson] if lowest == 0 else ["take the target's logarithm", *[poisson] * tails[name].is_count]
 
 
-def _curve_remedy(fit: LeastSquares, place: int | None) -> str:
-    if place is None:
+def _curve_remedy(fit: LeastSquares, parts: tuple[int, ...]) -> str:
+    """`parts` are the terms whose product the fit lacks, if that is known."""
+    if not parts:
         return "Add squares or interactions"
-    layout = fit.layout
+    layout, place = fit.layout, parts[0]
+    if len(set(parts)) > 1:
+        return f"Add {':'.join(term[0].text for term, span in layout.spans.items() if set(parts) & set(span))}"
     factor, *interacting = next(term for term, span in layout.spans.items() if place in span)
     if interacting or len(factor.columns) != 1:
         return "Add its square"
     column = quote(factor.columns[0])
-    if factor.degree or sum(factor.columns[0] in other.columns for other in layout.design.factors) > 1:
+    if (
+        len(parts) > 2
+        or factor.degree
+        or sum(factor.columns[0] in other.columns for other in layout.design.factors) > 1
+    ):
         return f"Give {column} a freer curve, such as bs({column}, df={max(6, factor.degree + 3)})"
     return f"Add I({factor.text}^2)" if factor.column else f"Write poly({factor.text}, 2) in its place"
 
 
-def _curvature(fit: LeastSquares, survey: Survey, places: Indices, other_models: list[str]) -> Check:
-    """Ramsey's RESET with the fitted values' square and cube, and each numeric column's own square."""
+def _curvature(fit: LeastSquares, survey: Survey, places: Indices, other_models: list[str], too_small: float) -> Check:
+    """Ramsey's RESET with the fitted values' square and cube; and the columns' own squares, cubes and products.
+
+    `too_small` is how many times too small the standard errors are, for groups that they ignore.
+    """
     name, sums, freedom = "curvature", survey.sums, fit.df_residual
     products, squares, noisy, totals, noisy_totals = sums.powers
     fresh = squares - np.square(sums.overlap).sum(axis=0)
@@ -140,24 +159,29 @@ def _curvature(fit: LeastSquares, survey: Survey, places: Indices, other_models:
     mean, noise = totals / fit.n, sums.spread[0, 1]
     expected = np.maximum(squares - mean * totals, _NEW * squares + 1e-300) * noise / fit.n
     excess = np.maximum((noisy - 2 * mean * noisy_totals + mean**2 * noise) / expected, 1.0)
-    excess[shares >= _PLAIN_CURVE] = np.minimum(excess[shares >= _PLAIN_CURVE], 3.0)
+    excess[shares >= _DOMINANT] = np.minimum(excess[shares >= _DOMINANT], 3.0)
     if fit.estimates.errors.allows_correlation:
         excess *= np.fmax.reduce((fit.std_error / (fit.sigma * fit.solution.unit_errors))[places], initial=1.0) ** 2
-    p = np.minimum(f_tail(f[tried] / excess[tried], added[tried], freedom - 2) * len(tried), 1.0)
-    bad = tried[(p < UNLIKELY) & (shares[tried] >= _CURVED_SHARE)]
-    # A term's own square is the easier remedy, so it is named if it does nearly as well.
-    best = max(bad if len(bad) else tried, key=lambda j: shares[j] * (1 + (j > 1 and len(bad) > 0)))
-    place = int(survey.squared[best - 2]) if best > 1 else None
-    term = None if place is None else fit.terms[place]
+    p = np.minimum(f_tail(f[tried] / excess[tried] / too_small**2, added[tried], freedom - 2) * len(tried), 1.0)
+    is_square = np.array([True, True, *(len(parts) == 2 and parts[0] == parts[1] for parts in survey.added)])
+    bad = tried[(p < UNLIKELY) & (shares >= np.where(is_square, _CURVED_SHARE, _CROSSED_SHARE))[tried]]
+    # What names a term is the easier remedy, and a square the easiest, so they win if they do nearly as well.
+    ease = np.r_[1.0, 1.0, np.where(is_square[2:], 2.0, 1.5)]
+    best = bad[np.argmax((shares * ease)[bad])] if len(bad) else tried[np.argmax((shares * is_square)[tried])]
+    parts = survey.added[best - 2] if best > 1 else ()
+    terms = [fit.terms[place] for place in dict.fromkeys(parts)]
     reset = float(f[1]) if added[1] else np.nan
-    figures = {"reset": reset, "share": float(shares[best]), "term": term, "p": float(p.min())}
+    figures = {"reset": reset, "share": float(shares[best]), "term": ":".join(terms) or None, "p": float(p.min())}
+    figures["most"] = float(shares.max())
     gain = f"{100 * shares[best]:.2g}%" if shares[best] < 0.99 else "nearly all"
     if not len(bad):
         text = "No curve stands out from chance." if p.min() >= UNLIKELY else "Any curve is too slight to matter."
         return Check(name, "fine", text, "", figures)
-    where = f" in {named([term])}" if term else ""
+    where = f" in {named(terms)}" if terms else ""
     text = f"The relation is curved{where}: a curve would explain {gain} of what the fit misses."
-    return Check(name, "problem", text, f"{', or '.join([_curve_remedy(fit, place), *other_models])}.", figures)
+    if len(terms) > 1:
+        text = f"{named(terms)} interact: their product would explain {gain} of what the fit misses."
+    return Check(name, "problem", text, f"{', or '.join([_curve_remedy(fit, parts), *other_models])}.", figures)
 
 
 def _variance(fit: LeastSquares, survey: Survey, places: Indices, other_models: list[str]) -> Check:

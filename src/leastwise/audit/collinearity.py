@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.audit.check import Check
+from leastwise.audit.check import UNLIKELY, Check
 from leastwise.design.design import Term, term_name
 from leastwise.display.numbers import number
 from leastwise.display.text import named
@@ -55,7 +55,7 @@ def collinearity(fit: LeastSquares) -> Check:
     faults: list[str] = []
     inflated = [(span, by) for span, by in zip(judged, inflations, strict=True) if by >= _INFLATED]
     for unsure, by, span in sorted(
-        ((not _is_significant(fit, places, root, span), by, span) for span, by in inflated),
+        ((not _is_significant(fit, places, root, span, by), by, span) for span, by in inflated),
         key=lambda found: (not found[0], -found[1]),
     ):
         if any(term_name(span.term) in group for group in groups):
@@ -116,14 +116,15 @@ def _inflation(root: Floats, columns: Indices) -> float:
     return float(np.exp(2 * sum(np.log(np.maximum(sizes, 1e-300)).mean() for sizes in volumes)))
 
 
-def _is_significant(fit: LeastSquares, places: Indices, root: Floats, span: _Span) -> bool:
+def _is_significant(fit: LeastSquares, places: Indices, root: Floats, span: _Span, inflation: float) -> bool:
     """By the fit's own test for one column, and by the classical F test for several."""
+    level = 0.05 if inflation < _INFLATED**2 else UNLIKELY  # one near-copy in twenty is significant by chance
     own = places[span.columns]
     if len(own) == 1 or not fit.sigma > 0:
-        return bool(fit.p[own[0]] < 0.05 or not fit.sigma > 0)
+        return bool(fit.p[own[0]] < level or not fit.sigma > 0)
     scaled = fit.coef[own] * np.sqrt(np.abs(fit.solution.variation[own])) / fit.sigma
     whitened = np.linalg.lstsq(root[span.columns], scaled)[0]
-    return bool(f_tail(whitened @ whitened / len(own), len(own), fit.df_residual) < 0.05)
+    return bool(f_tail(whitened @ whitened / len(own), len(own), fit.df_residual) < level)
 
 
 def _partners(root: Floats, span: _Span, spans: list[_Span]) -> list[_Span]:

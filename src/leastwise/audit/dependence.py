@@ -20,7 +20,7 @@ from leastwise.inference.clustered import FEW_CLUSTERS, TOO_FEW_CLUSTERS
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedBlock, FittedRows
 from leastwise.models.least_squares.diagnostics.survey import Survey
 from leastwise.models.least_squares.result import LeastSquares
-from leastwise.numerics.distributions import normal_tails
+from leastwise.numerics.distributions import f_tail, normal_tails
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.sources.source import Request
 from leastwise.sources.table import Kind, Levels
@@ -127,7 +127,8 @@ def _is_measurement(grouping: Grouping, errors: Floats) -> bool:
     order = np.lexsort((grouping.labels, list(map(len, grouping.labels))))
     sums, sizes = np.bincount(grouping.codes, errors)[order], np.bincount(grouping.codes)[order].astype(float)
     within = (sums @ sums - errors @ errors) / (sizes @ (sizes - 1))
-    return bool(sums[1:] @ sums[:-1] / (sizes[1:] @ sizes[:-1]) > 0.4 * within)
+    adjacent = sums[1:] @ sums[:-1] / (sizes[1:] @ sizes[:-1])
+    return bool(within > 0 and adjacent > within * max(0.4, 2 / len(sums) ** 0.5))
 
 
 class _Understatement(NamedTuple):
@@ -166,18 +167,39 @@ def _understatement(fit: LeastSquares, grouped: GroupedScores, name: str) -> _Un
     freedom = np.maximum(second**3 / third**2, 1.0)
     statistic = np.maximum(freedom + (total - expected) / spread * np.sqrt(2 * freedom), 0.0)
     p = gammaincc(freedom / 2, statistic / 2) * len(statistic)
+    if not grouped.clusters:
+        p = np.minimum(p, _moulton(grouped, codes))
     ratios = np.sqrt(np.maximum(total, 0.0) / np.where(shown > 0, shown, np.inf))
     best = int(np.argmax(ratios * (p < _CHANCE)))
     one_way = classical[best] * np.sqrt(by_group[best] / share[best] * size / (size - 1))
     return _Understatement(float(ratios[best]), float(p[best]), name, size, int(grouped.places[best]), float(one_way))
 
 
+def _moulton(grouped: GroupedScores, codes: Codes) -> Floats:
+    """For each term that an effect shared by a group's rows would harm, the p-value of that effect; else one.
+
+    With few groups the residuals' means show it far more surely than the scores do.
+    """
+    sizes, errors = np.bincount(codes).astype(np.float64), grouped.errors
+    sums, freedom = np.bincount(codes, errors), len(errors) - len(sizes)
+    between = sums @ (sums / sizes)
+    within = max(errors @ errors - between, 1e-12) / freedom
+    correlation = (sums @ sums - errors @ errors) / (sizes @ (sizes - 1)) / np.mean(errors**2)
+    grouping = np.square(_sums(codes, grouped.sensitivities)).sum(axis=0)
+    inflation = 1 + correlation * (grouping / (np.square(grouped.sensitivities).sum(axis=0) + 1e-300) - 1)
+    # Ten times stricter than it looks, since unequal variance between groups also spreads their means.
+    p = 10 * f_tail(between / len(sizes) / within, len(sizes), freedom)
+    return np.where(inflation >= 2, p, 1.0)
+
+
 def clusters(fitted_rows: FittedRows, grouped: GroupedScores | None, places: Indices) -> Check:
     """Are the errors related within groups that the fit ignores, and are its own clusters enough?"""
     fit, tried = fitted_rows.fit, []
+    factors = {factor.column for factor in (*fit.layout.design.categorical, *fit.layout.design.groupings)}
     for name, grouping in grouped.others.items() if grouped else ():
         assert grouped
-        is_named, is_number = _IDENTIFIER.search(name), fitted_rows.source.schema[name].kind is Kind.NUMBER
+        is_named = _IDENTIFIER.search(name)
+        is_number = fitted_rows.source.schema[name].kind is Kind.NUMBER and name not in factors
         sizes = np.bincount(grouping.codes).astype(np.float64)
         # A few large levels of an unnamed column are an omitted term, and too few to cluster by.
         enough = len(sizes) >= _FEWEST_NAMED_GROUPS if is_named else sizes.sum() ** 2 >= _FEWEST_GROUPS * sizes @ sizes
@@ -198,7 +220,12 @@ def clusters(fitted_rows: FittedRows, grouped: GroupedScores | None, places: Ind
         )
         text, advice = _ignored_groups(fit, worst)
         texts = [text, *texts]
-        figures |= {"column": worst.column, "term": fit.terms[worst.place], "std_error": worst.one_way}
+        figures |= {
+            "column": worst.column,
+            "term": fit.terms[worst.place],
+            "std_error": worst.one_way,
+            "ratio": worst.ratio,
+        }
     if texts:
         return Check("clusters", "problem", " ".join(texts), advice, figures)
     texts = ["There are enough clusters behind each term of interest."] * bool(fit.layout.design.clusters)

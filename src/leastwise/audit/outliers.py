@@ -1,5 +1,7 @@
 """Rows that lie far from the fit and move it: one at a time, or a few together."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from leastwise.audit.check import UNLIKELY, Check, joined
@@ -8,17 +10,26 @@ from leastwise.display.text import named
 from leastwise.inference.heteroskedastic import FULL_LEVERAGE
 from leastwise.models.least_squares.diagnostics.diagnosis import LEVEL
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows
-from leastwise.models.least_squares.diagnostics.survey import COOK, LEVERAGE, POSITION, RESIDUAL, Survey, Suspects
+from leastwise.models.least_squares.diagnostics.survey import (
+    COOK,
+    LEVERAGE,
+    OUTERMOST,
+    POSITION,
+    RESIDUAL,
+    Survey,
+    Suspects,
+)
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.distributions import t_tails
 from leastwise.numerics.extended import Floats, Indices
 
 NAME = "outliers"
 _COOK = 0.5
-_SHIFT, _SHIFT_OF_MANY = 2.0, 3.0  # standard errors, for up to three rows and for more
-_MOST_ROWS = 10  # more than this are a heavy tail, not a few odd rows
+# In standard errors, the move that counts for up to so many rows. Trimming any long tail moves a fit somewhat.
+_SHIFTS = {3: 2.0, 10: 3.0, 3 * OUTERMOST: 8.0}
+_MOST_LISTED = 10
 _MANY_LEVELS = 20  # among more, levels of one row are usual, and are seldom read
-_RIDGE = 1e-9  # lets rows that a term needs be tested: they come out as no outliers
+_RIDGE = 1e-7  # lets rows that a term needs be tested: they come out as no outliers
 _ADVICE = "Look for a mistake there. If there is none, report the fit with and without, or use lw.huber."
 
 
@@ -31,11 +42,12 @@ def outliers(fitted_rows: FittedRows, survey: Survey, places: Indices) -> Check:
     first, distance = points[:, bad.argmax()], f"Cook's distance {number(points[COOK, bad.argmax()], 2)}"
     figures = {"row": int(first[POSITION]), "cooks_distance": first[COOK], "leverage": first[LEVERAGE], "rows": []}
 
-    rows, place, change, shift = _largest_shift(fitted_rows, survey.suspects, places)
-    if shift >= (_SHIFT if len(rows) <= 3 else _SHIFT_OF_MANY):
+    if found := _largest_shift(fitted_rows, survey.suspects, places):
+        rows, place, change, shift = found
         figures |= {"rows": rows, "term": fit.terms[place], "shift": shift, "share": _share(fit, survey, rows)}
         some, estimate = len(rows) > 1, fit.coef[place]
-        text = f"{'Rows' if some else 'Row'} {joined(list(map(str, rows)))} (counting from 0) "
+        more = [f"{len(rows) - _MOST_LISTED} more"] * (len(rows) > _MOST_LISTED)
+        text = f"{'Rows' if some else 'Row'} {joined([*map(str, rows[:_MOST_LISTED]), *more])} (counting from 0) "
         text += f"{'lie' if some else 'lies'} far from the fit, and {'move' if some else 'moves'} "
         text += f"{named([fit.terms[place]])} by {shift:.1f} standard errors: it is {number(estimate, 3)} with "
         text += f"{'them' if some else 'that row'} and {number(estimate - change, 3)} without."
@@ -59,56 +71,70 @@ def _share(fit: LeastSquares, survey: Survey, positions: list[int]) -> float:
     """Of the residual sum of squares, what would go with these rows."""
     at = np.flatnonzero(np.isin(survey.suspects.positions, positions))
     rows, errors = survey.suspects.rows.take(at).whole(), survey.suspects.errors[at]
-    return float(_deleted_residuals(rows @ rows.T, errors)[0] @ errors / fit.df_residual)
+    return float(_deleted_residuals(rows @ rows.T, errors) @ errors / fit.df_residual)
 
 
-def _deleted_residuals(hat: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """Of some rows, from a fit without them all; and the variance of each, for noise of variance one."""
-    inverse = np.linalg.inv((1 + _RIDGE) * np.eye(len(hat)) - hat)
-    return inverse @ errors, inverse.diagonal()
+def _deleted_residuals(hat: Floats, errors: Floats) -> Floats:
+    """Of some rows, from a fit without them all."""
+    return np.linalg.solve((1 + _RIDGE) * np.eye(len(hat)) - hat, errors).astype(np.float64)
 
 
 def _gross(fit: LeastSquares, hat: Floats, errors: Floats) -> Indices:
     """Outliers can hide each other. So leave out every suspect, and put back the least strange until none is left
     that chance would explain."""
-    left_out = np.arange(len(errors))
-    while len(left_out):
-        deleted, variances = _deleted_residuals(hat[np.ix_(left_out, left_out)], errors[left_out])
-        freedom = fit.df_residual - len(left_out)
-        noise = max(fit.df_residual - deleted @ errors[left_out], 1e-12) / freedom
-        sizes = np.abs(deleted) / np.sqrt(noise * np.abs(variances))
-        # The rows were picked for being far, so the bound is on the number of sets of this size.
-        if t_tails(sizes.min(), freedom) * fit.n < UNLIKELY * min(1, freedom / (10 * len(left_out))):
+    inverse, left_out = np.linalg.inv((1 + _RIDGE) * np.eye(len(hat)) - hat), np.ones(len(hat), bool)
+    for count in range(len(hat), 0, -1):
+        deleted, freedom = inverse @ errors, fit.df_residual - count
+        noise = max(fit.df_residual - deleted @ errors, 1e-12) / freedom
+        sizes = np.full(len(hat), np.inf)
+        sizes[left_out] = np.abs(deleted[left_out]) / np.sqrt(noise * np.abs(inverse.diagonal()[left_out]))
+        least = int(sizes.argmin())
+        # Leaving out the farthest rows of a short table makes its noise look small, so the bar is higher there.
+        if t_tails(sizes[least], freedom) * fit.n < UNLIKELY * min(1, freedom / (10 * count)):
             break
-        left_out = np.delete(left_out, sizes.argmin())
-    return left_out
+        inverse -= np.outer(inverse[least], inverse[least] / inverse[least, least])  # a sweep puts the row back
+        left_out[least] = False
+    return np.flatnonzero(left_out)
 
 
-def _largest_shift(fitted_rows: FittedRows, suspects: Suspects, places: Indices) -> tuple[list[int], int, float, float]:
-    """The outliers that move a term most, that term, the move, and the move in standard errors."""
+class _Shift(NamedTuple):
+    rows: list[int]
+    place: int  # of the term that they move
+    change: float
+    size: float  # in standard errors
+
+
+def _largest_shift(fitted_rows: FittedRows, suspects: Suspects, places: Indices) -> _Shift | None:
+    """The outliers that move a term most, if they move it enough to matter."""
     fit = fitted_rows.fit
-    suspects = suspects.worst(max(1, fit.df_residual // 8))
+    suspects = suspects.worst(min(max(1, fit.df_residual // 8), OUTERMOST))
     rows, errors = suspects.rows.whole(), suspects.errors
     hat = rows @ rows.T
     gross = _gross(fit, hat, errors)
     if not (len(gross) and len(places)):
-        return [], 0, 0.0, 0.0
+        return None
+
+    def deleted(at: Indices) -> Floats:
+        return _deleted_residuals(hat[np.ix_(at, at)], errors[at])
+
     # In classical standard errors: each row's part in each term's move.
     sensitivities = rows @ fitted_rows.loadings(places.tolist()) / fit.solution.unit_errors[places]
-    parts = sensitivities[gross] * _deleted_residuals(hat[np.ix_(gross, gross)], errors[gross])[0][:, None]
-    largest = np.argsort(-np.abs(parts), axis=0)[:_MOST_ROWS]
-    totals = np.take_along_axis(parts, largest, axis=0).sum(axis=0)
+    parts = sensitivities[gross] * deleted(gross)[:, None]
     # A robust error grows with the very rows in question, so their share of it is taken out.
     classical = fit.sigma * fit.solution.unit_errors[places]
-    robust = (fit.std_error[places] / classical) ** 2 - np.square(parts).sum(axis=0)
-    scales = np.sqrt(np.fmax(robust, 1.0))
-    worst = int(np.argmax(np.abs(totals) / scales))
-    shares = parts[largest[:, worst], worst] * np.sign(totals[worst])
-    culprits = np.sort(gross[largest[shares >= 0.15 * shares.max(), worst]])
-    moved = sensitivities[culprits, worst] @ _deleted_residuals(hat[np.ix_(culprits, culprits)], errors[culprits])[0]
-    shift = abs(moved) / scales[worst] * (abs(totals[worst]) > abs(moved) / 2)  # unless others push the other way
-    positions = sorted(suspects.positions[culprits].tolist())
-    return positions, int(places[worst]), float(moved * classical[worst]), float(shift)
+    scales = np.sqrt(np.fmax((fit.std_error[places] / classical) ** 2 - np.square(parts).sum(axis=0), 1.0))
+    for most in sorted(_SHIFTS, reverse=True):
+        largest = np.argsort(-np.abs(parts), axis=0)[:most]
+        totals = np.take_along_axis(parts, largest, axis=0).sum(axis=0)
+        worst = int(np.argmax(np.abs(totals) / scales))
+        shares = parts[largest[:, worst], worst] * np.sign(totals[worst])
+        culprits = np.sort(gross[largest[shares >= 0.15 * shares.max(), worst]])
+        moved = float(sensitivities[culprits, worst] @ deleted(culprits))
+        size, needed = abs(moved) / scales[worst], _SHIFTS[min(n for n in _SHIFTS if n >= len(culprits))]
+        if size >= needed and abs(parts[:, worst].sum()) > abs(moved) / 2:  # unless others push the other way
+            positions = sorted(suspects.positions[culprits].tolist())
+            return _Shift(positions, int(places[worst]), moved * float(classical[worst]), float(size))
+    return None
 
 
 def _resting_on_one_row(fit: LeastSquares, survey: Survey) -> list[str]:

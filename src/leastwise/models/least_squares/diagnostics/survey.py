@@ -1,13 +1,16 @@
 """The one pass that serves every check and plot, in bounded memory."""
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leastwise.inference.heteroskedastic import FULL_LEVERAGE
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedBlock, FittedRows
 from leastwise.models.least_squares.diagnostics.interest import interest, slopes
+from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.jit import kernel
 from leastwise.numerics.product import product
@@ -17,8 +20,9 @@ from leastwise.sources.source import skipping_none
 POSITION, FITTED, RESIDUAL, LEVERAGE, COOK = range(5)  # the rows of a table of points
 SAMPLED = 2_500
 
-_OUTERMOST = 50
-_SUSPECTS = 20
+OUTERMOST = 50
+_MOST_CROSSED, _FEWEST_CROSSED = 8, 2  # columns whose cubes and products are tried; few on a long table
+_SHORT_TABLE = 5_000_000  # values
 _BINS = 2_048
 MOST_TRACKED = 50  # terms whose errors, and columns whose squares, are followed
 
@@ -96,7 +100,7 @@ def _extremes(points: Floats, count: int) -> Indices:
 
 
 def _outermost(points: Floats) -> Floats:
-    return points[:, _extremes(points, _OUTERMOST)]
+    return points[:, _extremes(points, OUTERMOST)]
 
 
 class Suspects(NamedTuple):
@@ -110,14 +114,15 @@ class Suspects(NamedTuple):
     def positions(self) -> Indices:
         return self.points[POSITION].astype(np.int64)
 
-    def worst(self, count: int = _SUSPECTS) -> "Suspects":
+    def worst(self, count: int = OUTERMOST) -> "Suspects":
         """Up to this many by each of residual, leverage and Cook's distance."""
         kept = _extremes(self.points, count)
         return Suspects(self.points[:, kept], self.rows.take(kept), self.errors[kept])
 
     def merged(self, other: "Suspects") -> "Suspects":
         points, errors = np.hstack([self.points, other.points]), np.concatenate([self.errors, other.errors])
-        return Suspects(points, self.rows.above(other.rows), errors).worst()
+        both = Suspects(points, self.rows.above(other.rows), errors)
+        return both.worst() if len(errors) > 10 * OUTERMOST else both
 
 
 class ResidualSums(NamedTuple):
@@ -152,7 +157,7 @@ class Order(NamedTuple):
 
 class Survey(NamedTuple):
     tracked: Indices  # the terms of `sums.sensitivities`
-    squared: Indices  # the terms whose squares are the added columns after the first two
+    added: list[tuple[int, ...]]  # after the first two added columns: the terms that each is the product of
     sums: ResidualSums
     order: Order
     sketch: Sketch
@@ -162,7 +167,8 @@ class Survey(NamedTuple):
 @dataclass(frozen=True)
 class _Surveyor:
     tracked: Indices
-    squared: Indices
+    added: list[tuple[int, ...]]
+    recipes: NDArray[np.uint32]  # for each added column, three of: the fitted values, ones, and the scaled columns
     loadings: Floats  # of length one, so that each term's sensitivities have a sum of squares of one
     shift: Floats
     picks: Floats  # makes of the dense columns the centred target, and the scaled columns to square
@@ -184,11 +190,12 @@ class _Surveyor:
         left = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.inf)
         loo_errors = errors / left
 
-        sensitivities, powers = np.zeros((4, len(self.tracked))), np.zeros((5, columns.shape[1]))
+        sensitivities, powers = np.zeros((4, len(self.tracked))), np.zeros((5, len(self.recipes)))
         _add_sensitivities(rows.times(self.loadings), errors, loo_errors, counts, sensitivities)
-        across = _add_powers(columns, scaled, roots, errors, counts, powers)
-        overlap = rows.dense.T @ columns
-        overlap = overlap if rows.leading is None else np.vstack([rows.leading.T @ columns, overlap])
+        added = np.empty((block.length, len(self.recipes)))
+        across = _add_powers(columns, self.recipes, scaled, roots, errors, counts, added, powers)
+        overlap = rows.dense.T @ added
+        overlap = overlap if rows.leading is None else np.vstack([rows.leading.T @ added, overlap])
         basics = np.array([np.ones(block.length), errors**2, scaled])
         sums = ResidualSums(
             (basics * counts) @ basics.T, sensitivities, powers, overlap, across, float(counts @ roots**2)
@@ -198,8 +205,8 @@ class _Surveyor:
         points = np.array([fitted_block.positions, fitted + self.centre, errors / np.sqrt(left), leverage, cook])
         sketch = Sketch.of(points, scaled, block.counts, self.share)
         outermost = np.searchsorted(points[POSITION], sketch.outermost[POSITION])
-        suspects = Suspects(sketch.outermost, rows.take(outermost), errors[outermost]).worst()
-        return Survey(self.tracked, self.squared, sums, Order.of(errors, target), sketch, suspects)
+        suspects = Suspects(sketch.outermost, rows.take(outermost), errors[outermost])
+        return Survey(self.tracked, self.added, sums, Order.of(errors, target), sketch, suspects)
 
 
 @kernel
@@ -216,22 +223,45 @@ def _add_sensitivities(sensitivities: Floats, errors: Floats, loo_errors: Floats
 
 
 @kernel
-def _add_powers(columns: Floats, fitted: Floats, roots: Floats, errors: Floats, counts: Floats, out: Floats) -> float:
-    """Leaves in `columns` the added columns, weighted and counted."""
+def _add_powers(
+    columns: Floats,
+    recipes: NDArray[np.uint32],
+    fitted: Floats,
+    roots: Floats,
+    errors: Floats,
+    counts: Floats,
+    added: Floats,
+    out: Floats,
+) -> float:
+    """Writes to `added` the added columns, weighted and counted."""
     across = 0.0
     for r in range(len(columns)):
-        count, root, error = counts[r], roots[r], errors[r]
-        columns[r, 0], columns[r, 1] = fitted[r], 1.0
-        for j in range(columns.shape[1]):
-            z = root * (fitted[r] ** 3 if j == 1 else columns[r, j] ** 2)
-            columns[r, j] = counted = count * z
+        count, root, error, row = counts[r], roots[r], errors[r], columns[r]
+        row[0], row[1] = fitted[r], 1.0
+        for j in range(len(recipes)):
+            added[r, j] = root * row[recipes[j, 0]] * row[recipes[j, 1]] * row[recipes[j, 2]]
+        for j in range(len(recipes)):
+            z = added[r, j]
+            added[r, j] = counted = count * z
             out[0, j] += counted * error
             out[1, j] += counted * z
             out[2, j] += counted * z * error**2
             out[3, j] += counted
             out[4, j] += counted * error**2
-        across += columns[r, 0] * columns[r, 1] / count
+        across += added[r, 0] * added[r, 1] / count
     return across
+
+
+def _added_columns(fit: LeastSquares, numeric: list[int]) -> list[tuple[int, ...]]:
+    """The square of each numeric term. For the first few that read one column, also cubes and products."""
+    alone = {span[0] for term, span in fit.layout.spans.items() if len(term) == len(span) == len(term[0].columns) == 1}
+    count = _MOST_CROSSED if fit.n * fit.rank <= _SHORT_TABLE else _FEWEST_CROSSED
+    crossed = sorted([place for place in numeric if place in alone][:count])
+    return [
+        *((place,) * 2 for place in sorted(numeric)),
+        *((place,) * 3 for place in crossed),
+        *combinations(crossed, 2),
+    ]
 
 
 def survey(fitted_rows: FittedRows) -> Survey:
@@ -241,7 +271,9 @@ def survey(fitted_rows: FittedRows) -> Survey:
     tracked = np.sort(places[:MOST_TRACKED])
     loadings = fitted_rows.loadings(tracked.tolist())
     dense = {int(place): column for column, place in enumerate(layout.dense) if column}
-    squared = np.sort([place for place in places if place in dense][:MOST_TRACKED]).astype(np.int64)
+    squared = [place for place in places.tolist() if place in dense][:MOST_TRACKED]
+    added = _added_columns(fit, squared)
+    recipes = [(0, 0, 1), (0, 0, 0), *((*(2 + squared.index(place) for place in parts), 1)[:3] for parts in added)]
 
     shift, picks = layout.block_shift(solution.shift), np.zeros((len(layout.dense), 2 + len(squared)))
     shift[-1], picks[-1, 0] = solution.centred[0, 0, 0] if fit.intercept else 0.0, 1.0
@@ -250,7 +282,8 @@ def survey(fitted_rows: FittedRows) -> Survey:
     typical = np.exp(fit.log_weight / fit.n)
     surveyor = _Surveyor(
         tracked,
-        squared,
+        added,
+        np.array(recipes, np.uint32),
         np.ascontiguousarray(loadings / np.linalg.norm(loadings, axis=0)),
         shift,
         picks,
