@@ -134,6 +134,11 @@ def unit_dummies(rng: Random) -> Case:
     return case.but(terms=[*case.terms, "C(firm)"], options={"cluster": "firm"} if rng.random() < 0.5 else {})
 
 
+def absorbed(rng: Random) -> Case:
+    case = panel(rng, rng.integers(40, 100), rng.integers(2, 9), by_unit=1)
+    return case.but(terms=["x0", "x1 | firm + year"], options={"cluster": "firm"} if rng.random() < 0.5 else {})
+
+
 def modelled_curve(rng: Random) -> Case:
     case = bent(rng)
     return case.but(terms=[*case.terms, "I(x0^2)"])
@@ -163,6 +168,7 @@ SOUND: dict[str, Callable[[Random], Case]] = {
     "independent panel": lambda rng: panel(rng, rng.integers(20, 100), rng.integers(3, 15)),
     "right clusters": lambda rng: panel(rng, rng.integers(50, 150), 8, by_unit=1).but(options={"cluster": "firm"}),
     "unit dummies": unit_dummies,
+    "absorbed effects": absorbed,
     "many treated": lambda rng: treated(rng, 40, rng.integers(12, 25)),
     "Newey-West": lambda rng: series(rng, rng.uniform(0.2, 0.6)).but(options={"errors": "Newey-West"}),
 }
@@ -201,6 +207,13 @@ def twins(rng: Random) -> Case:
     return case.but(terms=[*case.terms, "twin"], culprit="collinearity", words="'twin'")
 
 
+def interaction(rng: Random) -> Case:
+    case = cross_section(rng, 150)
+    case.columns["other"] = other = predictor(rng, len(case.noise))
+    mean = case.mean + rng.uniform(0.5, 1) * standardised(other) * standardised(case.columns["x0"])
+    return case.but(terms=[*case.terms, "other"], mean=mean, culprit="curvature", words="x0:other")
+
+
 def ignored_groups(rng: Random, **options: Any) -> Case:
     case = panel(rng, rng.integers(40, 150), rng.integers(10, 16), by_unit=rng.uniform(0.8, 1.5))
     return case.but(options=options, culprit="clusters", words="within 'firm'")
@@ -225,6 +238,7 @@ PLANTED: dict[str, Callable[[Random], Case]] = {
     "random walks": lambda rng: series(rng, 1).but(
         options={"errors": "Newey-West"}, culprit="autocorrelation", words="changes"
     ),
+    "interaction": interaction,
     "collinearity": twins,
     "no clusters": ignored_groups,
     "wrong clusters": lambda rng: ignored_groups(rng, cluster="year"),

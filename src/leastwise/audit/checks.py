@@ -16,6 +16,7 @@ from leastwise.display.text import named
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows
 from leastwise.models.least_squares.diagnostics.interest import terms_of_interest
 from leastwise.models.least_squares.diagnostics.survey import MOST_TRACKED, Survey
+from leastwise.models.least_squares.panel.result import PanelFit
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.distributions import f_tail, normal_tails
 from leastwise.numerics.extended import Indices
@@ -25,6 +26,7 @@ SUBJECTS = {
     "missing_codes": "codes for missing values",
     "outliers": "influential rows",
     "curvature": "curvature",
+    "instruments": "weak or conflicting instruments",
     "clusters": "clustering",
     "variance": "unequal variance",
     "autocorrelation": "autocorrelation",
@@ -47,7 +49,8 @@ def run_checks(fitted_rows: FittedRows, survey: Survey, place: int | None = None
     fit, design = fitted_rows.fit, fitted_rows.fit.layout.design
     if not can_be_judged(fit):
         why = "There are too few rows to judge." if fit.df_residual < _FEWEST_SPARE else "There are no residuals."
-        return {name: Check(name, "skipped", why) for name in SUBJECTS} | {"collinearity": collinearity(fit)}
+        skipped = {name: Check(name, "skipped", why) for name in SUBJECTS if name != "instruments"}
+        return skipped | {"collinearity": collinearity(fit)}
     places = terms_of_interest(fit)[:MOST_TRACKED]
     places = places if place is None else np.r_[place, places[places != place]]
     tails, grouped = column_tails(fitted_rows), GroupedScores.of(fitted_rows, places)
@@ -56,6 +59,7 @@ def run_checks(fitted_rows: FittedRows, survey: Survey, place: int | None = None
     found = [
         outliers(fitted_rows, survey, places),
         _curvature(fit, survey, places, other_models, grouping.figures.get("ratio", 1.0)),
+        *_instruments(fit),
         grouping,
         _variance(fit, survey, places, other_models),
         autocorrelation(fit, survey, grouped),
@@ -83,7 +87,7 @@ def _causes_first(checks: dict[str, Check]) -> dict[str, Check]:
         defer(["variance", "autocorrelation"], "the correlation within groups")
     elif failed("autocorrelation") and checks["autocorrelation"].figures.get("column"):
         defer(["variance"], "the correlation within groups")
-    rows = checks["outliers"].figures["rows"]
+    rows = checks["outliers"].figures.get("rows", [])
     by_outliers, by_curve = checks["outliers"].figures.get("share", 0.0), checks["curvature"].figures.get("most", 0.0)
     if failed("outliers") and failed("curvature"):  # the one that explains more, for what it costs, is the cause
         if by_outliers > by_curve * (0.9 if len(rows) <= 3 else 1.2):
@@ -95,11 +99,29 @@ def _causes_first(checks: dict[str, Check]) -> dict[str, Check]:
         defer(["autocorrelation"] * bool(by_outliers >= 0.1 and (np.diff(sorted(rows)) == 1).any()), "the outliers")
     if failed("curvature") and by_curve >= _DOMINANT:
         defer(["variance"], "the curve")
+    if failed("outliers") and failed("curvature"):
+        advice = f"{checks['curvature'].advice} It may be only the outliers that bend it, so look at them first."
+        checks["curvature"] = replace(checks["curvature"], advice=advice)
     cause = "The curve" if failed("curvature") else "The outliers" if failed("outliers") else ""
     for name in filter(failed, ["variance", "autocorrelation"] if cause else []):
         advice = f"{checks[name].advice} {cause} may be the cause, though, so mend that first."
         checks[name] = replace(checks[name], advice=advice)
     return checks
+
+
+def _instruments(fit: LeastSquares) -> list[Check]:
+    """Nothing for a fit that has none."""
+    if not (isinstance(fit, PanelFit) and (stage := fit.first_stage)):
+        return []
+    name, agreement = "instruments", fit.overidentification()
+    figures = {"f": stage.f, "p": agreement.p if agreement else None}
+    if stage.weak:
+        advice = "Rely on fit.anderson_rubin(), not on the standard error." if len(stage.endogenous) == 1 else ""
+        return [Check(name, "problem", stage.strength_line(), advice or "Find stronger ones.", figures)]
+    if agreement and agreement.p < UNLIKELY:
+        text = f"The instruments give estimates that disagree: {agreement}."
+        return [Check(name, "problem", text, "One may affect the target directly. Fit with each alone.", figures)]
+    return [Check(name, "fine", stage.strength_line(), "", figures, "No check can show that an instrument is valid.")]
 
 
 def _other_models(fitted_rows: FittedRows, tails: dict[str, Tails]) -> list[str]:
@@ -140,12 +162,17 @@ def _curvature(fit: LeastSquares, survey: Survey, places: Indices, other_models:
     `too_small` is how many times too small the standard errors are, for groups that they ignore.
     """
     name, sums, freedom = "curvature", survey.sums, fit.df_residual
+    formula = fit.layout.design.formula
+    if formula.endogenous:
+        return Check(name, "skipped", "With instruments, the residuals may be related to the terms.")
     products, squares, noisy, totals, noisy_totals = sums.powers
-    fresh = squares - np.square(sums.overlap).sum(axis=0)
+    # Fixed effects would take at least an added column's mean. They take more, so the test errs towards no curve.
+    overlap = np.vstack([sums.overlap, totals / fit.n**0.5]) if formula.absorbed else sums.overlap
+    fresh = squares - np.square(overlap).sum(axis=0)
     new = fresh > _NEW * squares
     gains = np.divide(products**2, fresh, out=np.zeros(len(new)), where=new)
     added = new.astype(int)
-    across = sums.across - sums.overlap[:, 0] @ sums.overlap[:, 1]
+    across = sums.across - overlap[:, 0] @ overlap[:, 1]
     slope = across / fresh[0] if new[0] else 0.0
     rest = fresh[1] - slope * across
     cubic = rest > _NEW * squares[1]
@@ -192,6 +219,8 @@ def _variance(fit: LeastSquares, survey: Survey, places: Indices, other_models: 
     from scipy.special import gammainc, gammaincc
 
     name, gram, n = "variance", survey.sums.spread, fit.n
+    if not len(survey.tracked):
+        return Check(name, "skipped", "The model has no term whose standard error could suffer.")
     wanted = np.isin(survey.tracked, places)
     wanted |= not wanted.any()
     sensitivities, noisy, _, fourth = survey.sums.sensitivities[:, wanted]

@@ -74,7 +74,7 @@ def collinearity(fit: LeastSquares) -> Check:
     aliased = np.flatnonzero(solution.aliased)
     if len(wanted := aliased[ranks[aliased] < CONTROL]):
         lost = [fit.terms[place] for place in wanted]
-        faults.append(f"There is no estimate for {named(lost)}, which the other terms determine exactly.")
+        faults.append(f"There is no estimate for {named(lost)}, which the other terms or effects determine exactly.")
     elif confounded := _confounded_with_controls(fit):
         faults.append(
             f"The effect of {named(confounded)} cannot be told from the dummies: it has an estimate only because "

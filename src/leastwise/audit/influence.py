@@ -36,11 +36,11 @@ class Measure:
         fit = fitted_rows.fit
         errors = fit.std_error if fit.sandwich else fit.solution.unit_errors
         loadings = fitted_rows.loadings(places) / np.where(errors > 0, errors, np.nan)[places]
-        return Measure(fit.rss or np.nan, fit.df_residual, fit.rank, loadings, not fit.sandwich)
+        return Measure(fit.rss or np.nan, fit.df_residual, fit.n - fit.df_residual, loadings, not fit.sandwich)
 
     def __call__(self, fitted_block: FittedBlock) -> Floats:
         out = np.empty((len(MEASURES) + self.loadings.shape[1], fitted_block.block.length))
-        leverage, errors = np.minimum(fitted_block.rows.squares(), 1.0), fitted_block.errors
+        leverage, errors = np.minimum(fitted_block.leverage, 1.0), fitted_block.errors
         left = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.nan)
         loo_errors = errors / left
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -99,6 +99,11 @@ def influence(
     import polars as pl
 
     fitted_rows = FittedRows.of(fit, data, again)
+    if fit.layout.design.formula.endogenous:
+        raise OptionError(
+            "With instruments, leaving out a row changes the first stage too, so these measures do not hold. "
+            "Use lw.overturn, which refits."
+        )
     if isinstance(dfbetas, bool):
         places = np.flatnonzero(~fit.solution.aliased & dfbetas).tolist()
     else:

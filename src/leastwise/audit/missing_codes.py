@@ -152,7 +152,7 @@ def _code_at(column: str, tail: Tail, opposite: Tail, sign: int, misfit: bool) -
         elif only_negatives and count >= 3:
             found = gap >= width or (gap > 3 * spacing and (piled or customary)) or (piled and not _all_whole(rest))
         elif customary:
-            # A lone 9 is a code only beside a scale such as 1 to 5, and 99 beside ages if it is no rarer than the oldest.
+            # A 9 is a code beside a scale of 1 to 5, and 99 beside ages if it is no rarer than the oldest.
             common = len(rest) >= 5 and count >= np.median(tail.counts[size:])
             found = gap >= 0.75 * width or (common and gap >= 5 * spacing and gap >= 0.1 * width)
         else:

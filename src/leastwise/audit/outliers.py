@@ -10,6 +10,7 @@ from leastwise.display.text import named
 from leastwise.inference.heteroskedastic import FULL_LEVERAGE
 from leastwise.models.least_squares.diagnostics.diagnosis import LEVEL
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows
+from leastwise.models.least_squares.diagnostics.overturn import refit_without
 from leastwise.models.least_squares.diagnostics.survey import (
     COOK,
     LEVERAGE,
@@ -36,6 +37,8 @@ _ADVICE = "Look for a mistake there. If there is none, report the fit with and w
 def outliers(fitted_rows: FittedRows, survey: Survey, places: Indices) -> Check:
     """`places` are the terms of interest."""
     fit, freedom = fitted_rows.fit, fitted_rows.fit.df_residual
+    if fit.layout.design.formula.endogenous:
+        return Check(NAME, "skipped", "With instruments, only the search for rows to remove looks at single rows.")
     points = survey.sketch.outermost[:, np.argsort(-survey.sketch.outermost[COOK], kind="stable")]
     studentised = points[RESIDUAL] * np.sqrt((freedom - 1) / np.maximum(freedom - points[RESIDUAL] ** 2, 1e-300))
     bad = (points[COOK] >= _COOK) & (fit.n * t_tails(studentised, freedom - 1) < UNLIKELY)
@@ -133,8 +136,19 @@ def _largest_shift(fitted_rows: FittedRows, suspects: Suspects, places: Indices)
         size, needed = abs(moved) / scales[worst], _SHIFTS[min(n for n in _SHIFTS if n >= len(culprits))]
         if size >= needed and abs(parts[:, worst].sum()) > abs(moved) / 2:  # unless others push the other way
             positions = sorted(suspects.positions[culprits].tolist())
-            return _Shift(positions, int(places[worst]), moved * float(classical[worst]), float(size))
+            shift = _Shift(positions, int(places[worst]), moved * float(classical[worst]), float(size))
+            return _confirmed(fitted_rows, shift, needed) if fit.layout.design.formula.absorbed else shift
     return None
+
+
+def _confirmed(fitted_rows: FittedRows, shift: _Shift, needed: float) -> _Shift | None:
+    """By a refit. Fixed effects move too when a row goes, which the update of the other terms leaves out."""
+    fit, refit = fitted_rows.fit, refit_without(fitted_rows, np.array(shift.rows))
+    if refit is None or (term := fit.terms[shift.place]) not in refit.terms:
+        return None
+    change = float(fit.coef[shift.place] - refit.coef[refit.terms.index(term)])
+    size = shift.size * abs(change / shift.change)
+    return shift._replace(change=change, size=size) if size >= needed else None
 
 
 def _resting_on_one_row(fit: LeastSquares, survey: Survey) -> list[str]:

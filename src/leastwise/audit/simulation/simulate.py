@@ -187,6 +187,10 @@ def _check(fit: LeastSquares, method: str, replicates: Any, seed: Any) -> None:
         raise LimitError(f"replicates={replicates:,} is past this fit's limit of {MAX_ESTIMATES // len(fit.terms):,}.")
     if not (fit.rank and fit.df_residual and fit.rss):
         raise DataError("The fit has no residuals or no estimate, so there is nothing to simulate. Give more rows.")
+    if fit.layout.design.formula.endogenous:
+        raise OptionError("A simulation cannot repeat a fit with instruments. See fit.anderson_rubin() instead.")
+    if fit.layout.design.formula.absorbed:
+        raise OptionError("A simulation cannot absorb fixed effects in each replicate. Write them as + C(g).")
     if (kind := fit.estimates.errors.kind) in ("CR2", "CR3"):
         raise OptionError(f"A simulation cannot repeat {kind} errors in each replicate. Fit with cluster= alone.")
     if Role.TIME in fit.layout.design.roles:

@@ -9,6 +9,7 @@ import numpy as np
 
 from leastwise.display.numbers import p_value
 from leastwise.display.text import named
+from leastwise.errors import OptionError
 from leastwise.models.least_squares.diagnostics.fitted_rows import FittedRows
 from leastwise.models.least_squares.diagnostics.interest import interest, terms_of_interest
 from leastwise.models.least_squares.diagnostics.overturn import Overturn, overturn_column
@@ -118,7 +119,9 @@ def _fragility(fitted_rows: FittedRows, place: int, budget: int | None = None) -
     for goal in goals[1:]:
         if last.found and (budget is None or concentrated):  # each goal lies beyond the one before
             searches[goal] = last = overturn_column(fitted_rows, place, goal, budget)
-    fragile = concentrated and any(_stand_apart(own) for own in searches.values())
+    # A spline's column is no effect, and by design rests on the few rows under it.
+    is_spline = any(f.spline for term, span in fit.layout.spans.items() if place in span for f in term)
+    fragile = concentrated and not is_spline and any(_stand_apart(own) for own in searches.values())
     flip = abs(fit.coef[place]) / fit.solution.unit_errors[place] / fit.rss**0.5
     trail = (searches["sign"] if "sign" in searches and searches["sign"].found else searches[goals[0]]).trail
     return Fragility(fit.terms[place], p, searches, concentrated, fragile, float(flip), trail)
@@ -165,6 +168,8 @@ class Diagnosis:
     @staticmethod
     def of(fitted_rows: FittedRows, place: int | None = None) -> "Diagnosis":
         """`place` is the term to try to overturn. By default, the weakest few of those that are significant."""
+        if not fitted_rows.fit.terms:
+            raise OptionError("This fit has only fixed effects, and no coefficient to examine. Add a term before '|'.")
         fit, found = fitted_rows.fit, survey(fitted_rows)
         inputs = (*fit.training.inputs, *(path.absolute() for path in fitted_rows.source.paths))
         return Diagnosis(fit, fragilities(fitted_rows, found, place), found, inputs)

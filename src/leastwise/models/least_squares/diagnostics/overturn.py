@@ -147,7 +147,7 @@ def overturn_column(
         if predicted >= 0:  # the rows that matter most may have changed, so look again from half way
             chosen = chosen[: max(1, len(chosen) // 2)]
             trail = [point for point in trail if point[0] <= len(deleted) + len(chosen)]
-        current = _refit(fitted_rows, deleted := np.r_[deleted, positions[chosen]])
+        current = refit_without(fitted_rows, deleted := np.r_[deleted, positions[chosen]])
         margin = _margin(current, term, aim)
     found = margin < 0
     if found and len(deleted) > 1 and (approximate or fit.rank > 100):
@@ -175,7 +175,7 @@ def _rest(fitted_rows: FittedRows, deleted: Indices) -> Subset:
     return Subset(fitted_rows.source, partial(_is_not_among, deleted), Request((), positions=True))
 
 
-def _refit(fitted_rows: FittedRows, deleted: Indices) -> LeastSquares | None:
+def refit_without(fitted_rows: FittedRows, deleted: Indices) -> LeastSquares | None:
     """None if the terms would no longer mean the same."""
     fit = fitted_rows.fit
     try:
@@ -194,7 +194,7 @@ def _shortest(
     """By bisection, a shorter start of `deleted` that also does it."""
     failing, trying = 0, len(deleted) - 1
     while len(deleted) - failing > max(1, len(deleted) // 50):
-        if margin(shorter := _refit(fitted_rows, deleted[:trying])) < 0:
+        if margin(shorter := refit_without(fitted_rows, deleted[:trying])) < 0:
             deleted, fit = deleted[:trying], shorter
         else:
             failing = trying

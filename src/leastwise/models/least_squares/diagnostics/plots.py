@@ -102,7 +102,7 @@ def leverage(axes: Any, diagnosis: Diagnosis) -> str:
     axes.set_xlim(0, 1.15 * points[LEVERAGE].max() or 1)
     axes.set_ylim(axes.get_ylim())
     grid = np.linspace(0, min(axes.get_xlim()[1], 1), 200)[1:]
-    limit = np.sqrt(0.5 * diagnosis.fit.rank * (1 - grid) / grid)
+    limit = np.sqrt(0.5 * (diagnosis.fit.n - diagnosis.fit.df_residual) * (1 - grid) / grid)
     axes.plot(grid, np.c_[limit, -limit], color=ORANGE, linewidth=1)
     curves = " Past a curve, Cook's distance is over 0.5." * bool(limit[-1] < max(np.abs(axes.get_ylim())))
     worst = points[:, points[COOK].argmax()]

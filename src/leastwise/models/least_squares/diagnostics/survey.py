@@ -13,7 +13,6 @@ from leastwise.models.least_squares.diagnostics.interest import interest, slopes
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.jit import kernel
-from leastwise.numerics.product import product
 from leastwise.solvers.whitened import Summaries, WhitenedRows
 from leastwise.sources.source import skipping_none
 
@@ -175,7 +174,7 @@ class _Surveyor:
     centre: float
     scale: float  # of the fitted values
     sigma: float
-    rank: int
+    rank: int  # with that of any fixed effects
     share: float
 
     def __call__(self, fitted_block: FittedBlock) -> Survey | None:
@@ -183,10 +182,10 @@ class _Surveyor:
         if not block.length:
             return None
         roots, errors = np.ones(block.length) * fitted_block.roots, fitted_block.errors / self.sigma
-        columns = product(block.dense, None, self.shift, self.picks)
+        columns = fitted_block.centred_times(self.shift, self.picks)
         target = columns[:, 0].copy()
         fitted = target - fitted_block.errors / roots
-        scaled, leverage = fitted / self.scale, rows.squares()
+        scaled, leverage = fitted / self.scale, fitted_block.leverage
         left = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.inf)
         loo_errors = errors / left
 
@@ -290,7 +289,7 @@ def survey(fitted_rows: FittedRows) -> Survey:
         float(shift[-1]),
         float(solution.ess[0] / fit.n / typical) ** 0.5 if fit.df_model and solution.ess[0] > 0 else np.inf,
         fit.sigma if fit.sigma > 0 else np.inf,
-        fit.rank,
+        fit.n - fit.df_residual,
         1.0 if layout.design.counts else 1.2 * SAMPLED / fit.n,
     )
     found = fitted_rows.reduce(surveyor, skipping_none(_merged))
