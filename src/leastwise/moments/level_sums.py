@@ -90,8 +90,9 @@ class LevelSums:
         sizes = [len(index) for index in indexes[:effects]]
         _check_sums(design, sizes, len(scatter.keys))
         counts = [np.bincount(own, block.counts, size).astype(float) for own, size in zip(codes, sizes, strict=False)]
+        longest = [min(int(own.max()), block.length) for own in counts]
         repeats, weights = np.ones(block.length) if block.counts is None else block.counts, _weights(block, extended)
-        sums, roundings = _sums_by_level(block, scatter.shift, weights, codes[:effects], sizes)
+        sums, roundings = _sums_by_level(block, scatter.shift, weights, codes[:effects], sizes, longest)
         meetings = {}
         for f, g in combinations(range(effects), 2):
             own = Meetings(codes[f], codes[g], repeats, None if block.weights is None else weights)
@@ -121,7 +122,10 @@ class LevelSums:
             self.sums[f], self.counts[f] = _with_room(self.sums[f], size, width), _grown(self.counts[f], size, 0)
             theirs = _moved(other.sums[f][:, : len(own)], other.shift, self.shift, columns, width)
             rows = _run(own)
-            self.sums[f][:, rows] = plus(self.sums[f][:, rows], theirs)
+            if len(theirs) == 1:
+                self.sums[f][:, rows] += theirs
+            else:
+                self.sums[f][:, rows] = plus(self.sums[f][:, rows], theirs)
             self.counts[f][rows] += other.counts[f]
             self.roundings[f] = max(self.roundings[f], other.roundings[f]) + 1
         for (f, c), theirs in other.homes.items():
@@ -129,7 +133,9 @@ class LevelSums:
             old, new = homes[places[f]], np.where(theirs < 0, theirs, places[c][np.maximum(theirs, 0)])
             homes[places[f]] = np.where((old == new) | (new == _UNMET), old, np.where(old == _UNMET, new, _SEVERAL))
         for (f, g), pieces in self.meetings.items():
-            pieces += [m._replace(first=places[f][m.first], second=places[g][m.second]) for m in other.meetings[f, g]]
+            pieces += [
+                m._replace(first=places[f].take(m.first), second=places[g].take(m.second)) for m in other.meetings[f, g]
+            ]
             if sum(len(piece.first) for piece in pieces[1:]) > max(len(pieces[0].first) // 2, _FEWEST_PENDING):
                 self.join((f, g))
         return self
@@ -171,11 +177,10 @@ def _weights(block: Block, extended: bool) -> Floats:
 
 
 def _sums_by_level(
-    block: Block, shift: Floats, weights: Floats, codes: list[Codes], sizes: list[int]
+    block: Block, shift: Floats, weights: Floats, codes: list[Codes], sizes: list[int], longest: list[int]
 ) -> tuple[list[Floats], list[int]]:
-    """With the most additions behind any sum."""
+    """With the most additions behind any sum. `longest` bounds the rows of a level."""
     dense, length = block.dense, block.length
-    longest = [int(np.bincount(own).max()) for own in codes]
     if len(weights) == 2:
         return _extended_sums(block, shift, weights, codes, sizes), longest
     # A level's rows are dealt out among lanes, which are then added up, so that no one sum is long.

@@ -87,18 +87,19 @@ def _groups(sums: LevelSums, f: int, g: int, removed: Indices) -> tuple[Indices,
     from scipy.sparse import coo_array, csr_array
     from scipy.sparse.csgraph import connected_components
 
-    shape = first, second = sums.sizes[f], sums.sizes[g]
+    shape, second = (sums.sizes[f], sums.sizes[g]), sums.sizes[g]
     ties = sums.meetings[f, g][0]._replace(weights=None).matrix(shape)
     if removed.size:
         ties = ties - coo_array((np.ones(removed.shape[1]), (removed[f], removed[g])), shape).tocsr()
     # Each level of the first effect stands for one level of the second that it meets, which is tied to the rest.
     lengths = np.diff(ties.indptr)
     anchors = np.append(ties.indices, 0)[ties.indptr[:-1]] * (lengths > 0)
-    if second**2 <= 32 * ties.nnz:
-        table = np.zeros(second**2, bool)
-        table[np.repeat(anchors.astype(np.int64) * second, lengths) + ties.indices] = True
-        ends = np.divmod(np.flatnonzero(table), second)
-    else:
-        ends = np.repeat(anchors, lengths), ties.indices
-    groups = connected_components(csr_array((np.ones(len(ends[0])), ends), (second, second)), False)[1].astype(np.int64)
-    return groups[anchors[:first]], groups
+    ends, groups = [np.repeat(anchors, lengths), ties.indices], np.arange(second, dtype=np.int32)
+    while True:  # a sample of the ties joins most levels, and then few ties are left that join anything
+        apart = np.flatnonzero(ends[0] != ends[1])
+        if not len(apart):
+            return groups[anchors].astype(np.int64), groups.astype(np.int64)
+        sample = apart[:: max(1, len(apart) // (8 * second)) | 1]
+        links = csr_array((np.ones(len(sample)), (ends[0][sample], ends[1][sample])), (second, second))
+        joined = connected_components(links, False)[1]
+        groups, ends = joined[groups], [joined.take(own) for own in ends]
