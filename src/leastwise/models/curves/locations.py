@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from leastwise.models.curves.forms import norm
 from leastwise.models.curves.problem import CurveProblem
 from leastwise.numerics.extended import Floats, Indices
 
@@ -33,10 +34,18 @@ def _moved(theta: Floats, j: int, place: float) -> Floats:
     return np.r_[theta[:j], place, theta[j + 1 :]]
 
 
+def _is_linear(problem: CurveProblem, theta: Floats, j: int) -> bool:
+    """Whether the curve moves in proportion to this parameter, which then has no other optimum to find."""
+    up, down = problem.high[j] - theta[j], theta[j] - problem.low[j]
+    step = min(1 + abs(theta[j]), max(up, down) / 2) * (1 if up >= down else -1)  # within the bounds
+    here, near, far = (problem.fitted(_moved(theta, j, theta[j] + step * times)) for times in (0, 1, 2))
+    return norm(far - 2 * near + here) < 1e-9 * norm(near - here)
+
+
 def starts_along_inputs(problem: CurveProblem, theta: Floats, movable: Indices) -> list[Floats]:
     """The most promising starts that put one of these parameters between two values of an input."""
     x, y, _ = problem.rows
-    sweeps = [(int(j), values) for j in movable for values in x][:_MOST_SWEEPS]
+    sweeps = [(int(j), values) for j in movable if not _is_linear(problem, theta, j) for values in x][:_MOST_SWEEPS]
     most = int(np.clip(_WORK / (y.size * (len(theta) + 1) * max(len(sweeps), 1)), 8, _MOST_TRIED))
     starts = []
     for j, values in sweeps:
