@@ -125,3 +125,11 @@ def test_without_the_extra(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(ClusterError, match=r"\[dask\]"):
         lw.fit(f"{folder}/*.parquet", FORMULA, client="tcp://127.0.0.1:1")
+
+
+def test_a_file_that_changed_is_refused(table, client, tmp_path):
+    table.to_parquet(tmp_path / "t.parquet")
+    handle = lw.read(tmp_path / "t.parquet", client=client)
+    table.assign(y=0.0).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(DataError, match="changed after it was opened"):
+        lw.fit(handle, FORMULA)
