@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import NoReturn
@@ -42,12 +42,16 @@ def ordered_levels(design: Design, factor: Factor, labels: set[str]) -> list[str
     ordered = [*declared, *rest, *(labels - set(declared)) & {MISSING_LEVEL}]
     if factor.baseline is None:
         return ordered
-    if factor.baseline not in labels:
+    baseline = factor.baseline
+    if baseline not in labels and _NUMBER.fullmatch(baseline):  # a file may write 2.5 as 2.50, or 1 as 01
+        alike = [label for label in ordered if _NUMBER.fullmatch(label) and float(label) == float(baseline)]
+        baseline = alike[0] if len(alike) == 1 else baseline
+    if baseline not in labels:
         raise FormulaError(
             f"The baseline {factor.baseline!r} is not a level of {factor.name} in the rows used. "
             f"Choose from {listing(ordered)}."
         )
-    return sorted(ordered, key=lambda label: label != factor.baseline)
+    return sorted(ordered, key=lambda label: label != baseline)
 
 
 def _ids(design: Design, counts: Mapping[Factor, int], rows: int) -> list[Factor]:
@@ -56,15 +60,26 @@ def _ids(design: Design, counts: Mapping[Factor, int], rows: int) -> list[Factor
     return [factor for factor in swept if counts[factor] > 0.8 * rows and rows >= _FEWEST_ROWS_OF_IDS]
 
 
-def _corrected(design: Design, culprits: list[Factor]) -> str:
+def _corrected(design: Design, culprits: list[Factor], added: Sequence[str] = ()) -> str:
     """The formula without these factors, through `.` where that is how they came."""
     formula = design.formula
-    kept = [term for term in formula.terms if not any(factor in culprits for factor in term)]
-    right = " + ".join(":".join(factor.text for factor in term) for term in kept) or "1"
+    kept = tuple(term for term in formula.terms if not any(factor in culprits for factor in term))
     if formula.terms and all(len(term) == 1 and term[0].column in formula.dotted for term in formula.terms):
-        right = " - ".join([".", *map(quote, [*design.unused, *(factor.name for factor in culprits)])])
-    left = " + ".join(target.text for target in formula.targets)
-    return f"{left} ~ {right}{'' if formula.intercept else ' - 1'}".lstrip()
+        rest = " - ".join([".", *map(quote, [*design.unused, *(factor.name for factor in culprits)])])
+        kept = ((replace(formula.terms[0][0], text=rest),),)
+    kept += tuple((replace(formula.terms[0][0], text=text),) for text in added)
+    return replace(design, formula=replace(formula, terms=kept)).text
+
+
+def _absorbing(design: Design, terms: list[Term]) -> str:
+    """The advice to take these terms as fixed effects, where they can be."""
+    formula = design.formula
+    if not terms or not all(factor.categorical for term in terms for factor in term) or design.penalised:
+        return ""
+    bare = (tuple(replace(f, text=quote(f.column)) if f.column else f for f in term) for term in terms)
+    kept = tuple(term for term in formula.terms if term not in terms)
+    absorbed = replace(formula, terms=kept, absorbed=(*formula.absorbed, *bare))
+    return f"To absorb it as a fixed effect, write {replace(design, formula=absorbed).text}. "
 
 
 def _crowded_interactions(design: Design, counts: Mapping[Factor, int]) -> list[Term]:
@@ -86,14 +101,17 @@ def too_many_levels(design: Design, counts: Mapping[Factor, int], rows: int) -> 
         formula = replace(design.formula, terms=tuple(term for term in design.formula.terms if term not in crossed))
         return LimitError(
             f"{limit}it met too many combinations in the interaction {found}. "
-            f"Group the levels, or leave it out: {_corrected(replace(design, formula=formula), [])}"
+            f"{_absorbing(design, crossed)}Group the levels, or leave it out: "
+            f"{_corrected(replace(design, formula=formula), [])}"
         )
     rest = sorted((factor for factor in counts if factor not in culprits), key=counts.__getitem__)
     while rest and (not culprits or sum(map(counts.__getitem__, rest)) > MAX_COLUMNS):
         culprits.append(rest.pop())
     found = ", ".join(f"{factor.name!r} ({counts[factor]:,} levels)" for factor in culprits)
+    terms = [term for term in design.formula.terms if any(factor in culprits for factor in term)]
     return LimitError(
-        f"{limit}it met {found}. Leave out what identifies rows or has too many levels: {_corrected(design, culprits)}"
+        f"{limit}it met {found}. {'' if _ids(design, counts, rows) else _absorbing(design, terms)}"
+        f"Leave out what identifies rows or has too many levels: {_corrected(design, culprits)}"
     )
 
 
@@ -104,10 +122,10 @@ def check_levels(source: Source, design: Design, levels: Mapping[Factor, list[st
             _check_numbers(source, factor.column, [label for label in labels if label != MISSING_LEVEL])
     periods = [factor for factor, labels in levels.items() if _are_periods(design, factor, labels, rows)]
     if ids := _ids(design, {factor: len(labels) for factor, labels in levels.items()}, rows):
-        trends = "".join(f" + as.Date({factor.text})" for factor in ids if factor in periods)
+        trends = [f"as.Date({factor.text})" for factor in ids if factor in periods]
         raise DataError(
             f"'.' takes in text that identifies rows: {listing((f.name for f in ids), len(ids))}. "
-            f"Each value would get a coefficient of its own. Use: {_corrected(design, ids)}{trends}"
+            f"Each value would get a coefficient of its own. Use: {_corrected(design, ids, trends)}"
         )
     for factor in periods:
         warn(

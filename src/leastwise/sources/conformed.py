@@ -31,9 +31,14 @@ class Change(NamedTuple):
     def needed(self) -> bool:
         given, wanted = self.given, self.wanted
         if family(given.kind) is family(wanted.kind) is Kind.TEXT:
-            return bool(given.spelling is None and wanted.spelling and wanted.spelling.missing)
+            return self.categorised or bool(given.spelling is None and wanted.spelling and wanted.spelling.missing)
         written = wanted.spelling and (wanted.spelling.missing or wanted.levels)
         return bool(given.kind is not wanted.kind or written or (given.spelling and wanted.levels))
+
+    @property
+    def categorised(self) -> bool:
+        """Whether written cells stand for a frame's categories, which may have been numbers or truth values."""
+        return bool(self.given.spelling and self.wanted.kind is Kind.CATEGORY and self.wanted.levels)
 
     @property
     def parsed(self) -> bool:
@@ -64,7 +69,7 @@ class Conformed(Source):
         self.base, self.columns, self.names, self.places = base, columns, names, places
         self.length, self.in_memory, self.positional = base.length, base.in_memory, base.positional
         self.paths, self.distributed, self.repeatable = base.paths, base.distributed, base.repeatable
-        self.schema = columns
+        self.schema, self.row_labels = columns, base.row_labels
 
     @property
     def notes(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -109,6 +114,10 @@ class Conformed(Source):
     ) -> T | None:
         inner, conform = self._plan(request)
         return self.base.reduce(lambda table: function(conform(table)), inner, merge)
+
+    def persisted(self, function: Callable[[Table], Any], request: Request) -> Source | None:
+        inner, conform = self._plan(request)
+        return self.base.persisted(lambda table: function(conform(table)), inner)
 
 
 def _conformed(changes: Mapping[str, Change], places: tuple[str, str], table: Table) -> Table:
@@ -200,7 +209,7 @@ def _as_known(labels: Sequence[str | None], change: Change) -> list[str | None]:
             label: value for label, value in new.items() if label_of(value) == label or not fullmatch(_NUMERAL, label)
         }
     alike: dict[object, list[str]] = {}
-    for level in levels if new and family(given.kind) is not Kind.TEXT else ():
+    for level in levels if new and (family(given.kind) is not Kind.TEXT or change.categorised) else ():
         alike.setdefault(_meaning(level), []).append(level)
     found: dict[str | None, str | None] = dict.fromkeys(gaps)
     found |= {label: alike[value][0] for label, value in new.items() if len(alike.get(value, ())) == 1}

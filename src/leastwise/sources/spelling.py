@@ -94,7 +94,9 @@ def read_as(own: Column, whole: Column) -> Column:
     theirs = whole.spelling or Spelling(words=mine.words)
     kind = own.kind
     if family(whole.kind) is Kind.TEXT:
-        kind = Kind.TEXT
+        kind = kind if whole.codes and kind is Kind.NUMBER else Kind.TEXT
+    elif mine.letter and whole.kind is Kind.NUMBER:
+        kind = Kind.BOOLEAN
     elif mine.blank or kind is Kind.TEXT:  # a cell that is not of this kind will be named
         kind = whole.kind
     # A file is of another convention if its other columns have another mark, or if only it is separated by commas.

@@ -39,7 +39,9 @@ GERMAN = "x\ty / 1.234,5\t2469 / 2.000,5\t4001 / 17,5\t35"
 def test_a_file_takes_the_decimal_mark_of_its_folder_or_its_model(file, saved):
     first, second = file(GERMAN, "d/a.tsv"), file("x\ty / 1.234\t2468 / 3.500\t7000", "d/b.tsv")
     assert_allclose(lw.fit(first.parent, "y ~ x").coef, [0, 2], atol=1e-9)
-    assert_allclose(saved(lw.fit(first, "y ~ x")).predict(second), [2468, 7000])
+    fit = saved(lw.fit(first, "y ~ x"))
+    for new in (second, file("x / 1.234 / 3.500"), file("x / 1.234,0 / 3.500", "u.csv")):
+        assert_allclose(fit.predict(new), [2468, 7000])
 
 
 @pytest.mark.parametrize("own", ["x\tz / 1.234\t0.5", "x,z / 1.234,5", "x\tz / 1.234\t1 / 0.5\t1"])
@@ -153,6 +155,8 @@ def test_numerals_as_levels_meet_numbers(file, saved):
     path = file("g,y / 01,1 / 01,1 / 02,5 / 02,5")
     assert_allclose(saved(lw.fit(path, "y ~ C(g)")).predict({"g": [2, 1]}), [5, 1])
     assert_allclose(lw.fit(pd.read_csv(path), "y ~ C(g)").predict(path), [1, 1, 5, 5])
+    assert_allclose(lw.fit(pd.read_csv(path).astype({"g": "category"}), "y ~ g").predict(path), [1, 1, 5, 5])
+    assert lw.fit(path, "y ~ C(g, baseline=2)").terms == ["Intercept", "C(g)[01]"]
 
 
 def test_versions_and_codes_stay_apart(file, small_pieces):
@@ -161,6 +165,9 @@ def test_versions_and_codes_stay_apart(file, small_pieces):
         fit = lw.fit(data, "y ~ C(v)")
         assert fit.terms == ["Intercept", "C(v)[3.10]"]
         assert_allclose(fit.predict(file("v / 3.10", "new.csv")), [5])
+    clustered = "v,x,y / 3.1,1,2 / 3.10,2,1 / 3.2,3,5 / 3.1,4,4 / 3.10,5,9 / 3.2,1,1"
+    expected = lw.fit(file(clustered.replace("3.", "v")), "y ~ x", cluster="v").std_error
+    assert_allclose(lw.fit(file(clustered), "y ~ x", cluster="v").std_error, expected)
     with pytest.raises(DataError, match=r"line 402 .*'3\.1' has fewer decimals"):
         lw.fit(file("v,y" + " / 3.10,5" * 400 + " / 3.1,1"), "y ~ C(v)")
     file("y / 1 / 1", "h/zip=02134/a.csv")

@@ -114,7 +114,8 @@ class DelimitedSource(Source):
         )
         if header.row:
             header = self._fit_header(header, int(fields[numbers.index(header.row)]), fields[skipped:])
-        self.schema = CellColumns(header, self.sample, self.options, self.place, self.separator)
+        shown = self.separator if len(header.names) > 1 else ""  # one column has nothing to separate
+        self.schema = CellColumns(header, self.sample, self.options, self.place, shown)
         self.width = max(self.schema.positions.values(), default=0) + 1
         self.usual_width = max(self.width, int(np.median(fields[skipped:]))) if self.sample.height else self.width
         self.notes = (*title_note(header, numbers[0] if titles < 2 else 1, self.place), *self.schema.notes)

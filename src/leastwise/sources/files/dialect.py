@@ -18,6 +18,7 @@ _SEPARATORS = "\t;|,"
 _QUOTED = re.compile(r'(?<![^\n\t;|, ])"[^"]*(?:""[^"]*)*"')
 _PLAIN_LINES = re.compile(r'(?:[^\S\r\n]*+[^\s"][^"\r\n]*+[\r\n]++){200}')  # as many as are looked at
 _DECLARED = re.compile(r'"?sep=(.)"?[;,]*[\r\n]', re.IGNORECASE)  # Excel's first line
+_COMMA_NUMBER = re.compile(r"-?\d+(?:\.\d{3})*(?:,\d+)?")
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _MOST_LINES = 1200  # in which the table has to start
 _COMMENT = re.compile(r"\s*(?:[#%]+|//)")
@@ -226,6 +227,8 @@ def find_separator(head: str) -> str:
         head = plain[0]
     # The sniffer goes by the first quote that it meets, and is slow on long text.
     lines = [line for line in _QUOTED.sub("x", head).split("\n") if line.strip()][:200]
+    if len(lines) > 1 and re.fullmatch(r"[^\W\d]\w*", lines[0]) and all(map(_COMMA_NUMBER.fullmatch, lines[1:])):
+        return "\t"  # one column
     # A separator is in the header as well as in the rows; a decimal comma is not.
     found_in = {mark: sum(mark in line for line in lines) for mark in _SEPARATORS}
     most = max(found_in.values())
