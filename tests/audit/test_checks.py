@@ -10,6 +10,7 @@ from statsmodels.stats.diagnostic import het_breuschpagan, linear_reset
 from statsmodels.stats.stattools import durbin_watson
 
 import leastwise as lw
+from leastwise.numerics import jit
 
 
 def table(n, seed=0):
@@ -179,3 +180,15 @@ def test_the_microcredit_trial(reference):
     audit = examined(pd.read_csv(reference / "microcredit" / "data_profit.csv"), "profit ~ treatment")
     assert "do not settle the sign of 'treatment'" in " ".join(audit.verdict)
     assert "removing 1 row flips its sign" in " ".join(audit.verdict)
+
+
+def test_a_small_audit_needs_no_compiler_and_finds_the_same(monkeypatch):
+    frame = table(300).assign(w=np.arange(300) % 3 + 1, k=np.arange(300) % 2 + 1).eval("y = y + 0.7 * a * c")
+    compiled = examined(frame, weights="w", counts="k")
+    monkeypatch.setattr(jit._Budget, "seconds", 1e9)
+    monkeypatch.setattr(jit._Budget, "jobs", 10**9)
+    monkeypatch.setattr(jit._Kernel, "made", property(lambda kernel: pytest.fail(f"{kernel.__name__} was compiled")))
+    plain = examined(frame, weights="w", counts="k")
+    assert plain.verdict == compiled.verdict
+    assert "Add a:c" in " ".join(plain.problems)
+    assert plain.checks["curvature"].figures == pytest.approx(compiled.checks["curvature"].figures)

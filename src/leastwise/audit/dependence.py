@@ -183,7 +183,7 @@ def _moulton(grouped: GroupedScores, codes: Codes) -> Floats:
     sizes, errors = np.bincount(codes).astype(np.float64), grouped.errors
     sums, freedom = np.bincount(codes, errors), len(errors) - len(sizes)
     between = sums @ (sums / sizes)
-    within = max(errors @ errors - between, 1e-12) / freedom
+    within = max(float(errors @ errors - between), 1e-12) / freedom
     correlation = (sums @ sums - errors @ errors) / (sizes @ (sizes - 1)) / np.mean(errors**2)
     grouping = np.square(_sums(codes, grouped.sensitivities)).sum(axis=0)
     inflation = 1 + correlation * (grouping / (np.square(grouped.sensitivities).sum(axis=0) + 1e-300) - 1)
@@ -231,7 +231,7 @@ def clusters(fitted_rows: FittedRows, grouped: GroupedScores | None, places: Ind
     texts = ["There are enough clusters behind each term of interest."] * bool(fit.layout.design.clusters)
     texts += [f"No correlation that matters was found within {named(figures['tried'], 3)}."] if tried else []
     if not texts:
-        return Check("clusters", "skipped", "No column of the table puts the rows in groups.", "", figures)
+        return Check("clusters", "skipped", "No column puts the rows in enough groups to cluster by.", "", figures)
     return Check("clusters", "fine", " ".join(texts), "", figures)
 
 

@@ -35,7 +35,7 @@ class Tail(NamedTuple):
     @staticmethod
     def of(values: Floats, counts: Floats) -> "Tail":
         distinct, codes = np.unique(values, return_inverse=True)
-        return Tail(distinct[:_KEPT], np.bincount(codes, counts)[:_KEPT])
+        return Tail(distinct[:_KEPT], np.bincount(codes, counts)[:_KEPT].astype(np.float64))
 
     def __add__(self, other: "Tail") -> "Tail":  # type: ignore[override]
         return Tail.of(np.concatenate([self.values, other.values]), np.concatenate([self.counts, other.counts]))
@@ -54,7 +54,7 @@ class Tails(NamedTuple):
     @property
     def is_count(self) -> bool:
         ends = np.r_[self.low.values, self.negated_high.values]
-        return bool(self.low.values[0] >= 0 and (ends == np.round(ends)).all())
+        return bool(0 <= self.low.values[0] < 10 and (ends == np.round(ends)).all())
 
 
 def column_tails(fitted_rows: FittedRows) -> dict[str, Tails]:
@@ -76,8 +76,9 @@ def _numeric_columns(design: Design) -> list[str]:
 
 def _table_tails(design: Design | None, names: list[str], table: Table) -> Summaries | None:
     """`design` is needed only if the fit left out rows, or counted them."""
-    block = design and Encoder(design, table).block()
-    length, counts, tails = (block or table).length, block and block.counts, []
+    block = Encoder(design, table).block() if design else None
+    length, counts = (block.length, block.counts) if block else (table.length, None)
+    tails = []
     if not length:
         return None
     for whole in table.panels(names):

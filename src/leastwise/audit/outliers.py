@@ -88,7 +88,7 @@ def _gross(fit: LeastSquares, hat: Floats, errors: Floats) -> Indices:
     inverse, left_out = np.linalg.inv((1 + _RIDGE) * np.eye(len(hat)) - hat), np.ones(len(hat), bool)
     for count in range(len(hat), 0, -1):
         deleted, freedom = inverse @ errors, fit.df_residual - count
-        noise = max(fit.df_residual - deleted @ errors, 1e-12) / freedom
+        noise = max(fit.df_residual - float(deleted @ errors), 1e-12) / freedom
         sizes = np.full(len(hat), np.inf)
         sizes[left_out] = np.abs(deleted[left_out]) / np.sqrt(noise * np.abs(inverse.diagonal()[left_out]))
         least = int(sizes.argmin())

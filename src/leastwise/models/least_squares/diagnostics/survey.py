@@ -12,7 +12,7 @@ from leastwise.models.least_squares.diagnostics.fitted_rows import FittedBlock, 
 from leastwise.models.least_squares.diagnostics.interest import interest, slopes
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.extended import Floats, Indices
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.jit import array_form, kernel, spares_compiler
 from leastwise.solvers.whitened import Summaries, WhitenedRows
 from leastwise.sources.source import skipping_none
 
@@ -86,6 +86,10 @@ def _uniform(points: Floats) -> Floats:
 
 
 def _largest(values: Floats, count: int) -> Indices:
+    if len(values) > 128 * count:  # the largest of a sample bound them from below, and few rows pass that bound
+        passing = np.flatnonzero(values >= np.partition(values[::8], -count)[-count])
+        if len(passing) >= count:
+            return passing[np.argpartition(values[passing], -count)[-count:]]
     return np.argpartition(values, -count)[-count:] if len(values) > count else np.arange(len(values))
 
 
@@ -189,10 +193,9 @@ class _Surveyor:
         left = np.where(leverage < FULL_LEVERAGE, 1 - leverage, np.inf)
         loo_errors = errors / left
 
-        sensitivities, powers = np.zeros((4, len(self.tracked))), np.zeros((5, len(self.recipes)))
-        _add_sensitivities(rows.times(self.loadings), errors, loo_errors, counts, sensitivities)
-        added = np.empty((block.length, len(self.recipes)))
-        across = _add_powers(columns, self.recipes, scaled, roots, errors, counts, added, powers)
+        sensitivities = _sensitivity_sums(rows.times(self.loadings), errors, loo_errors, counts)
+        added, powers = _powers(columns, self.recipes, scaled, roots, errors, counts)
+        across = float(added[:, 0] @ (added[:, 1] / counts))
         overlap = rows.dense.T @ added
         overlap = overlap if rows.leading is None else np.vstack([rows.leading.T @ added, overlap])
         basics = np.array([np.ones(block.length), errors**2, scaled])
@@ -208,37 +211,42 @@ class _Surveyor:
         return Survey(self.tracked, self.added, sums, Order.of(errors, target), sketch, suspects)
 
 
-@kernel
-def _add_sensitivities(sensitivities: Floats, errors: Floats, loo_errors: Floats, counts: Floats, out: Floats) -> None:
-    for r in range(len(sensitivities)):
-        count, error, miss = counts[r], errors[r] ** 2, loo_errors[r] ** 2
-        for j in range(sensitivities.shape[1]):
-            square = sensitivities[r, j] ** 2
-            counted = count * square
-            out[0, j] += counted
-            out[1, j] += counted * error
-            out[2, j] += counted * miss
-            out[3, j] += counted * square
+def _sensitivity_sums(sensitivities: Floats, errors: Floats, loo_errors: Floats, counts: Floats) -> Floats:
+    """As `ResidualSums` has them. It overwrites `sensitivities`."""
+    squares = np.square(sensitivities, out=sensitivities)
+    sums = np.array([counts, counts * errors**2, counts * loo_errors**2]) @ squares
+    return np.vstack([sums, counts @ np.square(squares, out=squares)])
+
+
+def _powers(
+    columns: Floats, recipes: NDArray[np.uint32], fitted: Floats, roots: Floats, errors: Floats, counts: Floats
+) -> tuple[Floats, Floats]:
+    """The added columns, weighted and counted, and their sums as `ResidualSums` has them."""
+    columns[:, 0], columns[:, 1] = fitted, 1.0
+    added, sums = np.empty((len(columns), len(recipes))), np.zeros((5, len(recipes)))
+    if not spares_compiler(1e-6 * added.size):  # a long table has many blocks, so the estimate is generous
+        _add_powers(columns, recipes, roots, errors, counts, added, sums)
+        return added, sums
+    with array_form():
+        z = columns[:, recipes].prod(axis=2) * roots[:, None]
+        added, noise = z * counts[:, None], errors**2
+        return added, np.array([errors @ added, counts @ z**2, noise @ (added * z), counts @ z, noise @ added])
 
 
 @kernel
 def _add_powers(
     columns: Floats,
     recipes: NDArray[np.uint32],
-    fitted: Floats,
     roots: Floats,
     errors: Floats,
     counts: Floats,
     added: Floats,
     out: Floats,
-) -> float:
-    """Writes to `added` the added columns, weighted and counted."""
-    across = 0.0
+) -> None:
     for r in range(len(columns)):
-        count, root, error, row = counts[r], roots[r], errors[r], columns[r]
-        row[0], row[1] = fitted[r], 1.0
+        count, root, error = counts[r], roots[r], errors[r]
         for j in range(len(recipes)):
-            added[r, j] = root * row[recipes[j, 0]] * row[recipes[j, 1]] * row[recipes[j, 2]]
+            added[r, j] = root * columns[r, recipes[j, 0]] * columns[r, recipes[j, 1]] * columns[r, recipes[j, 2]]
         for j in range(len(recipes)):
             z = added[r, j]
             added[r, j] = counted = count * z
@@ -247,8 +255,6 @@ def _add_powers(
             out[2, j] += counted * z * error**2
             out[3, j] += counted
             out[4, j] += counted * error**2
-        across += added[r, 0] * added[r, 1] / count
-    return across
 
 
 def _added_columns(fit: LeastSquares, numeric: list[int]) -> list[tuple[int, ...]]:
