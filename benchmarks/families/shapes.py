@@ -115,6 +115,17 @@ def files(setting: Setting) -> Iterator[Case]:
             return model.fit(rows.drop("y").to_numpy(), rows["y"].to_numpy())
 
         yield f"2,000 {suffix} files of 100 rows", "polars, scikit-learn", peer, partial(lw.fit, folder, "y")
+    hive = setting.folder / f"{count}-csv-folders"
+    for i, part in enumerate(frame.iter_slices(100)):
+        (hive / f"k={i}").mkdir(parents=True, exist_ok=True)
+        part.write_csv(hive / f"k={i}" / "0.csv")
+
+    def partitioned() -> Any:
+        rows = pl.scan_csv(hive / "*" / "*.csv", include_file_paths="k").collect()
+        rows = rows.with_columns(pl.col("k").str.extract(r"k=(\d+)").cast(pl.Float64))
+        return model.fit(rows.drop("y").to_numpy(), rows["y"].to_numpy())
+
+    yield "2,000 csv files in key=value folders", "polars, scikit-learn", partitioned, partial(lw.fit, hive, "y")
 
 
 def predictions(setting: Setting) -> Iterator[Case]:

@@ -33,7 +33,7 @@ from leastwise.sources.arrays import MatrixSource
 from leastwise.sources.inputs import Data, Inputs, Values
 from leastwise.sources.source import Source, require_repeatable
 from leastwise.sources.sparse_matrices import refuse_wide
-from leastwise.sources.table import Column, Kind, Schema
+from leastwise.sources.table import Advised, Column, Kind, Schema
 from leastwise.sources.views import View
 
 Offsets = Literal["refused", "subtracted", "linked"]
@@ -165,18 +165,23 @@ def bind(
         stated = formula_of(target, source.schema, [])
         others = [name for name in others if all(name not in factor.columns for factor in stated.targets)]
         target = make_formula(source.schema, stated.targets, others)
-    design = make_design(
-        tuple(source.schema.items()),
-        target,
-        intercept,
-        *scales,
-        named,
-        keep_missing,
-        (base.width if isinstance(base, MomentsSource) else len(base.schema)) if source.positional else 0,
-        penalised,
-        "classes" if coded else targets,
-        where,
-    )
+    try:
+        design = make_design(
+            tuple(source.schema.items()),
+            target,
+            intercept,
+            *scales,
+            named,
+            keep_missing,
+            (base.width if isinstance(base, MomentsSource) else len(base.schema)) if source.positional else 0,
+            penalised,
+            "classes" if coded else targets,
+            where,
+        )
+    except FormulaError as error:
+        if isinstance(base.schema, Advised) and base.schema.advice:
+            raise FormulaError(f"{error} {base.schema.advice}") from None
+        raise
     for role, refusal in _AFTER_BAR.items():
         if role in design.roles and (role not in given.takes or isinstance(base, MomentsSource)):
             raise FormulaError(refusal)
