@@ -61,6 +61,13 @@ class ClusterSums:
 
     def __add__(self, other: "ClusterSums") -> "ClusterSums":
         codes, labels = joined_labels(self.labels, other.labels)
+        first, second = np.split(codes, [len(self.labels)])
+        if self.sums.leading is None and all((np.diff(places) == 1).all() for places in (first, second)):
+            # As with sorted rows, or where both have every cluster.
+            dense = np.zeros((len(labels), self.sums.dense.shape[1]))
+            dense[first[0] : first[-1] + 1] = self.sums.dense
+            dense[second[0] : second[-1] + 1] += other.sums.dense
+            return replace(self, labels=labels, sums=WhitenedRows(dense))
         merged = ClusterSums.of(codes, labels, self.sums.above(other.sums), np.ones(len(codes)))
         return replace(self, labels=labels, sums=merged.sums)
 

@@ -20,7 +20,7 @@ def are_copies(x: Floats, y: Floats, counts: Floats) -> bool:
     from scipy.sparse import csr_array
 
     points, firsts = distinct(x)
-    sizes = np.bincount(points, counts)
+    sizes = np.bincount(points, counts).astype(np.float64)
     if sizes.max() < 2:
         return False
     targets, kinds = distinct(y)
