@@ -14,7 +14,6 @@ from leastwise.sources.conformed import Conformed, conflict, zone_problem
 from leastwise.sources.names import Names
 from leastwise.sources.source import Mark, Request, Source
 from leastwise.sources.spelling import common, common_kind, is_blank
-from leastwise.sources.spelling import family as family
 from leastwise.sources.table import Column, Kind, Levels, Schema, Table, as_levels
 
 _MOST_PEEKED_CELLS = 4_000_000

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 
 import leastwise as lw
 from leastwise.errors import DataError
+from leastwise.sources.spelling import zones_clash
+from leastwise.store.migrations import upgrade_version_1
 
 
 @pytest.fixture
@@ -193,3 +195,9 @@ def test_a_terminal_is_shown_escapes_as_text(file, capsys, monkeypatch):
     shown = capsys.readouterr().out
     assert "\x1b" not in shown
     assert r"a\x1b[2Jb" in shown
+
+
+def test_a_version_1_model_reads_times_in_any_zone():
+    header = {"design": {"clusters": [], "columns": {"t": ["datetime", 0.0, [], False]}}}
+    upgrade_version_1("moments", header, {})
+    assert not any(zones_clash(header["design"]["zones"]["t"], zone) for zone in ("", "Asia/Tokyo"))

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from leastwise.sources.files.dates import LOOKS_LIKE, MICROSECONDS_A_DAY, infer_dates, parse_clock, read_dates
 from leastwise.sources.files.options import ReadOptions, hint
 from leastwise.sources.spelling import INSTANTS, MISSING_TEXT, MISSING_VALUE, is_local, read_as
 from leastwise.sources.table import Column, Kind, Spelling
@@ -23,19 +23,6 @@ AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 # Not readable, but plainly meant as a number: an amount with a unit or a currency, or a bound.
 NEARLY = r"^(?:[A-Z]{3} |[^\w]{0,3})\d+[.,]\d+\D{0,10}$"
 NEGATIVE = r"^(?:\(\d+\)|\d+-)$"  # among other numerals; without them, a footnote or an open range
-_CLOCK = r"(?<hour>\d{1,6}):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:[.,]\d+)?))?\s*(?<half>[ap]m)?"
-_ZONE = r"(?<zone>(?:z|utc|gmt)?(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)"
-_STAMP = rf"^(?<day>.{{6,}}?)(?:(?:t|,?\s+){_CLOCK}\s*{_ZONE})?$"
-_WEEKDAY = r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_NUMERIC = r"^(?:\d\d?[/-]\d\d?[/-](?:\d\d){1,2}|\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d)$"
-_ISO = {r"^\d{4}-\d\d-\d\d$": "%Y-%m-%d"} | {
-    rf"^\d{{4}}-\d\d-\d\d{gap}\d\d:\d\d:\d\d(?:\.\d+)?$": f"%Y-%m-%d{gap}%H:%M:%S%.f" for gap in " T"
-}
-LOOKS_LIKE = rf"(?i)^\d{{1,4}}[-/.] ?\d\d?[-/.] ?\d{{1,4}}|\d.*{_MONTH}|{_MONTH}.*\d"
-MICROSECONDS_A_DAY = 86_400_000_000
-_SHORT_YEAR = r"^(?:\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?[\s,./-]+\w{1,9}[\s,./-]+(\d\d)$"
-_CENTURY_MARGIN = 5  # a two-digit year this near to the turn of its hundred years could be on either side
 _TRUTH = {"true": 1.0, "t": 1.0, "false": 0.0, "f": 0.0}
 _NOUNS = {Kind.NUMBER: "a number", Kind.BOOLEAN: "true or false", Kind.DURATION: "a time"}
 
@@ -87,79 +74,6 @@ def label(cell: str, value: float, places: tuple[int, ...] = ()) -> object:
         return whole if abs(value) >= 2**53 or whole[0] == "0" else value
     version = fraction.isdecimal() and fraction.endswith("0") and places != (len(fraction),)
     return cell if version and float(cell) == value else value
-
-
-def _iso_layout(cells: pl.Series) -> str:
-    fits = (
-        layout
-        for pattern, layout in _ISO.items()
-        if cells.head(1).str.contains(pattern).all() and cells.str.contains(pattern).all()
-    )
-    return next(fits, "")
-
-
-def _stamps(cells: pl.Series) -> pl.DataFrame:
-    """The day, the parts of the time and those of the zone, as text."""
-    return cells.str.to_lowercase().str.replace(_WEEKDAY, "").str.extract_groups(_STAMP).struct.unnest()
-
-
-def _offset() -> pl.Expr:
-    """In minutes."""
-    return (_part("zone_hour") * 60 + _part("zone_minute")) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
-
-
-def parse_dates(stamps: pl.DataFrame, day_first: bool, first_year: int = 1969) -> pl.Series:
-    """Microseconds since 1970 in UTC, or null. Two-digit years are among the hundred from `first_year`."""
-    clock = pl.when(_part("hour") <= 24).then(_clock() - _offset().cast(pl.Int64) * 60_000_000)
-    distinct = stamps["day"].drop_nulls().unique()
-    days = distinct.to_frame().select(_day(day_first, first_year)).to_series()
-    midnight = pl.col("day").replace_strict(distinct, days, default=None, return_dtype=pl.Int64) * MICROSECONDS_A_DAY
-    return stamps.select(midnight + clock).to_series()
-
-
-def first_year_of(years: Sequence[int]) -> int:
-    """The start of the hundred years that keep these two-digit ones, in order, closest together."""
-    if not years:
-        return 1969
-    gap, latest = max((after - before, before) for before, after in pairwise([*years, years[0] + 100]))
-    return latest + (1900 if latest >= 69 else 2000) + gap // 2 - 99
-
-
-def _short_years(stamps: pl.DataFrame) -> pl.Series:
-    return stamps["day"].str.extract(_SHORT_YEAR).cast(pl.Int64, strict=False)
-
-
-def parse_clock(cells: pl.Series) -> pl.Series:
-    """Times of day as microseconds, null where the cells are not."""
-    parts = cells.str.to_lowercase().str.extract_groups(f"^{_CLOCK}$").struct.unnest()
-    return parts.select(pl.when(pl.col("hour").is_not_null()).then(_clock())).to_series()
-
-
-def _part(name: str) -> pl.Expr:
-    return pl.col(name).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).fill_null(0)
-
-
-def _clock() -> pl.Expr:
-    half, hour = pl.col("half"), _part("hour")
-    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "pm"))
-    return (((hour * 60 + _part("minute")) * 60 + _part("second")) * 1e6).round().cast(pl.Int64)
-
-
-def _day(day_first: bool, first_year: int) -> pl.Expr:
-    written = pl.col("day")
-    text = written.str.replace(r"(\d)(?:st|nd|rd|th)\b", "${1}").str.replace(_MONTH, "${1}")
-    text = text.str.replace_all(r"[\s,./-]+", "-")
-    year = (written.str.extract(_SHORT_YEAR).cast(pl.Int64, strict=False) - first_year) % 100 + first_year
-    text = pl.coalesce(text.str.head(-2) + year.cast(pl.String), text)
-    fits = text.str.contains(r"^\w{1,3}-\w{1,3}-\d{4}$")
-    layouts = [
-        (text.str.contains(r"^\d{4}-\d\d?-\d\d?$"), "%Y-%m-%d"),
-        (fits & written.str.contains(_NUMERIC), "%d-%m-%Y" if day_first else "%m-%d-%Y"),
-        (fits, "%d-%b-%Y"),
-        (fits, "%b-%d-%Y"),
-    ]
-    dates = (pl.when(fits).then(text).str.to_date(layout, strict=False) for fits, layout in layouts)
-    return pl.coalesce(dates).cast(pl.Int64)
 
 
 class CellError(Exception):
@@ -231,7 +145,7 @@ class CellReader:
                 )
                 _refuse_any(_fractions(cells).str.len_bytes() < places[0], fault + ", or with a letter in front")
         elif self.kind in INSTANTS:
-            values = self._instants(cells)[0]
+            values = read_dates(cells, self.spelling, self.zone)[0]
         else:
             values = self._values(cells)
         return [cell if value is None else self._label(cell, value) for cell, value in zip(cells, values, strict=True)]
@@ -256,7 +170,7 @@ class CellReader:
         if self.kind is Kind.DURATION:
             return parse_clock(cells)
         if self.kind in INSTANTS:
-            values, doubts = self._instants(cells)
+            values, doubts = read_dates(cells, self.spelling, self.zone)
             for fault, doubtful in doubts.items():
                 _refuse_any(doubtful, fault)
             return values
@@ -276,27 +190,6 @@ class CellReader:
         if self.points:  # other rows have been read with points, so a decimal comma comes too late
             return pl.select(pl.when(comma.is_null() | ~cells.str.contains(",")).then(point)).to_series()
         return pl.select(pl.when((point == comma).fill_null(True)).then(pl.coalesce(point, comma))).to_series()
-
-    def _instants(self, cells: pl.Series) -> tuple[pl.Series, dict[str, pl.Series]]:
-        """Microseconds since 1970, and for each kind of doubt the cells that it touches. Those have no value."""
-        if not is_local(self.zone) and (layout := _iso_layout(cells)):
-            return cells.str.to_datetime(layout, time_unit="us", strict=False).to_physical(), {}
-        stamps, first, year = _stamps(cells), self.spelling.first, first_year_of(self.spelling.years)
-        values, doubts = parse_dates(stamps, first == "d", year), {}
-        if len(first) != 1:
-            fault = f"may have its day or its month first. Say which with {hint(day_first=True)} or --no-day-first"
-            doubts[fault] = values.ne_missing(parse_dates(stamps, True, year))
-        if self.spelling.years:
-            edge = (_short_years(stamps) - year + _CENTURY_MARGIN) % 100 < 2 * _CENTURY_MARGIN
-            doubts["may be in either of two centuries. Write the years with four digits"] = edge & values.is_not_null()
-        if is_local(self.zone):
-            fault = f"has no time zone, but other rows have {self.zone}. Give them all an offset, or none"
-            doubts[fault] = (stamps["zone"].fill_null("") == "") & values.is_not_null()
-        elif not self.zone:
-            fault = "has an offset from UTC, but other rows have none. Give them all an offset, or none"
-            doubts[fault] = stamps.select(_offset() != 0).to_series()
-        doubted = pl.select(pl.any_horizontal(pl.repeat(False, len(cells)), *doubts.values())).to_series()
-        return values.set(doubted.fill_null(False), None), doubts
 
 
 def reader_of_texts(texts: Sequence[str | None], wanted: Column) -> tuple[CellReader, pl.Series]:
@@ -321,12 +214,10 @@ def decimal_places(columns: Sequence[pl.Series]) -> list[tuple[tuple[int, ...], 
         if not (rows and (alike := [at for at, (places, _) in enumerate(found) if len(places) < 2])):
             break
         cells = pl.concat([columns[at].head(rows) for at in alike]).str.strip_chars()
-        lengths = cells.str.len_bytes() - cells.str.find(".", literal=True) - 1
         counted = cells.str.contains(r"^-?\d+\.\d*[1-9]\d*$")
-        lengths, zeros = (
-            (own * counted).fill_null(0).to_numpy().reshape(len(alike), -1)
-            for own in (lengths, cells.str.ends_with("0").cast(pl.UInt8))
-        )
+        counts = (cells.str.len_bytes() - cells.str.find(".", literal=True) - 1) * counted
+        lengths = counts.fill_null(0).to_numpy().reshape(len(alike), -1)
+        zeros = (cells.str.ends_with("0") & counted).fill_null(False).to_numpy().reshape(len(alike), -1)
         most = lengths.max(axis=1, initial=0)
         least = np.where(lengths > 0, lengths, most[:, None]).min(axis=1, initial=2**31)
         for at, low, high, padded in zip(alike, least.tolist(), most.tolist(), zeros.any(axis=1).tolist(), strict=True):
@@ -383,10 +274,9 @@ def infer(cells: pl.Series, options: ReadOptions) -> tuple[Column, bool]:
             decimal = options.decimal or elected(votes(bare(written)))
             return number._replace(spelling=spelling._replace(decimal=decimal)), False
         if mostly(written.str.contains(LOOKS_LIKE)):
-            stamps = _stamps(written)
-            by_month, by_day = (parse_dates(stamps, order) for order in (False, True))
-            if mostly(by_month.is_not_null() | by_day.is_not_null()):
-                return _dated(spelling, stamps, by_month, by_day)
+            dated, readable, is_open = infer_dates(written, spelling)
+            if mostly(readable):
+                return dated, is_open
         if mostly(written.str.contains(":", literal=True)) and mostly(parse_clock(written).is_not_null()):
             return number._replace(kind=Kind.DURATION), False
     words = set(written.unique().str.to_lowercase())
@@ -397,19 +287,3 @@ def infer(cells: pl.Series, options: ReadOptions) -> tuple[Column, bool]:
     if written.str.contains("^[A-Z]{2}$").all():  # Namibia, North America
         return text._replace(spelling=spelling._replace(words=("NA",))), False
     return text, False
-
-
-def _dated(spelling: Spelling, stamps: pl.DataFrame, by_month: pl.Series, by_day: pl.Series) -> tuple[Column, bool]:
-    first, days = spelling.first, stamps["day"].unique()
-    if not first and by_day.count() != by_month.count():
-        first = "d" if by_day.count() > by_month.count() else "m"
-    if not first and days.str.contains(r"^\d\d?\. ?\d").any():
-        first = "d"  # nobody puts the month first between dots
-    values = by_day.fill_null(by_month)
-    stamps = stamps.filter(values.is_not_null())
-    zone = "UTC" if (stamps["zone"] != "").any() else ""
-    if minutes := next(iter(stamps.select(_offset().filter(_offset() != 0).head(1)).to_series()), 0):
-        zone = "{}{:02.0f}:{:02.0f}".format("+-"[minutes < 0], *divmod(abs(minutes), 60))
-    kind = Kind.DATETIME if is_local(zone) or (values % MICROSECONDS_A_DAY != 0).any() else Kind.DATE
-    spelling = spelling._replace(first=first, years=tuple(_short_years(stamps).drop_nulls().unique().sort()))
-    return Column(kind, zone=zone, spelling=spelling), not first and days.str.contains(_NUMERIC).any()

@@ -22,7 +22,7 @@ from leastwise.sources.source import Request
 from leastwise.sources.spelling import INSTANTS
 from leastwise.sources.table import INDEX_NAMES, Kind, Table
 
-_HEAD_BYTES = 1 << 15  # enough to find the columns of bare numbers; the others are examined whole
+_HEAD_BYTES = 1 << 13  # enough to find the columns of bare numbers; the others are examined whole
 
 
 class UnlikeError(DataError):
