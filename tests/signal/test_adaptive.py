@@ -121,7 +121,7 @@ def test_no_burst_after_a_reference_that_excites_little(kind, middle):
     tone = 0.14 * np.sin(2 * np.pi * 440 / 16_000 * np.arange(80_000))
     x = np.r_[white(2000), {"silence": 0 * tone, "tone": tone, "constant": 0 * tone + 0.1}[middle], white(2000, 1)]
     cleaned = kind(16).process(heard(x), x).cleaned
-    assert np.abs(cleaned[2000:]).max() < 0.1
+    assert np.abs(cleaned[2000:]).max() < (np.abs(heard(x)).max() if middle == "constant" else 0.1)
     assert rms(cleaned[-500:]) < 0.0015
 
 
@@ -233,7 +233,65 @@ def test_a_path_is_learnt_from_clicks(kind):
 
 
 @every_filter
-def test_a_large_offset_in_the_reference_does_no_harm(kind):
-    x = white(40_000) + 10
+@pytest.mark.parametrize("offsets", [(2048, 2048), (2048, 0), (0, -1e6), (100, 150), (2048j, 5 + 900j)])
+def test_offsets_cost_nothing_and_the_primary_keeps_its_own(kind, offsets):
+    x, wanted = 2000 * white(24_000), 80 * white(24_000, 1)
+    d = heard(x, 0) + wanted
+    centred, raw = ((kind(16).process(d + a, x + b).cleaned - wanted)[12_000:] for a, b in ((0, 0), offsets))
+    assert raw.std() < 1.4 * centred.std()
+    assert abs(raw.mean() - offsets[0]) < x.std() / 2
+
+
+@every_filter
+def test_raw_counts_stream_in_any_chunks(kind):
+    x, adaptive = lfilter([1], [1, -0.99], white(3000)), kind(20)
+    d, x = heard(x) + 50, x + 20
+    parts = [adaptive.process(d[i : i + 7], x[i : i + 7]).cleaned for i in range(0, len(d), 7)]
+    np.testing.assert_allclose(np.concatenate(parts), kind(20).process(d, x).cleaned, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize(("kind", "taps"), [(LMS, 1024), (NLMS, 1024), (BlockNLMS, 1024), (RLS, 64), (NLMS, 16)])
+@pytest.mark.parametrize("first", [0, 1])
+def test_an_idle_reference_leaves_the_pauses_alone_and_wakes_without_a_burst(kind, taps, first):
+    times = np.arange(120_000)
+    voice = lfilter([0.3], [1, -0.9], white(len(times), 1)) * (times // 8000 % 2 == first) * (times < 64_000)
+    x = white(len(times)) * np.where(times < 60_000, 0.004, 0.7)
+    d = voice + white(len(times), 2) / 500 + heard(x, 0) * (times >= 60_000)
+    cleaned = kind(taps).process(d, x).cleaned
+    assert (cleaned.reshape(-1, 4000).std(axis=1) < 1.12 * d.reshape(-1, 4000).std(axis=1)).all()
+    assert np.abs(cleaned).max() < 1.2 * np.abs(d).max()
+    assert rms(cleaned[-4000:]) < 0.2 * rms(d[-4000:])
+
+
+@every_filter
+def test_a_weak_hum_goes_without_harm_to_the_rest(kind):
+    if kind is FORGETFUL:
+        kind = partial(RLS, forgetting=0.9995)
+    turns = 2 * np.pi * 0.05 * np.arange(60_000)
+    wanted, hum = lfilter([1], [1, -0.97], white(len(turns))), 0.05 * np.sin(turns + 1)
+    cleaned = kind(16).process(wanted + hum, np.sin(turns)).cleaned
+    assert rms((cleaned - wanted)[30_000:]) < 0.5 * rms(hum)
+
+
+@every_filter
+def test_a_frozen_filter_is_the_convolution_and_learns_on_when_thawed(kind):
+    x, adaptive = white(9000), kind(40)
     d = heard(x)
-    assert rms(kind(16).process(d, x).cleaned[-5000:]) < 1.1 * d[-5000:].std()
+    adaptive.process(d[:3001], x[:3001])
+    adaptive.frozen, weights = True, adaptive.weights
+    parts = [adaptive.process(-d[i : i + 100], x[i : i + 100]).noise_estimate for i in range(3001, 4001, 100)]
+    np.testing.assert_allclose(np.concatenate(parts), lfilter(weights, 1, x)[3001:4001], atol=1e-14)
+    np.testing.assert_allclose(adaptive.apply(x), lfilter(weights, 1, x), atol=1e-14)
+    np.testing.assert_array_equal(adaptive.weights, weights)
+    adaptive.frozen = False
+    assert np.abs(adaptive.process(d[4001:], x[4001:]).cleaned).max() < 0.006
+
+
+@every_filter
+@pytest.mark.parametrize("offset", [0, 100])
+def test_given_weights_cancel_from_the_start(kind, offset):
+    x, adaptive = np.c_[white(400), white(400, 1)], kind(4)
+    adaptive.weights = np.c_[PATH, -PATH]
+    assert adaptive.process(heard(x[:, 0] - x[:, 1]) + offset, x + offset).cleaned[60:].std() < 0.003
+    with pytest.raises(lw.LeastwiseError, match="4 taps"):
+        adaptive.weights = np.ones(5)

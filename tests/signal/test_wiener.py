@@ -117,3 +117,23 @@ def test_the_known_correlations_of_a_tone_cancel_it(taps, frequency):
 def test_bad_input_is_named(call, message):
     with pytest.raises(lw.LeastwiseError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("block", "lookahead"), [(1, 0), (160, 0), (7, 20)])
+def test_a_stream_gives_the_whole_recordings_output(block, lookahead):
+    x = noise((1000, 2))
+    d, found = noise(1000, 1), wiener(noise(1000, 1), x, 32, lookahead=lookahead)
+    stream = found.stream()
+    cleaned = np.concatenate(
+        [stream.process(d[i : i + block], x[i : i + block]).cleaned for i in range(0, 1000, block)]
+    )
+    expected = design(x, 32, lookahead) @ found.weights.ravel()
+    np.testing.assert_allclose(cleaned[stream.delay :], (d - expected)[: 1000 - lookahead], atol=1e-12)
+    np.testing.assert_allclose(found.apply(x), expected, atol=1e-12)
+
+
+def test_blocks_given_as_whole_recordings_get_a_warning():
+    x = noise(800)
+    found = wiener(noise(800, 1), x, 32)
+    with pytest.warns(lw.LeastwiseWarning, match="stream"):
+        [found.process(block, block) for block in x.reshape(-1, 160)]

@@ -9,11 +9,23 @@ import numpy as np
 
 from leastwise.errors import DataError
 from leastwise.signal.inputs import Samples
+from leastwise.signal.normal_equations import convolve
 
 if TYPE_CHECKING:
     from leastwise.display.plots import Plot
 
 _POINTS, _FEWEST_SAMPLES = 400, 16
+
+
+def check_references(weights: Samples, reference: Samples) -> None:
+    if reference.shape[1] != weights[0].size:
+        raise DataError(f"The filter is for {weights[0].size} reference(s), not {reference.shape[1]}. Give those.")
+
+
+def through(weights: Samples, reference: Samples, lookahead: int = 0) -> Samples:
+    """The references' columns through a filter's weights."""
+    check_references(weights, reference)
+    return convolve(reference, weights.reshape(len(weights), -1), -lookahead)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,17 +1,19 @@
 """The least-squares FIR filter, from signals or from known correlations."""
 
 import math
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from leastwise.errors import DataError
-from leastwise.signal.filtered import Filtered
+from leastwise.errors import DataError, warn
+from leastwise.signal.filtered import Filtered, check_references, through
 from leastwise.signal.inputs import Samples, channels, numbers, pair, positive, whole
 from leastwise.signal.normal_equations import Inverse, check_size, convolve, correlate, sample_gram, stationary_gram
 
 _SLACK = 1e-9  # for the rounding of correlations that the caller computed
+_REPEATS, _SHORT = 4, 256  # so many calls of one length, under so many times the taps, look like the blocks of a stream
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +29,7 @@ class Wiener:
     weights: Samples  # a row for each tap and, with several references, a column for each
     mse: float
     lookahead: int
+    _lengths: deque[int] = field(default_factory=lambda: deque(maxlen=_REPEATS), init=False)  # of the latest calls
 
     def __post_init__(self) -> None:
         self.weights.flags.writeable = False
@@ -37,18 +40,55 @@ class Wiener:
         return np.arange(len(self.weights)) - self.lookahead
 
     def process(self, primary: Any, reference: Any) -> Filtered:
-        """Filter a whole recording. The reference is zero outside its samples."""
+        """Clean a whole recording. The reference is zero outside its samples, so give blocks to `stream` instead."""
         primary, reference = pair(primary, reference)
-        weights = self.weights.reshape(len(self.weights), -1)
-        if reference.shape[1] != weights.shape[1]:
-            raise DataError(f"The filter is for {weights.shape[1]} reference(s), not {reference.shape[1]}. Give those.")
-        estimate = convolve(reference, weights, -self.lookahead)
+        self._lengths.append(len(primary))
+        if 1 < len(self.weights) > len(primary) / _SHORT and self._lengths.count(len(primary)) == _REPEATS:
+            warn(
+                "Wiener.process takes each call as a whole recording, and forgets the samples before it. "
+                "For the blocks of one recording, make stream = found.stream() and call stream.process."
+            )
+        estimate = self.apply(reference)
         return Filtered(primary - estimate, estimate)
+
+    def apply(self, reference: Any) -> Samples:
+        """The noise that a whole reference predicts."""
+        return through(self.weights, channels(reference, "the reference"), self.lookahead)
+
+    def stream(self) -> "WienerStream":
+        """The same filter for samples that arrive in blocks.
+
+        >>> import leastwise as lw
+        >>> stream = lw.signal.wiener([0, 2, 4, 6], [1, 2, 3, 4], taps=2).stream()
+        >>> [stream.process([d], [x]).cleaned.round(9).item() for d, x in [(1, 5), (11, 0)]]
+        [1.0, 1.0]
+        """
+        return WienerStream(self)
 
     def __repr__(self) -> str:
         return (
             f"Wiener(lags {self.lags[0]} to {self.lags[-1]}, {self.weights[0].size} reference(s), mse={self.mse:.6g})"
         )
+
+
+class WienerStream:
+    """A Wiener filter that remembers the samples before each block. Its output is `delay` samples late."""
+
+    def __init__(self, found: Wiener) -> None:
+        self.weights, self.delay = found.weights, found.lookahead
+        self._primary: Samples = np.zeros(self.delay)
+        self._reference: Samples = np.zeros((len(self.weights) - 1, self.weights[0].size))
+
+    def process(self, primary: Any, reference: Any) -> Filtered:
+        """Clean the next samples, and return as many."""
+        primary, reference = pair(primary, reference)
+        if not (count := len(primary)):
+            return Filtered(np.zeros(0), np.zeros(0))
+        check_references(self.weights, reference)
+        primary, reference = np.concatenate([self._primary, primary]), np.concatenate([self._reference, reference])
+        self._primary, self._reference = primary[count:].copy(), reference[count:].copy()
+        estimate = through(self.weights, reference)[-count:]
+        return Filtered(primary[:count] - estimate, estimate)
 
 
 def wiener(primary: Any, reference: Any, taps: int, *, lookahead: int = 0) -> Wiener:

@@ -9,16 +9,18 @@ from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import F, inlined, kernel
 from leastwise.numerics.simd import address
 from leastwise.signal.adaptive.interface import (
+    ERROR,
     FADE,
     FIRST_REFERENCE,
     IMPLAUSIBLE,
     PEAK,
+    PRIMARY,
     TINY,
     WINDOW,
     AdaptiveFilter,
     follow,
+    noise_level,
     square,
-    unexplained,
 )
 from leastwise.signal.adaptive.vectors import STRIDE, step_and_dot
 from leastwise.signal.inputs import Samples, positive
@@ -41,15 +43,14 @@ class LMS(AdaptiveFilter):
 
     def __init__(self, taps: int, step: float | None = None) -> None:
         self.step = None if step is None else positive(step, "step")
-        super().__init__(taps)
+        super().__init__(taps, guarded=step is None)
 
     def _run(self, primary: Samples, history: Samples, estimate: Samples) -> None:
         rule, step = (_BY_PEAK, 0.2) if self.step is None else (_FIXED, self.step)
         weights, levels = self._weights.copy(), self._levels.copy()  # a failure leaves the filter as it was
         for start, stop in self._pieces(len(primary), weights.size):
-            if (
-                failed := _descend(primary, history, start, stop, self.n, rule, step, 0.0, weights, levels, estimate)
-            ) >= 0:
+            state = weights, self._intercept, self._offsets.intercept_rate, levels
+            if (failed := _descend(primary, history, start, stop, self.n, rule, step, 0.0, *state, estimate)) >= 0:
                 sums = np.cumsum(np.r_[0, square(history).sum(axis=0)])
                 safe = 0.5 / max(levels[WINDOW], (sums[self.taps :] - sums[: -self.taps]).max())
                 raise OptionError(
@@ -79,12 +80,13 @@ class NLMS(AdaptiveFilter):
         if self.step >= 2:
             raise OptionError(f"NLMS diverges with step={step:g}. Keep it below 2; step=0.2 is safe.")
         self.regularisation = None if regularisation is None else positive(regularisation, "regularisation")
-        super().__init__(taps)
+        super().__init__(taps, guarded=regularisation is None)
 
     def _run(self, primary: Samples, history: Samples, estimate: Samples) -> None:
-        rule = (_NORMALISED if self.regularisation else _BY_LEVELS, self.step, self.regularisation or 0.0)
+        rule, floor = _NORMALISED if self.regularisation else _BY_LEVELS, self.regularisation or 0.0
         for start, stop in self._pieces(len(primary), self._weights.size):
-            _descend(primary, history, start, stop, self.n, *rule, self._weights, self._levels, estimate)
+            state = self._weights, self._intercept, self._offsets.intercept_rate, self._levels
+            _descend(primary, history, start, stop, self.n, rule, self.step, floor, *state, estimate)
 
 
 def _vectorised(function: F) -> F:
@@ -137,13 +139,15 @@ def _descend(
     step: float,
     regularisation: float,
     weights: Samples,
+    intercept: Samples,
+    intercept_rate: float,
     levels: Floats,
     estimate: Samples,
 ) -> int:
     """Returns the sample at which a fixed step diverged, or -1."""
     references, taps = weights.shape
     owed = np.zeros(references, weights.dtype)  # a step shares its pass over the weights with the next estimate
-    work = (owed, np.empty((references, taps + 1)), np.zeros(references))
+    work = (owed, np.empty((references, taps + 1)), np.zeros(references), intercept, intercept_rate)
     job = (start, stop, (seen + start) % taps, rule, step, regularisation)
     if references == 1:  # with that a constant, the loops over references vanish
         return _steps(np.int64(1), primary, history, job, weights, levels, estimate, work)
@@ -161,7 +165,8 @@ def _steps(
     estimate: Samples,
     work: Any,
 ) -> int:
-    (start, stop, phase, rule, step, regularisation), (owed, sums, rates), taps = job, work, weights.shape[1]
+    (start, stop, phase, rule, step, regularisation), (owed, sums, rates, intercept, intercept_rate) = job, work
+    taps, guarded = weights.shape[1], rule in (_BY_PEAK, _BY_LEVELS)
     for n in range(start, stop + 1):
         # The step is sized first, without this sample's error, so that its divisions run beside the sums.
         energy = relative = 0.0
@@ -173,13 +178,14 @@ def _steps(
             own, level = sums[c, phase] + sums[c, taps], levels[FIRST_REFERENCE + c] * FADE + newest
             rates[c] = 1.0 if rule != _BY_LEVELS else 1 / level if level > TINY else 0.0
             energy, relative = energy + own, relative + own * rates[c]
+        noise = noise_level(levels, weights.size)
         if rule == _BY_LEVELS:
-            size = step / (relative + weights.size * unexplained(levels) + TINY)
+            size = step / (relative + weights.size * levels[ERROR] / noise + TINY)
         elif rule == _NORMALISED:
             size = step / (energy + regularisation)
         else:
             levels[WINDOW] = max(levels[WINDOW] * FADE, energy) if energy else levels[WINDOW]
-            size = step if rule == _FIXED else step / (levels[WINDOW] + TINY)
+            size = step if rule == _FIXED else step * (noise / (levels[PRIMARY] + TINY)) / (levels[WINDOW] + TINY)
         phase = phase + 1 if phase + 1 < taps else 0
 
         guess = weights.dtype.type(0)
@@ -189,15 +195,17 @@ def _steps(
             break
         levels[PEAK] = max(levels[PEAK], square(primary[n]))
         if square(guess) > IMPLAUSIBLE * levels[PEAK]:
-            if rule in (_BY_PEAK, _BY_LEVELS):
+            if guarded:
                 guess = weights.dtype.type(0)
                 for k in range(weights.size):
                     weights[k // taps, k % taps] = 0
             elif rule == _FIXED and square(guess) > _DIVERGED * levels[PEAK]:
                 return n
-        estimate[n], error = guess, primary[n] - guess
+        estimate[n], error = guess, primary[n] - intercept[0] - guess
         for c in range(references):
             owed[c] = error * (size * rates[c] if energy else 0.0)
-        if energy and rule == _BY_LEVELS:
-            follow(levels, primary[n], error, history, n + taps - 1, references)
+        if intercept_rate:
+            intercept[0] += intercept_rate * error + TINY
+        if guarded and energy:
+            follow(levels, error + guess, error, history, n + taps - 1, references)
     return -1

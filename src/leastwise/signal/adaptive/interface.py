@@ -9,15 +9,18 @@ from leastwise.errors import DataError, LimitError
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import inlined
 from leastwise.numerics.packing import aligned
-from leastwise.signal.filtered import Filtered
-from leastwise.signal.inputs import Samples, pair, whole
+from leastwise.signal.adaptive.guards import FIRST_REVIEW, Gate, Offsets
+from leastwise.signal.filtered import Filtered, through
+from leastwise.signal.inputs import Samples, channels, pair, whole
+from leastwise.signal.normal_equations import convolve
 
 PEAK = 0  # the primary's largest square so far
 ERROR = 1  # the error's recent mean square
 WINDOW = 2  # the largest recent sum of squares over all taps
 COUNT = 3  # this and the rest are sums that fade slowly: of ones,
 PRIMARY = 4  # of the primary's squares,
-FIRST_REFERENCE = 5  # and of each reference's
+ESTIMATE = 5  # of the estimate's,
+FIRST_REFERENCE = 6  # and of each reference's
 
 FADE = 1 - 2.0**-16
 TINY = 1e-280  # keeps divisors above zero, and fading sums clear of the slow subnormal numbers
@@ -25,6 +28,8 @@ TINY = 1e-280  # keeps divisors above zero, and fading sums clear of the slow su
 # An estimate of over twice the primary's peak is no part of it. It comes from weights that were
 # fitted to noise while the reference was faint.
 IMPLAUSIBLE = 4.0
+
+_PATIENCE = 8  # samples for each weight, during which all of the primary may yet prove to be noise
 
 
 @inlined
@@ -38,15 +43,17 @@ def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: i
     levels[ERROR] += (square(error) + TINY - levels[ERROR]) / 32
     levels[COUNT] = FADE * levels[COUNT] + 1
     levels[PRIMARY] = FADE * levels[PRIMARY] + square(primary) + TINY
+    levels[ESTIMATE] = FADE * levels[ESTIMATE] + square(primary - error) + TINY
     for c in range(references):
         level = levels[FIRST_REFERENCE + c]
         levels[FIRST_REFERENCE + c] = (FADE * level if level > TINY else 0.0) + square(history[c, np.uint64(newest)])
 
 
 @inlined
-def unexplained(levels: Floats) -> float:
-    """The error's recent mean square, in units of the primary's sum of squares."""
-    return levels[ERROR] / (levels[PRIMARY] + TINY)
+def noise_level(levels: Floats, weights: int) -> float:
+    """How much of the primary's sum of squares may be noise. The less there is, the smaller a step must be."""
+    unproven = levels[PRIMARY] * min(_PATIENCE * weights / (levels[COUNT] + 1), 1.0)
+    return min(levels[ESTIMATE] + unproven, levels[PRIMARY]) + TINY
 
 
 class AdaptiveFilter(ABC):
@@ -62,41 +69,100 @@ class AdaptiveFilter(ABC):
     _OPTIONS: ClassVar[tuple[str, ...]]
     _past: Samples  # the samples of each reference that the next estimate still needs
 
-    def __init__(self, taps: int) -> None:
-        self.taps = whole(taps, "taps")
+    frozen: bool
+    """Set it to stop learning. The estimate is then the plain convolution with the weights."""
+
+    def __init__(self, taps: int, guarded: bool) -> None:
+        self.taps, self._guarded = whole(taps, "taps"), guarded
         self.reset()
 
     def reset(self) -> None:
         """Forget every sample and all that was learnt."""
-        self.n = 0
-        self._start(1)
+        self.n, self.frozen = 0, False
+        self._given: Samples | None = None
+        self._open(1)
 
     @property
     def weights(self) -> Samples:
-        """A copy, with a row for each tap and, with several references, a column for each."""
+        """A copy, with a row for each tap and, with several references, a column for each. Assign to it to set them."""
         return (self._weights[0, ::-1] if len(self._weights) == 1 else self._weights.T[::-1]).copy()
+
+    @weights.setter
+    def weights(self, values: Any) -> None:
+        given = channels(values, "the weights")
+        if len(given) != self.taps:
+            raise DataError(f"The filter has {self.taps:,} taps, and the weights {len(given):,}. Give a row for each.")
+        self._given = None
+        self._expect(given.shape[1], given.dtype)
+        self._given = given.copy()
+        self._weights[:], self._stale = given[::-1].T, True
+
+    def apply(self, reference: Any) -> Samples:
+        """A whole reference through the present weights. The filter is left as it was."""
+        return through(self.weights, channels(reference, "the reference"))
 
     def process(self, primary: Any, reference: Any) -> Filtered:
         """Clean the next samples. `reference` may have a column for each of several."""
         primary, reference = pair(primary, reference)
-        if len(primary) and reference.shape[1] != len(self._weights):
-            if self.n:
+        if len(primary):
+            self._expect(reference.shape[1], np.result_type(primary, reference))
+        estimate, start = np.empty(len(primary), self._weights.dtype), 0
+        while start < len(primary):
+            part = slice(start, start + (Offsets.until_review(self.n) if self._guarded else len(primary)))
+            self._filter(primary[part], reference[part], estimate[part])
+            if self._guarded and not self.frozen:
+                self._review(primary[part], reference[part])
+            start = part.stop
+        return Filtered(primary - estimate, estimate)
+
+    def _expect(self, references: int, kind: np.dtype[Any]) -> None:
+        if references != len(self._weights):
+            if self.n or self._given is not None:
                 raise DataError(
-                    f"The filter has had {len(self._weights)} reference(s), and now gets {reference.shape[1]}. "
+                    f"The filter has had {len(self._weights)} reference(s), and now gets {references}. "
                     "Give the same ones, or call reset()."
                 )
-            self._start(reference.shape[1])
-        kind = np.result_type(primary, reference, self._weights)
-        estimate = np.empty(len(primary), kind)
-        if len(primary):
-            if kind != self._weights.dtype:
-                self._make_complex()
-            history = np.empty((len(self._past), self.taps - 1 + len(primary)), kind)
-            history[:, : self.taps - 1], history[:, self.taps - 1 :] = self._past, reference.T
-            # Compiled code is specific to whether an array is writable, and one copy of it is enough.
-            self._run(np.require(primary, kind, ["C", "W"]), history, estimate)
-            self._past, self.n = history[:, len(primary) :].copy(), self.n + len(primary)
-        return Filtered(primary - estimate, estimate)
+            self._open(references)
+        if kind.kind == "c" and self._weights.dtype.kind != "c":
+            self._make_complex()
+
+    def _filter(self, primary: Samples, reference: Samples, estimate: Samples) -> None:
+        offsets, kept = self._offsets.values, self.taps - 1
+        history = np.empty((len(self._past), kept + len(primary)), estimate.dtype)
+        history[:, :kept] = self._past
+        np.subtract(reference.T, offsets[1:, None], out=history[:, kept:])
+        if self.frozen:
+            estimate[:], self._stale = convolve(history.T, self._weights.T[::-1])[kept:], True
+        else:
+            if self._stale:
+                self._resume()
+                self._stale = False
+            centred = np.subtract(primary, offsets[0], dtype=estimate.dtype)
+            self._run(centred, history, estimate)
+            if self._guarded:
+                self._gate.apply(centred, estimate)
+        self._past, self.n = history[:, len(primary) :].copy(), self.n + len(primary)
+
+    def _review(self, primary: Samples, reference: Samples) -> None:
+        if (change := self._offsets.take(primary, reference, self.n)) is None:
+            return
+        if self.n == FIRST_REVIEW:  # all that was learnt so far is the offsets
+            kind, past = self._weights.dtype, self._past[:, -FIRST_REVIEW:] - change[1:, None]
+            self._start(len(self._weights))
+            self._expect(len(self._weights), kind)
+            self._past, self._stale = np.pad(past, ((0, 0), (self.taps - 1 - past.shape[1], 0))), True
+            if self._given is not None:
+                self.weights = self._given
+        else:
+            passed = self._weights.sum(axis=1) @ change[1:]
+            self._past = self._past - change[1:, None]
+            self._intercept += passed - change[0]
+            self._gate.signals -= [change[0], passed]
+            self._stale = True
+
+    def _open(self, references: int) -> None:
+        self._start(references)
+        self._offsets = Offsets(1 + references)
 
     def _start(self, references: int) -> None:
         if self.taps * references > self._MOST_WEIGHTS:
@@ -106,10 +172,15 @@ class AdaptiveFilter(ABC):
             )
         self._weights: Samples = aligned(references, self.taps)  # the oldest tap first, as the samples lie
         self._past = np.zeros((references, self.taps - 1))
-        self._levels = np.zeros(FIRST_REFERENCE + references)
+        self._levels, self._gate = np.zeros(FIRST_REFERENCE + references), Gate()
+        self._intercept: Samples = np.zeros(1)  # the error's mean, from which the weights do not learn
+        self._stale = False
 
     def _make_complex(self) -> None:
-        self._weights = self._weights.astype(np.complex128)
+        self._weights, self._intercept = self._weights.astype(np.complex128), self._intercept.astype(np.complex128)
+
+    def _resume(self) -> None:  # noqa: B027
+        """Bring any further state into line with weights or past samples that `_run` did not leave."""
 
     @staticmethod
     def _pieces(length: int, cost: int) -> list[tuple[int, int]]:

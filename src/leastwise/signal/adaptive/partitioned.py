@@ -1,9 +1,12 @@
 """NLMS in the frequency domain, with the filter cut into partitions of one block each."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from leastwise.errors import OptionError
 from leastwise.signal.adaptive.interface import (
+    COUNT,
+    ESTIMATE,
     FADE,
     FIRST_REFERENCE,
     IMPLAUSIBLE,
@@ -11,6 +14,7 @@ from leastwise.signal.adaptive.interface import (
     PRIMARY,
     TINY,
     AdaptiveFilter,
+    noise_level,
     square,
 )
 from leastwise.signal.inputs import Samples, positive, whole
@@ -40,7 +44,7 @@ class BlockNLMS(AdaptiveFilter):
             raise OptionError(f"BlockNLMS may diverge with step={step:g}. Keep it at 1 or below; step=0.5 is safe.")
         usual = min(max(1 << (whole(taps, "taps") // 8).bit_length(), 32), 4096)
         self.block = usual if block is None else whole(block, "block", 1, 2**16)
-        super().__init__(taps)
+        super().__init__(taps, guarded=True)
 
     def _start(self, references: int) -> None:
         super()._start(references)
@@ -51,6 +55,15 @@ class BlockNLMS(AdaptiveFilter):
         self._response: Samples = np.zeros_like(self._spectra)
         self._power: Samples = np.zeros((references, bins))
         self._error_power: Samples = np.zeros(bins)
+        self._filled = 0  # samples of this block
+
+    def _resume(self) -> None:
+        block, (references, partitions, _) = self.block, self._spectra.shape
+        past = np.pad(self._past, ((0, 0), (partitions * block - self.taps + 1, block)))
+        frames = sliding_window_view(past, 2 * block, axis=1)[:, ::-block]
+        self._frame[:], self._spectra[:], self._filled = frames[:, 0], self._forward(frames), 0
+        taps = np.pad(self._weights[:, ::-1], ((0, 0), (0, partitions * block - self.taps)))
+        self._response = self._forward(taps.reshape(references, partitions, block))
 
     def _make_complex(self) -> None:
         super()._make_complex()
@@ -69,9 +82,9 @@ class BlockNLMS(AdaptiveFilter):
     def _run(self, primary: Samples, history: Samples, estimate: Samples) -> None:
         block, done = self.block, 0
         while done < len(primary):
-            start = (self.n + done) % block
-            count = min(block - start, len(primary) - done)
-            new = slice(start, start + count)
+            count = min(block - self._filled, len(primary) - done)
+            new = slice(self._filled, self._filled + count)
+            self._filled = new.stop % block
             self._primary[new] = primary[done : done + count]
             self._frame[:, block:][:, new] = history[:, self.taps - 1 + done :][:, :count]
             # The filter is causal, so the zeros that stand for the rest of the block change nothing before them.
@@ -84,16 +97,20 @@ class BlockNLMS(AdaptiveFilter):
             if new.stop == block:
                 if failed[-1]:
                     self._weights[:], self._response[:], guess[:] = 0, 0, 0
+                error = self._primary - self._intercept - guess
+                self._intercept += (1 - (1 - self._offsets.intercept_rate) ** block) * error.mean()
                 if self._spectra.any():
-                    self._learn(self._primary - guess)
+                    self._learn(error + guess, error)
                 self._levels[PEAK] = peaks[-1]
                 self._spectra[:, 1:] = self._spectra[:, :-1]
                 self._frame[:, :block], self._frame[:, block:] = self._frame[:, block:], 0
 
-    def _learn(self, error: Samples) -> None:
+    def _learn(self, primary: Samples, error: Samples) -> None:
         block, levels, (references, partitions, _) = self.block, self._levels, self._spectra.shape
-        levels[PRIMARY:] *= FADE**block
-        levels[PRIMARY] += square(self._primary).sum() + TINY
+        levels[COUNT:] *= FADE**block
+        levels[COUNT] += block
+        levels[PRIMARY] += square(primary).sum() + TINY
+        levels[ESTIMATE] += square(primary - error).sum()
         levels[FIRST_REFERENCE:] += square(self._frame[:, block:]).sum(axis=1)
         scales = (levels[FIRST_REFERENCE:, None] > TINY) / (levels[FIRST_REFERENCE:, None] + TINY)
 
@@ -105,7 +122,8 @@ class BlockNLMS(AdaptiveFilter):
         taper = np.abs(np.arange(-block, block)) / block
         relative = np.maximum(relative, self._forward(self._inverse(relative) * taper).real)
         # As in NLMS, a large error slows the step: here only at the frequencies where it is large.
-        relative += _FLOOR * relative.mean() + 2 * references * partitions * self._error_power / levels[PRIMARY] + TINY
+        unexplained = self._error_power / noise_level(levels, self._weights.size)
+        relative += _FLOOR * relative.mean() + 2 * references * partitions * unexplained + TINY
         gradient = self._spectra.conj() * (self.step * spectrum / relative * scales)[:, None]
 
         taps = self._inverse(gradient)[..., :block].reshape(references, -1)

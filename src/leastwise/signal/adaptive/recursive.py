@@ -14,14 +14,15 @@ from leastwise.numerics.packing import aligned
 from leastwise.numerics.simd import GROUP, LANES, address
 from leastwise.signal.adaptive.interface import (
     COUNT,
+    ERROR,
     FIRST_REFERENCE,
     IMPLAUSIBLE,
     PEAK,
+    PRIMARY,
     TINY,
     AdaptiveFilter,
     follow,
     square,
-    unexplained,
 )
 from leastwise.signal.adaptive.vectors import dots, shears
 from leastwise.signal.inputs import Samples, positive
@@ -53,7 +54,7 @@ class RLS(AdaptiveFilter):
                 f"forgetting={forgetting:g} must lie from 0.5 to 1. For a memory of m samples, give 1 - 1/m."
             )
         self.regularisation = None if regularisation is None else positive(regularisation, "regularisation")
-        super().__init__(taps)
+        super().__init__(taps, guarded=regularisation is None)
 
     def _start(self, references: int) -> None:
         super()._start(references)
@@ -63,15 +64,20 @@ class RLS(AdaptiveFilter):
         self._factor[_place(np.arange(size)) + np.arange(size)] = 1.0
         self._diagonal = np.full(size, 1 / self.regularisation if self.regularisation else 0.0)
         self._priors = np.full(references, np.inf if self.regularisation else 0.0)
+        self._means: Samples = np.zeros(size + 2)  # of each tap and of the primary, and the count of their samples
+
+    def _resume(self) -> None:
+        self._means[:] = 0
 
     def _make_complex(self) -> None:
         super()._make_complex()
-        self._factor = self._factor.astype(np.complex128)
+        self._factor, self._means = self._factor.astype(np.complex128), self._means.astype(np.complex128)
 
     def _run(self, primary: Samples, history: Samples, estimate: Samples) -> None:
         state = (self._weights.reshape(-1), self._factor, self._diagonal, self._priors, self._levels)
+        means = self._means if self._offsets.intercept_rate else self._means[:0]
         for start, stop in self._pieces(len(primary), self._factor.size):
-            _recurse(primary, history, start, stop, self.forgetting, not self.regularisation, *state, estimate)
+            _recurse(primary, history, start, stop, self.forgetting, self._guarded, *state, means, estimate)
 
 
 @inlined
@@ -141,6 +147,22 @@ def _raise_prior(
             _observe(factor, diagonal, weights, -factor[row + j] * weights[j])
 
 
+@inner
+def _centre(row: Samples, primary: Any, weights: Samples, means: Samples, forgetting: float) -> Any:
+    """Welford's update, which makes the fit one with an intercept. Centres `row`, and returns its error."""
+    size = len(row)
+    means[size + 1] = count = forgetting * means[size + 1].real + 1
+    share, scale = 1 / count, (1 - 1 / count) ** 0.5
+    error = scale * (primary - means[size])
+    means[size] += share * (primary - means[size])
+    for j in range(size):
+        gap = row[j] - means[j]
+        means[j] += share * gap
+        row[j] = scale * gap
+        error -= weights[j] * row[j]
+    return error
+
+
 @kernel
 def _recurse(
     primary: Samples,
@@ -154,6 +176,7 @@ def _recurse(
     diagonal: Floats,
     priors: Floats,
     levels: Floats,
+    means: Samples,
     estimate: Samples,
 ) -> None:
     size, references, growth = len(weights), len(history), 1 / forgetting
@@ -174,14 +197,17 @@ def _recurse(
         estimate[n] = 0 if guarded and square(guess) > IMPLAUSIBLE * levels[PEAK] else guess
         if not heard:
             continue
+        error = primary[n] - guess
+        if len(means):
+            error = _centre(factor[row : row + size], primary[n], weights, means, forgetting)
         if forgetting < 1:
-            follow(levels, primary[n], primary[n] - estimate[n], history, n + taps - 1, len(history))
+            follow(levels, primary[n], error + (guess - estimate[n]), history, n + taps - 1, len(history))
             # Forget no further than knowing only the signals' levels, or a tone would wind D up without end.
-            least = size * unexplained(levels) + _PRIOR / levels[COUNT]
+            least = size * levels[ERROR] / levels[PRIMARY] + _PRIOR / levels[COUNT]
             for c in range(references):
                 level = levels[FIRST_REFERENCE + c]
                 most = forgetting / (least * level) if level > TINY else 0.0
                 for k in range(taps):
                     j = np.uint64(c * taps + k)
                     diagonal[j] *= growth if diagonal[j] < most else 1.0
-        _observe(factor, diagonal, weights, primary[n] - guess)
+        _observe(factor, diagonal, weights, error)
