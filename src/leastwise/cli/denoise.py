@@ -9,9 +9,12 @@ from cyclopts import Parameter
 import leastwise as lw
 from leastwise.cli.options import Flag, check_outputs, refuse
 from leastwise.cli.terminal import say, say_json
+from leastwise.errors import OptionError
 from leastwise.sources.files import ReadOptions
+from leastwise.sources.files.formats import Format, format_of
 
 _SOUND = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
+_TABLES = ".csv .tsv .tab .txt .dat .gz .bz2 .xz .zst .zip .jsonl .ndjson".split()  # noqa: SIM905
 
 
 def denoise(
@@ -21,6 +24,7 @@ def denoise(
     *,
     output: Annotated[Path, Parameter(alias="-o")],
     voice_only: Path | None = None,
+    hum: float | None = None,
     rate: float | None = None,
     channel: tuple[str, ...] = (),
     reference_channel: tuple[str, ...] = (),
@@ -28,7 +32,7 @@ def denoise(
     json: Flag = False,
     reading: Annotated[ReadOptions | None, Parameter(name="*", group="Reading tables")] = None,
 ) -> None:
-    """Take out of a recording the noise that a second sensor heard.
+    """Take out of a recording the noise that a second sensor heard, or mains hum.
 
     Args:
         primary: A sound file or a table with the wanted signal and noise. If it is the only file, the first channel
@@ -37,10 +41,12 @@ def denoise(
         output: The cleaned recording: a sound file, or a table if the primary is one.
         voice_only: A clip of the wanted signal without noise, with a channel for the primary and then for each
             reference. It undoes the colouring where the wanted signal leaks into a reference.
-        rate: Rows a second. It is needed for tables, and only for them.
+        hum: The mains' frequency, 50 or 60. Its hum and harmonics are removed, with no need of a reference.
+        rate: Rows a second, for a table without a time column.
         channel: The channel to clean, counting from 1, or the column. Repeat it for more.
-        reference_channel: The channel or column to use as a reference. Repeat it for more.
-        plot: Draw spectrograms before and after into this PNG, SVG or PDF file.
+        reference_channel: The channel or column to use as a reference. Repeat it for more. A table with more than two
+            signals needs it.
+        plot: Draw the signal before and after into this PNG, SVG or PDF file.
         json: Print the report as JSON, at full precision.
     """
     from leastwise.signal.denoising.jobs import denoise_files
@@ -49,26 +55,30 @@ def denoise(
     inputs = [path for path in (primary, reference, voice_only) if path]
     check_outputs(inputs, output=output, plot=plot)
     options = vars(reading or ReadOptions())
-    if rate is None:
-        refuse("tables, which need --rate", **{k: True for k, v in options.items() if v != getattr(ReadOptions(), k)})
+    suffix = primary.suffix.lower()
+    tables = rate is not None or suffix in _TABLES or format_of(primary) is not Format.TEXT
+    if not tables:
+        refuse("tables", **{k: True for k, v in options.items() if v != getattr(ReadOptions(), k)})
     elif any(path.suffix.lower() in _SOUND for path in inputs):
         refuse("tables, since a sound file states its own", rate=rate)
+        raise OptionError("Sound files and tables cannot be mixed. Convert the inputs to one kind.")
 
     with ExitStack() as stack:
 
         def opened(path: Path | None) -> Any:
             if path is None:
                 return None
-            if rate is None:
+            if not tables:
                 from leastwise.signal.denoising.audio import Audio
 
                 return Audio(path, stack)
             from leastwise.signal.denoising.tables import TableSignals
 
-            return TableSignals(lw.read(path, **options), str(path), positive(rate, "rate"), stack)
+            given = None if rate is None else positive(rate, "rate")
+            return TableSignals(lw.read(path, **options), str(path), given, stack)
 
         result = denoise_files(
-            opened(primary), opened(reference), opened(voice_only), output, channel, reference_channel
+            opened(primary), opened(reference), opened(voice_only), output, channel, reference_channel, hum
         )
     if plot:
         result.plot(plot)

@@ -14,8 +14,8 @@ Samples = NDArray[Any]  # float64 or complex128
 LARGEST = 1e100  # leaves room for sums of squares
 
 
-def numbers(values: Any, name: str) -> Samples:
-    """A contiguous, finite array. Integers keep their values."""
+def numbers(values: Any, name: str, gaps: bool = False) -> Samples:
+    """A contiguous, finite array. Integers keep their values. With `gaps`, it may hold NaN."""
     if np.ma.is_masked(values):
         raise DataError(f"There are masked values in {name}. Fill them.")
     try:
@@ -25,17 +25,18 @@ def numbers(values: Any, name: str) -> Samples:
         array = np.asarray(array, np.complex128 if array.dtype.kind == "c" else np.float64, order="C")
     except (TypeError, ValueError, OverflowError):
         raise DataError(f"Expected a rectangular array of numbers as {name}, but got {values!r:.60}.") from None
-    parts = array.reshape(-1).view(np.float64)
+    known = np.where(np.isnan(array), 0, array) if gaps and np.isnan(array).any() else array
+    parts = known.reshape(-1).view(np.float64)
     if not (np.einsum("i,i", parts, parts) <= LARGEST**2 or np.abs(parts).max() <= LARGEST):  # the first is quicker
-        at = np.unravel_index(np.argmin(np.abs(array) <= LARGEST), array.shape)
+        at = np.unravel_index(np.argmin(np.abs(known) <= LARGEST), array.shape)
         remedy = f"Rescale it to below {LARGEST:g}." if np.isfinite(array[at]) else "Replace it with a finite number."
         raise DataError(f"There is {array[at]:g} in {name} at {list(map(int, at))}. {remedy}")
     return array
 
 
-def channels(values: Any, name: str) -> Samples:
+def channels(values: Any, name: str, gaps: bool = False) -> Samples:
     """A row for each sample and a column for each channel."""
-    array = numbers(values, name)
+    array = numbers(values, name, gaps)
     if array.ndim > 2 or array.shape[1:] == (0,):
         raise DataError(f"The shape of {name} is {array.shape}. Give a row for each sample, a column for each channel.")
     return array if array.ndim == 2 else array.reshape(-1, 1)

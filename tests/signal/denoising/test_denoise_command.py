@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 import soundfile
+from polars.testing import assert_frame_equal
 
 from leastwise.cli import main
 
@@ -96,15 +97,69 @@ def test_another_rate_and_length_are_reported(run):
     assert (soundfile.info("o.wav").frames, soundfile.info("o.wav").samplerate) == (RATE, RATE)
 
 
-def test_a_table_keeps_its_times(run):
-    times = np.arange(RATE) / 500
-    pl.DataFrame({"time": times, "belly": PRIMARY, "note": "x", "chest": NOISE}).write_csv("ecg.csv")
-    for options in ("", "--channel belly --reference-channel chest"):
-        assert run(f"ecg.csv --rate 500 -o o.csv {options}")[::2] == (0, "")
-        table = pl.read_csv("o.csv")
-        assert table.columns == ["time", "belly"]
-        assert np.array_equal(table["time"], times)
-        assert np.std(table["belly"].to_numpy() - WANTED) < 1e-3
+TIMES = np.arange(RATE) / 500
+CLOCKS = {
+    "time": TIMES,
+    "time_ms": np.arange(RATE) * 2,
+    "when": np.datetime_as_string(np.datetime64("2024-03-01T23:59:50") + np.arange(RATE) * np.timedelta64(2, "ms")),
+    "Time (s)": (TIMES + 1.7e9).round(2),
+}
+
+
+@pytest.mark.parametrize(("clock", "options"), [*((name, "") for name in CLOCKS), ("time", "--rate 500")])
+def test_a_table_keeps_its_columns_and_gives_its_rate(run, clock, options):
+    event, belly = (np.arange(RATE) % 1000 == 0).astype(int), pl.Series(PRIMARY).scatter(700, None)
+    columns = {"id": "007", clock: CLOCKS[clock], "belly": belly, "event": event, "note": "a b", "chest": NOISE}
+    pl.DataFrame(columns).write_csv("ecg.csv")
+    status, out, err = run(f"ecg.csv -o o.csv --json {options}")
+    assert (status, err) == (0, "")
+    assert json.loads(out)["rate"] == pytest.approx(500, rel=1e-4)
+    assert json.loads(out)["references"] == ["column 'chest' of 'ecg.csv'"]
+    before, after = (pl.read_csv(name, infer_schema=False) for name in ("ecg.csv", "o.csv"))
+    assert after.columns == before.columns
+    assert after.drop("belly").equals(before.drop("belly"))
+    assert after["belly"].is_null().arg_true().to_list() == [700]
+    assert np.nanstd(after["belly"].cast(float).to_numpy() - WANTED) < 1e-3
+
+
+def test_parquet_keeps_its_types(run):
+    times = pl.Series(CLOCKS["when"]).str.to_datetime(time_zone="Asia/Tokyo")
+    table = pl.DataFrame({"at": times, "belly": PRIMARY, "chest": NOISE.astype(np.float32), "marked": NOISE > 0.2})
+    table.write_parquet("ecg.parquet")
+    assert run("ecg.parquet -o o.parquet")[::2] == (0, "")
+    assert_frame_equal(pl.read_parquet("o.parquet").drop("belly"), table.drop("belly"))
+
+
+def test_references_among_three_columns_must_be_named(run):
+    pl.DataFrame({"abdomen": PRIMARY, "abdomen2": WANTED - NOISE, "chest": NOISE}).write_csv("ecg.csv")
+    for options in ("", "--channel abdomen"):
+        assert "Name the references" in run(f"ecg.csv --rate 500 -o o.csv {options}")[2]
+    assert "column 'chest'" in run("ecg.csv --rate 500 -o o.csv --channel abdomen --reference-channel chest")[1]
+    assert np.std(pl.read_csv("o.csv")["abdomen"].to_numpy() - WANTED) < 1e-3
+
+
+def test_times_that_contradict_the_rate_or_jump(run):
+    table = pl.DataFrame({"time": TIMES, "a": PRIMARY, "b": NOISE})
+    table.write_csv("even.csv")
+    assert "gives 500 rows a second" in run("even.csv --rate 250 -o o.csv")[2]
+    pl.concat([table[:900], table[1000:]]).write_csv("cut.csv")
+    status, out, err = run("cut.csv -o o.csv")
+    assert (status, "at 500 Hz" in out, "jump at 1 row" in err) == (0, True, True)
+
+
+def test_hum_goes_from_every_channel_without_a_reference(run):
+    hum = 0.1 * np.sin(2 * np.pi * 60.1 * np.arange(RATE) / 2000)
+    soundfile.write("hum.wav", np.c_[WANTED + hum, WANTED - hum], 2000)
+    status, out, _ = run("hum.wav --hum 60 -o o.wav")
+    assert (status, "60.10" in out) == (0, True)
+    assert np.std(soundfile.read("o.wav")[0].T - WANTED) < 1e-3
+
+
+def test_a_wav_too_long_for_its_header_becomes_rf64(run, monkeypatch):
+    monkeypatch.setattr("leastwise.signal.denoising.audio._MOST_BYTES", RATE)
+    assert run("p.wav r.wav -o o.wav")[0] == 0
+    assert (soundfile.info("o.wav").format, soundfile.info("o.wav").frames) == ("RF64", RATE)
+    assert "4 GiB" in run("p.wav r.wav -o o.aiff")[2]
 
 
 def test_memory_does_not_grow_with_the_recording(run):
@@ -132,7 +187,7 @@ def test_memory_does_not_grow_with_the_recording(run):
         ("p.wav r.wav -o o.wav --rate 8000", "--rate"),
         ("p.wav r.wav -o o.wav --voice-only r.wav", "needs 2"),
         ("gap.csv -o o.csv", "--rate"),
-        ("gap.csv -o o.csv --rate 500", "Sample 2 of column 'b'"),
+        ("gap.csv -o o.csv --rate 500", "too few signals"),
     ],
 )
 def test_bad_input_gets_a_message_and_no_output(run, line, message):

@@ -1,8 +1,9 @@
 """`lw.signal.denoise` on signals whose clean form is known."""
 
 import numpy as np
+import polars as pl
 import pytest
-from scipy.signal import lfilter, oaconvolve, resample, resample_poly
+from scipy.signal import freqz, lfilter, oaconvolve, resample, resample_poly
 
 import leastwise as lw
 from leastwise.sources.source import watcher
@@ -214,6 +215,105 @@ def test_a_long_recording_has_no_seams_and_reports_progress():
     assert np.nanmin(result.reductions[1:-1]) > 30
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_steady_tone_is_kept_whole(seed):
+    x, hiss = np.random.default_rng(seed).normal(size=(2, 10_000)) * [[0.1], [0.001]]
+    tone = 0.05 * np.sin(2 * np.pi * (10 + seed / 7) * np.arange(10_000) / 500)
+    assert db(tone, lw.signal.denoise(tone + x / 2 + hiss, x, 500).cleaned - tone) > 28
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_blinks_go_though_the_reference_hears_the_brain(seed):
+    times, rng = np.arange(15_000) / 250, np.random.default_rng(seed)
+    brain = 3 * lfilter([1], [1, -0.95], rng.normal(size=len(times))) + 5 * np.sin(2 * np.pi * 10 * times)
+    blinks = sum(300 * np.exp(-(((times - at) / 0.1) ** 2)) for at in range(3 + seed, 59, 8))
+    result = lw.signal.denoise(brain + blinks, 0.3 * brain - 0.6 * blinks + rng.normal(size=len(times)), 250)
+    assert np.abs(result.cleaned - brain)[blinks > 200].mean() < 25
+    assert (result.method, result.taps) == ("plain", 1)
+    assert result.reduction > 8
+
+
+def mains(length, rate, frequency, wander, orders):
+    phase = 2 * np.pi * np.cumsum(frequency + wander * np.sin(np.arange(length) / rate / 3)) / rate
+    return sum(np.sin(k * phase + k * k) / k for k in orders)
+
+
+def test_a_weak_line_goes_with_a_perfect_reference():
+    heart = beats(20_000, 72, 0.012, 0) + 0.02 * np.random.default_rng(0).normal(size=20_000)
+    hum = 0.006 * mains(20_000, 500, 50.03, 0, [1])
+    cleaned = lw.signal.denoise(heart + hum, np.sin(2 * np.pi * np.arange(20_000) / 10), 500).cleaned
+    assert db(hum, cleaned - heart) > 15
+
+
+@pytest.mark.parametrize(("level", "least"), [(0.02, 20), (1, 40)])
+@pytest.mark.parametrize(("nominal", "frequency", "orders"), [(50, 50.2, [1, 3]), (60, 59.9, [2, 4])])
+def test_hum_needs_no_reference_and_may_drift(level, least, nominal, frequency, orders):
+    heart = beats(15_000, 72, 0.012, 0) + 0.01 * np.random.default_rng(0).normal(size=15_000) + 100
+    hum = level * mains(15_000, 500, frequency, 0.05, orders)
+    result = lw.signal.denoise(heart + hum, None, 500, hum=nominal)
+    assert db(hum, result.cleaned - heart) > least
+    loud = [line for line in result.lines if line.amplitude > level / 10]
+    np.testing.assert_allclose(loud, [(k * frequency, level / k) for k in orders], rtol=0.05)
+    assert "line removed" in str(result)
+
+
+def test_hum_goes_beside_a_reference_and_spares_a_voice():
+    primary, x, wanted = white(3 * RATE)
+    voice, hum = talk(3 * RATE, 1) + wanted, 0.02 * mains(3 * RATE, RATE, 50.1, 0.05, range(1, 15))
+    assert db(voice, lw.signal.denoise(primary - wanted + voice + hum, x, RATE, hum=50).cleaned - voice) > 22
+    result = lw.signal.denoise(voice, None, RATE, hum=50)
+    assert np.array_equal(result.cleaned, voice)
+    assert "No hum was found" in str(result)
+
+
+@pytest.mark.parametrize("gain", [0, 0.5])
+def test_pauses_show_a_leak(gain):
+    x, voice = rumble(4 * RATE) / 3, talk(4 * RATE, 1)
+    result = lw.signal.denoise(voice + lfilter(PATH, 1, x) + white(len(x))[2] / 10, x + gain * voice, RATE)
+    assert result.leak == pytest.approx(-6 if gain else np.nan, abs=2, nan_ok=True)
+    assert ("leaks into the reference" in str(result)) == bool(gain)
+
+
+@pytest.mark.parametrize(
+    "copy", [lambda s: 0.9 * s, lambda s: late(s, 30)[: len(s)], lambda s: np.round(s * 128) / 128]
+)
+def test_one_microphone_twice_gets_a_warning(copy):
+    voice = talk(3 * RATE, 1) * 3 + white(3 * RATE)[2]
+    with pytest.warns(lw.LeastwiseWarning, match="Nothing is left.*one microphone"):
+        lw.signal.denoise(voice, copy(voice), RATE)
+
+
+def test_the_filter_its_response_and_the_coherence():
+    x, other, wanted = np.random.default_rng(0).normal(size=(3, 2 * RATE)) * [[1], [1], [0.3]]
+    primary = 5 * (lfilter(PATH, 1, x) + wanted)
+    result = lw.signal.denoise(primary, pl.Series("outside", late(x, 20)[: len(x)]), RATE)
+    assert result.references == ("column 'outside' of the reference",)
+    np.testing.assert_allclose(result.weights[np.isin(result.lags, range(-20, -16))], 5 * np.array(PATH), atol=0.05)
+    path = freqz(PATH, worN=result.frequencies, fs=RATE)[1]
+    np.testing.assert_allclose(
+        result.response, 5 * path * np.exp(2j * np.pi * result.frequencies * 20 / RATE), atol=0.2
+    )
+    assert np.abs(result.coherence - abs(path) ** 2 / (abs(path) ** 2 + 0.09)).mean() < 0.04
+    both = lw.signal.denoise(primary + 2 * late(other, 300)[: len(x)], np.c_[x, other], RATE)
+    assert both.lags[both.weights.argmax(axis=0)].tolist() == [0, 300]
+
+
+def test_missing_samples_are_bridged_and_stay_missing():
+    primary, x, wanted = white(RATE)
+    primary[[0, 500, -1]] = primary[3000:4000] = x[9000:9400] = np.nan
+    cleaned = lw.signal.denoise(primary, x, RATE).cleaned
+    assert np.array_equal(np.isnan(cleaned), np.isnan(primary))
+    assert np.nanstd(np.delete(cleaned - wanted, range(8990, 9410))) < 3e-4
+
+
+@pytest.mark.parametrize(("rate", "title"), [(500, "Before (grey) and after (blue)"), (RATE, "Before")])
+def test_slow_signals_are_drawn_as_waveforms(rate, title):
+    primary, x, _ = white(4000)
+    first = lw.signal.denoise(primary, x, rate).plot().axes[0]
+    assert first.get_title("left") == title
+    assert [line.get_ydata().max() for line in first.lines[:1]] == [primary.max()] * (rate == 500)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -222,7 +322,11 @@ def test_a_long_recording_has_no_seams_and_reports_progress():
         ({"reference": []}, "0 samples in the reference"),
         ({"reference": np.ones((2, 1000))}, "Transpose"),
         ({"reference": np.ones((1000, 17))}, "limit is 16"),
-        ({"reference": np.full(1000, np.nan)}, "nan in the reference"),
+        ({"reference": np.full(1000, np.nan)}, "1,000 of the 1,000 samples of the reference are missing"),
+        ({"reference": np.full(1000, np.inf)}, "inf in the reference"),
+        ({"reference": None}, "hum=50"),
+        ({"hum": 50}, "To follow hum"),
+        ({"hum": 50, "rate": 100}, "samples a second"),
         ({"primary": np.ones(1000) * 1j}, "complex"),
         ({"rate": 0}, "rate=0"),
         ({"voice_only": np.arange(1000)}, "needs 2"),

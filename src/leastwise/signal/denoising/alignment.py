@@ -21,6 +21,7 @@ _FRAME = 0.032  # seconds
 _MOST_LAG = 1.1  # seconds
 _MOST_SAMPLES = 2**19  # the limit of a lag, whatever the rate
 _MOST_REACH = 2**16
+_LONG_GAP = 4  # missing samples that are left out of the fit. The weights deal with fewer.
 
 
 def find_lag(primary: Array, reference: Array, frames: Frames) -> int | None:
@@ -149,7 +150,7 @@ class Stretch:
         # A muted primary says nothing about the path, and stays as it is.
         run = self.frames.size + 1
         still = ndimage.minimum_filter1d(centred, run) == ndimage.maximum_filter1d(centred, run)
-        self.live: Array = ~ndimage.maximum_filter1d(still, run)
+        self.live: Array = ~ndimage.maximum_filter1d(still, run) & ~primary.missing(np.arange(start, stop), _LONG_GAP)
 
     def clocks(self, expected: Sequence[Clock], drifting: bool = True) -> list[Clock]:
         """Each reference's lag and drift. Where the signals do not say, the expected ones stand."""
@@ -183,7 +184,7 @@ class Stretch:
             step = 1 + clock.drift
             values, mean = track.at(self.start + clock.lag - self.reach * step, step, count)
             instants = self.start + clock.lag + step * np.arange(self.length)
-            covered |= (instants > -1) & (instants < track.length)
+            covered |= (instants > -1) & (instants < track.length) & ~track.missing(instants, _LONG_GAP)
             if self.leaks:
                 values -= self.leaks[index].at(self.start + clock.lag - clock.slip - self.reach, 1, count)[0]
             row, scale = unit(values)

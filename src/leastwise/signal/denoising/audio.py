@@ -8,13 +8,15 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from leastwise.errors import DataError, OptionError, warn
+from leastwise.errors import DataError, LimitError, OptionError, warn
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.tracks import Track, spool
-from leastwise.store.atomic import replacing
+from leastwise.store.atomic import StrPath, replacing
 
 _BLOCK = 2**15  # also keeps the Vorbis encoder within its stack
 _BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_16": 16, "PCM_24": 24, "PCM_32": 32}
+_BYTES = {name: bits // 8 for name, bits in _BITS.items()} | {"FLOAT": 4, "DOUBLE": 8, "ULAW": 1, "ALAW": 1}
+_MOST_BYTES = 2**32 - 2**16  # of samples, in a container whose header counts them in 32 bits
 _FORMATS = {"AIF": "AIFF", "AIFC": "AIFF", "OGA": "OGG", "OPUS": "OGG", "SND": "AU"}
 
 
@@ -26,18 +28,30 @@ def _explained(failure: str, remedy: str) -> Iterator[None]:
         raise DataError(f"{failure} ({error.error_string.rstrip('.')}). {remedy}") from error
 
 
+def _native(path: StrPath) -> str | bytes:
+    """A name for libsndfile, which on Windows cannot use our descriptors. It takes "-" for standard input."""
+    name = os.path.abspath(path)
+    return name if os.name == "nt" else os.fsencode(name)
+
+
 class Audio:
     """A sound file. Its channels are named by their numbers, from 1."""
+
+    ordered = True
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
         self.name, self.stack = repr(str(path)), stack
         try:
-            handle = stack.enter_context(open(path, "rb"))  # noqa: SIM115
+            stack.enter_context(open(path, "rb"))  # noqa: SIM115  # libsndfile would not say why it cannot
         except OSError as error:
             raise DataError(f"Cannot read {self.name}: {error.strerror}. Check the name and the folder.") from error
+        if path.suffix.lower() == ".raw":
+            raise DataError(f"{self.name} does not state its rate and format. Convert it to WAV.")
         with self._reading():
-            self.file = stack.enter_context(soundfile.SoundFile(os.dup(handle.fileno())))
+            self.file = stack.enter_context(soundfile.SoundFile(_native(path)))
         self.channels = self.signals = [str(index + 1) for index in range(self.file.channels)]
+        self.notes: list[str] = []
+        self.length = 0  # known once it is read
 
     def _reading(self) -> AbstractContextManager[None]:
         return _explained(f"Cannot read {self.name} as sound", "Convert it to WAV or, if it is a table, give --rate.")
@@ -51,7 +65,9 @@ class Audio:
                 yield block[:, [int(one) - 1 for one in channels]]
 
         with self._reading():
-            return spool(blocks(), names, self.file.samplerate, dtype, self.stack)
+            tracks = spool(blocks(), names, self.file.samplerate, dtype, self.stack)
+        self.length = tracks[0].length
+        return tracks
 
     def write(self, path: Path, blocks: Iterable[Array], channels: Sequence[str]) -> None:
         """In this file's rate and sample format, and in the container that `path` names."""
@@ -67,12 +83,19 @@ class Audio:
         subtype = next(one for one in wanted if soundfile.check_format(kind, one))
         if subtype != own and own in (*_BITS, "FLOAT", "DOUBLE"):
             warn(f"{str(path)!r} cannot hold {own} samples as the primary does, so it has {subtype}.")
+        size = self.length * len(channels) * _BYTES.get(subtype, 0)
+        if size > _MOST_BYTES and kind in ("WAV", "WAVEX", "AIFF", "AU"):
+            if not (kind.startswith("WAV") and soundfile.check_format("RF64", subtype)):
+                raise LimitError(
+                    f"{str(path)!r} would pass the 4 GiB that {kind} can hold. End its name in .wav or .w64."
+                )
+            kind = "RF64"
         clipped = 0
         with (
             replacing(path) as file,
             _explained(f"Cannot write {str(path)!r}", "Name a WAV file on a disk with room."),
             soundfile.SoundFile(
-                os.dup(file.fileno()), "w", self.file.samplerate, len(channels), subtype, format=kind
+                _native(file.name), "w", self.file.samplerate, len(channels), subtype, format=kind
             ) as sound,
         ):
             for block in blocks:
@@ -89,6 +112,6 @@ def _within_range(samples: Array, subtype: str) -> tuple[Array, int]:
     if subtype in ("FLOAT", "DOUBLE"):
         return samples, 0
     full = 2.0 ** (_BITS.get(subtype, 16) - 1)
-    steps = np.rint(samples * full)
+    steps = np.rint(np.nan_to_num(samples) * full)
     kept = np.clip(steps, -full, full - 1)
     return (kept * (2**31 / full)).astype(np.int32), int(np.count_nonzero(kept != steps))

@@ -9,7 +9,8 @@ import numpy as np
 from leastwise.errors import DataError, LimitError, OptionError, listing, warn
 from leastwise.signal.denoising.alignment import MOST_DRIFT
 from leastwise.signal.denoising.frames import Array
-from leastwise.signal.denoising.leakage import leak
+from leastwise.signal.denoising.leakage import clip_level, leak
+from leastwise.signal.denoising.lines import shortest
 from leastwise.signal.denoising.result import Denoised, RunningReport
 from leastwise.signal.denoising.stretches import cancel
 from leastwise.signal.denoising.tracks import Track
@@ -17,13 +18,22 @@ from leastwise.signal.inputs import channels, positive
 from leastwise.sources.source import tracked
 
 FEWEST_SAMPLES, MOST_REFERENCES, MOST_RATIO = 256, 16, 24
+_NOTHING_LEFT = 1e-5  # of the primary's power
+_EMPTY = (
+    "Nothing is left of the primary. Either it held only noise, or both inputs are one microphone. "
+    "Check that the reference comes from another sensor."
+)
 
 
 class Job:
     """`clip` is empty, or has the wanted signal alone in the primary and then in each reference."""
 
-    def __init__(self, primaries: Sequence[Track], references: Sequence[Track], clip: Sequence[Track]) -> None:
-        primary = primaries[0]
+    def __init__(
+        self, primaries: Sequence[Track], references: Sequence[Track], clip: Sequence[Track], hum: float | None
+    ) -> None:
+        primary, self.hum = primaries[0], None if hum is None else _mains(hum, primaries[0])
+        if not references and (clip or not hum):
+            raise OptionError("There is no reference. Give one or, to remove mains hum alone, only hum=50 or hum=60.")
         for track in (primary, *references[:1], *clip[:1]):
             _require_enough(track, primary)
         if len(references) > MOST_REFERENCES:
@@ -40,23 +50,67 @@ class Job:
             )
         if clip and not clip[0].centred(0, min(clip[0].length, 2**20))[0].any():
             raise DataError(f"There is only silence in {clip[0].name}. Record the voice with both microphones.")
-        self.notes = list(_mismatches(primary, references[0]))
+        self.notes = list(_mismatches(primary, references[0])) if references else []
         for note in self.notes:
             warn(note)
+        for tracks, fate in ((primaries, "bridged for the fit, and left missing"), (references, "bridged")):
+            for track in tracks:
+                if count := int(np.sum(track.gaps[1] - track.gaps[0])):
+                    self.notes.append(f"Missing samples in {track.name}: {count:,}, {fate}.")
+        self.rounding = max(map(_rounding, (primary, *references)))
         self.primaries, self.references = primaries, [track.resampled(primary.rate) for track in references]
         clip = [track.resampled(primary.rate) for track in clip]
         self.leaks = [leak(primary, clip[0], heard) for heard in clip[1:]]
-        self.tally = RunningReport(primary.length, primary.rate)
+        self.clip_levels = np.array([clip_level(clip[0], heard) for heard in clip[1:]])
+        self.tally = RunningReport(primary.length, primary.rate, [track.name for track in references])
 
     def cleaned(self) -> Iterator[Array]:
         """Blocks with a column for each primary."""
-        channels = zip(*(cancel(one, self.references, self.leaks) for one in self.primaries), strict=True)
+        channels = zip(*(cancel(one, self.references, self.leaks, self.hum) for one in self.primaries), strict=True)
         for blocks in tracked(channels, lambda done: (done[0].start + len(done[0].cleaned)) / self.tally.length):
             self.tally.add(blocks)
-            yield np.column_stack([block.cleaned for block in blocks])
+            instants = blocks[0].start + np.arange(len(blocks[0].cleaned))
+            missing = np.column_stack([track.missing(instants) for track in self.primaries])
+            yield np.where(missing, np.nan, np.column_stack([block.cleaned for block in blocks]))
 
     def result(self, cleaned: Array) -> Denoised:
-        return self.tally.result(cleaned, len(self.references), self.notes)
+        leaks, notes = self.clip_levels if self.leaks else self.tally.leaks(), list(self.notes)
+        remedy = (
+            "The voice-only clip was used to undo that."
+            if self.leaks
+            else "So part of it was cancelled, and the reduction overstates the gain. Give a voice-only clip."
+        )
+        for track, level in zip(self.references, leaks, strict=True):
+            if np.isfinite(level):
+                notes.append(f"The wanted signal leaks into {track.name} at {level:z.0f} dB. {remedy}")
+        if self.hum and not self.tally.lines:
+            notes.append(f"No {'further ' * bool(self.tally.taps)}hum was found near {self.hum:g} Hz or its harmonics.")
+        before, left = self.tally.power_left()
+        if not (self.tally.taps and left < before * min(max(_NOTHING_LEFT, 3 * self.rounding), 0.1)):
+            return self.tally.result(cleaned, leaks, notes)
+        result = self.tally.result(cleaned, leaks, [*notes, _EMPTY])
+        if self.tally.overview.is_flat(result.response):  # a copy, rather than noise that came by another path
+            warn(_EMPTY)
+        return result
+
+
+def _mains(hum: float, primary: Track) -> float:
+    if (hum := positive(hum, "hum")) > 0.49 * primary.rate:
+        raise OptionError(
+            f"hum={hum:g} needs more than {hum / 0.49:.0f} samples a second, and the rate is {primary.rate:g}. "
+            "Check the rate, or give the frequency at which the hum shows in the samples."
+        )
+    if primary.length < (least := shortest(primary.rate, hum)):
+        raise DataError(f"There are {primary.length:,} samples in {primary.name}. To follow hum, give {least:,}.")
+    return hum
+
+
+def _rounding(track: Track) -> float:
+    """The share of a track's power that rounding to its grid of values would account for."""
+    samples = track.centred(0, min(track.length, 2**18))[0]
+    if len(steps := np.diff(np.unique(samples))) < 8:  # a switch, rather than a measurement
+        return 0.0
+    return float((np.quantile(steps, 0.2) / samples.std()) ** 2 / 12)
 
 
 def _require_enough(track: Track, primary: Track) -> None:
@@ -95,17 +149,25 @@ def _mismatches(primary: Track, reference: Track) -> Iterator[str]:
 
 
 def denoise(
-    primary: Any, reference: Any, rate: float, voice_only: Any = None, *, reference_rate: float | None = None
+    primary: Any,
+    reference: Any,
+    rate: float,
+    voice_only: Any = None,
+    *,
+    reference_rate: float | None = None,
+    hum: float | None = None,
 ) -> Denoised:
     """Take out of the primary the noise that the reference hears. The lag, drift and filter need no tuning.
 
     Args:
-        primary: The wanted signal with noise. If it has several columns, each is cleaned.
+        primary: The wanted signal with noise. If it has several columns, each is cleaned. NaN is a missing sample.
         reference: The noise as another sensor heard it, with a column for each sensor if there are several.
+            It may be None with `hum`.
         rate: Samples a second.
         voice_only: A clip of the wanted signal without the noise, with a column for the primary and then one for each
             reference. It undoes the colouring where the wanted signal leaks into a reference.
         reference_rate: The reference's own rate, if that differs.
+        hum: The mains' frequency, 50 or 60. Its hum is removed with its harmonics, and needs no reference.
 
     Example:
         >>> import numpy as np, leastwise as lw
@@ -118,7 +180,7 @@ def denoise(
     other = rate if reference_rate is None else positive(reference_rate, "reference_rate")
     clip = [] if voice_only is None else _tracks(voice_only, "voice_only", rate)
     primaries = _tracks(primary, "the primary", rate)
-    job = Job(primaries, _tracks(reference, "the reference", other), clip)
+    job = Job(primaries, [] if reference is None else _tracks(reference, "the reference", other), clip, hum)
     cleaned, start = np.empty((primaries[0].length, len(primaries))), 0
     for block in job.cleaned():
         cleaned[start : start + len(block)] = block
@@ -127,18 +189,24 @@ def denoise(
 
 
 def _tracks(values: Any, name: str, rate: float) -> list[Track]:
-    array = channels(values, name)
+    array = channels(values, name, gaps=True)
     if np.iscomplexobj(array):
         raise DataError(f"There are complex numbers in {name}. Give real samples, or use lw.signal.wiener.")
     if array.shape[1] > max(len(array), 1):
         raise DataError(f"The shape of {name} is {array.shape}. Transpose it, so that it has a row for each sample.")
     several = array.shape[1] > 1
-    return [Track.of(f"column {i} of {name}" if several else name, rate, one) for i, one in enumerate(array.T)]
+    columns = getattr(values, "column_names", getattr(values, "columns", None))  # of an Arrow table or a frame
+    labels: Sequence[object] = range(array.shape[1]) if several else [getattr(values, "name", None)]
+    labels = labels if columns is None else list(columns)
+    names = [name if label in (None, "") else f"column {label!r} of {name}" for label in labels]
+    return [Track.of(own, rate, one) for own, one in zip(names, array.T, strict=True)]
 
 
 class Recording(Protocol):
     name: str
     channels: list[str]
+    notes: list[str]
+    ordered: bool  # whether by convention its first channel is the primary, and all others are references
     signals: list[str]  # the channels that are used unless others are asked for
 
     def tracks(self, channels: Sequence[str]) -> list[Track]: ...
@@ -161,23 +229,36 @@ def denoise_files(
     output: Path,
     channels: Sequence[str],
     reference_channels: Sequence[str],
+    hum: float | None = None,
 ) -> Denoised:
-    """Without `reference`, the primary is by default the first channel, and the others are its references."""
+    """Without `reference`, the primary is by default the first channel, and the others are its references.
+
+    With `hum`, only a second file or named channels are references.
+    """
     ours, theirs = _chosen(primary, channels), _chosen(reference or primary, reference_channels)
     if reference:
         ours, theirs = ours or primary.signals, theirs or reference.signals
+    elif hum and not theirs:
+        ours = ours or primary.signals
     else:
+        others = [name for name in primary.signals if name not in ours]
+        if not (theirs or primary.ordered) and len(others) > (1 if ours else 2):
+            raise OptionError(
+                f"Name the references in {primary.name} with --reference-channel, from {listing(others)}. "
+                "Choose only those that lack the wanted signal, for whatever they hold is removed."
+            )
         ours = ours or [name for name in primary.signals if name not in theirs][:1]
         theirs = theirs or [name for name in primary.signals if name not in ours]
-    if not (ours and theirs):
+    if not (ours and (theirs or (hum and not reference))):
         raise DataError(
             f"A primary and a reference are needed, and {(reference if ours and reference else primary).name} has too "
-            "few signals. Give two files, or one with two channels or columns."
+            "few signals. Give two files, or one with two channels or columns. Mains hum needs only --hum."
         )
     tracks = primary.tracks(ours) + reference.tracks(theirs) if reference else primary.tracks(ours + theirs)
     voice: list[Track] = []
     if clip:  # one that is laid out like the recording has the same channels in the same roles
         voice = clip.tracks(ours + theirs if not reference and clip.signals == primary.signals else clip.signals)
-    job = Job(tracks[: len(ours)], tracks[len(ours) :], voice)
+    job = Job(tracks[: len(ours)], tracks[len(ours) :], voice, hum)
+    job.notes += primary.notes
     primary.write(output, job.cleaned(), ours)
     return job.result(np.zeros(0))

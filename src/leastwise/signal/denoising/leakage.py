@@ -1,4 +1,4 @@
-"""The wanted signal as a reference hears it, learnt from a clip that has no noise.
+"""The wanted signal as a reference hears it: undone with a clip that has no noise, or shown up by its pauses.
 
 Where the voice reaches the reference through G, even the ideal filter W leaves it coloured by 1 - WG. Taking G times
 the primary out of the reference leaves only noise there, and the filter that is then fitted is W / (1 - WG).
@@ -7,14 +7,51 @@ the primary out of the reference leaves only noise there, and the filter that is
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from leastwise.signal.denoising.alignment import Clock, Stretch
-from leastwise.signal.denoising.frames import Array
+from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
 from leastwise.signal.denoising.length import choose_length, first_fit
 from leastwise.signal.denoising.tracks import Track
 from leastwise.signal.normal_equations import convolve
 
 _MOST_SAMPLES = 2**20  # of the clip
+_ACTIVE = 10  # times the power that the residual has in pauses
+_SIGNIFICANT = 4  # the median score of neighbouring frequencies, where chance gives 0.7
+_WIDESPREAD = 0.1  # the share of the wanted signal in which a leak must show
+
+
+def clip_level(voice: Track, heard: Track) -> float:
+    """The wanted signal's power in a reference over that in the primary, in dB."""
+    length = min(voice.length, _MOST_SAMPLES)
+    with np.errstate(divide="ignore"):
+        return float(20 * np.log10(heard.centred(0, length)[0].std() / voice.centred(0, length)[0].std()))
+
+
+def leaked_powers(residual: Array, estimate: Array, references: Array, size: int) -> Array:
+    """The wanted signal's energy in the primary, in the noise estimate, and in each reference, as pauses show them.
+
+    The pauses fix the filter. If a reference has only noise, what the filter leaves between them is unrelated to it.
+    """
+    frames = Frames(power_of_two(2 * size, 8, len(residual) / 64))
+    left, others = (
+        frames.spectra(residual.astype(np.float64))[1:-2],
+        frames.spectra(np.vstack([estimate, references], dtype=np.float64))[:, 1:-2],
+    )
+    ours, noise = smoothed(power(left)), smoothed(power(others[0]))
+    # Noise that the filter missed is related to the reference too. It rises and falls with the estimate.
+    loud = noise >= np.median(noise, axis=0)
+    missed = np.nanquantile(np.where(loud, ours / (noise + 1e-30), np.nan), 0.2, axis=0)
+    active = (ours > _ACTIVE * np.quantile(ours, 0.2, axis=0)) & (ours > 3 * _ACTIVE * missed * noise) & (missed < 0.1)
+    weights = active / (noise + 1e-30)
+    products = weights * others * left.conj()
+    slopes = products.sum(axis=1) / ((weights * power(left)).sum(axis=0) + 1e-30)
+    doubt = power(products - slopes[:, None] * weights * power(left)).sum(axis=1)
+    scores = power(products[0].sum(axis=0)) / (doubt[0] + 1e-300) * (active.sum(axis=0) >= 8)
+    clear, energy = ndimage.median_filter(scores, 9) > _SIGNIFICANT, (power(left) * active).sum(axis=0)
+    if energy @ clear <= _WIDESPREAD * energy.sum():
+        return np.zeros(1 + len(slopes))
+    return power(np.vstack([1 + slopes[0], slopes])) @ (energy * clear)
 
 
 def leak(primary: Track, voice: Track, heard: Track) -> Track:

@@ -9,6 +9,7 @@ _FOLDS = 5
 _TIE = 0.004  # dB within which the shorter filter wins
 _UNSETTLED = 0.1  # dB
 _WORTHWHILE = 0.05  # dB that a filter must gain to be used at all
+_CLEAR = 6  # standard errors by which a single band must gain
 _FLOOR = 0.03  # of the typical power: errors far below the wanted signal matter little
 
 
@@ -92,4 +93,13 @@ def choose_length(problem: WeightedRegression, start: Filter) -> Filter:
     floor = floor_of(problem, search.residual)
     gain = problem.loss(problem.left(0.0), floor) - problem.loss(search.residual, floor)
     chance = 12 / np.sqrt(search.residual[problem.testing].size)
-    return search.best if gain > max(_WORTHWHILE, chance) else problem.nothing()
+    useful = gain > max(_WORTHWHILE, chance) or (gain > 0 and _helps_a_band(problem, search.residual))
+    return search.best if useful else problem.nothing()
+
+
+def _helps_a_band(problem: WeightedRegression, residual: Array) -> bool:
+    """Whether some frequency is clearly quieter in the held-out frames. A narrow band hardly moves the mean of all."""
+    before, after = (power(one[problem.testing]) for one in (problem.left(0.0), residual))
+    gains = (before - after) / (before + after + problem.least)
+    doubt = np.sqrt((gains.var(axis=0) + 0.01) / len(gains))
+    return len(gains) >= 16 and bool((gains.mean(axis=0) > _CLEAR * doubt).any())

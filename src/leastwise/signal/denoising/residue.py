@@ -17,13 +17,11 @@ _LOUDER = 4  # the most by which a moment's power may grow
 
 
 def finished(problem: WeightedRegression, estimate: Array, pieces: Sequence[SteadyStretch]) -> Array:
-    if not estimate.any():
-        return estimate
     estimate = estimate + _wander(problem, estimate)
     for start, stop, fir in pieces:
         if fir.taps.shape[1] >= 8 * problem.frames.size:
             estimate[start:stop] += _ringing(problem.part(start, stop), estimate[start:stop], fir.taps)
-    return estimate * _safe_share(problem, estimate)
+    return estimate
 
 
 def _around(cells: Array, frames: int, frequencies: int) -> Array:
@@ -53,7 +51,7 @@ def _wander(problem: WeightedRegression, estimate: Array) -> Array:
 def _ringing(problem: WeightedRegression, estimate: Array, taps: Array) -> Array:
     """The whistle left where the references are deaf to a narrow band, and the filter would ring for seconds."""
     fine = Frames(power_of_two(32 * problem.frames.size, 8, problem.length / 8))
-    spectra = fine.spectra(problem.primary - estimate)
+    spectra = fine.spectra(problem.without_tones(problem.primary - estimate))
     cells = power(spectra)
 
     def standing_out(levels: Array) -> Array:
@@ -71,11 +69,11 @@ def _ringing(problem: WeightedRegression, estimate: Array, taps: Array) -> Array
     return fine.joined(spectra * share, problem.length)
 
 
-def _safe_share(problem: WeightedRegression, estimate: Array) -> Array:
+def safe_share(problem: WeightedRegression, estimate: Array) -> Array:
     """1, except where the estimate would make the output much louder, as when the reference is knocked."""
     frames = problem.frames
     before, after = (
-        smoothed((frames.cut(one) ** 2).sum(axis=1, keepdims=True))[:, 0]
+        smoothed((frames.cut(one * problem.usable) ** 2).sum(axis=1, keepdims=True))[:, 0]
         for one in (problem.primary, problem.primary - estimate)
     )
     safe = ndimage.minimum_filter1d(after <= _LOUDER * before, 3)

@@ -1,5 +1,6 @@
-"""Signals in the columns of a table."""
+"""Signals in the columns of a table, and the rate that its time column gives."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,47 +8,145 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from leastwise.errors import DataError
+from leastwise.errors import DataError, OptionError, warn
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.tracks import Track, spool
 from leastwise.sources.files import write_table
+from leastwise.sources.polars_frames import FileTable
 from leastwise.sources.source import Request, Source
-from leastwise.sources.table import Kind
+from leastwise.sources.table import Column, Kind, Table
+
+_UNITS = {  # in seconds
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
+    **dict.fromkeys(["ms", "msec", "millis", "milliseconds"], 1e-3),
+    **dict.fromkeys(["us", "µs", "usec", "micros", "microseconds"], 1e-6),
+    **dict.fromkeys(["ns", "nanoseconds"], 1e-9),
+    **dict.fromkeys(["min", "minutes"], 60.0),
+}
+_AGREEMENT = 0.01  # between a given rate and the times
+_EVENTFUL = 0.02  # a column that changes in fewer of its rows holds events
+_SETBACKS = 1e-4  # the share of rows at which a clock may step back
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".gz", "")
 
 
 class TableSignals:
-    """A table's numeric columns. Those that only rise are times, and not signals: they are copied to the output."""
+    """A table's numeric columns. Those that only rise are times, and those that seldom change are events."""
 
-    def __init__(self, source: Source, name: str, rate: float, stack: ExitStack) -> None:
-        self.name = repr(name)
+    ordered = False
+
+    def __init__(self, source: Source, name: str, rate: float | None, stack: ExitStack) -> None:
+        self.name, self.source, self.stack = repr(name), source, stack
+        self.notes: list[str] = []
         self.channels = [name for name, column in source.schema.items() if column.kind is Kind.NUMBER]
         if not self.channels:
             raise DataError(f"There is no numeric column in {self.name}. Check its separator and decimal mark.")
-        self.source, self.rate, self.stack = source, rate, stack
         if not source.repeatable:
             raise DataError(f"Cannot use {self.name}: {source.why_once}.")
-        head = next(self._blocks(self.channels), np.zeros((0, len(self.channels))))
-        rising = [steps.any() and (steps >= 0).all() for steps in np.diff(head, axis=0).T]
-        self.times = [name for name, time in zip(self.channels, rising, strict=True) if time]
-        self.signals = [name for name in self.channels if name not in self.times]
+        times = [name for name, column in source.schema.items() if column.kind in (Kind.DATETIME, Kind.DURATION)]
+        rises, falls = self._steps([*times, *self.channels])
+        rising = [name for name in rises if rises[name] > _EVENTFUL and falls[name] < _SETBACKS]
+        others = [name for name in self.channels if name not in rising]
+        lively = [name for name in others if rises[name] + falls[name] > _EVENTFUL]
+        self.signals = lively or others
+        self.rate = self._rate([name for name in rises if name in rising or (name in times and rises[name])], rate)
 
     def _blocks(self, names: Sequence[str]) -> Iterator[Array]:
         for table in self.source.tables(Request(tuple(dict.fromkeys(names)))):
             yield np.column_stack([table.numbers(name).astype(np.float64) for name in names])
+
+    def _steps(self, names: Sequence[str]) -> list[dict[str, float]]:
+        """The share of rows at which each column rises, and at which it falls."""
+        counts, rows = np.zeros((2, len(names))), 0
+        for block in self._blocks(names):
+            with np.errstate(invalid="ignore"):
+                steps = np.diff(block, axis=0)
+            counts, rows = counts + np.sum([steps > 0, steps < 0], axis=1), rows + len(steps)
+        return [dict(zip(names, own / max(rows, 1), strict=True)) for own in counts]
+
+    def _rate(self, rising: Sequence[str], given: float | None) -> float:
+        """From the first column that is surely a time, or else from the first that may be one."""
+        clocks = [(name, *self._spacing(name)) for name in rising]
+        for name, step, whole, uneven in sorted(clocks, key=lambda clock: self._unit(clock[0]) is None):
+            unit = self._unit(name)
+            named = unit or re.search(r"time|^t$", name, re.IGNORECASE)
+            if not unit and ((whole and (step == 1 or not given)) or (given and not named)):
+                continue  # it counts samples, or ticks of an unknown length
+            if uneven:
+                self.notes.append(
+                    f"The times in column {name!r} of {self.name} jump at {uneven:,} row(s). "
+                    "The rows were taken as evenly spaced; if some are absent, insert them with empty cells."
+                )
+                warn(self.notes[-1])
+            rates = [1 / (step * own) for own in ([unit] if unit else [1.0, 1e-3, 1e-6, 1e-9])]
+            if not given:
+                self.notes.append(f"The rate comes from column {name!r}{'' if unit else ', read as seconds'}.")
+                return float(f"{rates[0]:.6g}")
+            if not any(abs(rate / given - 1) < _AGREEMENT for rate in rates):
+                raise OptionError(
+                    f"--rate is {given:g}, but column {name!r} of {self.name} gives {rates[0]:g} rows a second. "
+                    "Leave --rate out, or correct the column."
+                )
+            break
+        if not given:
+            raise OptionError(f"No column of {self.name} gives times in a known unit. Give --rate, in rows a second.")
+        return given
+
+    def _unit(self, name: str) -> float | None:
+        if self.source.schema[name].kind is not Kind.NUMBER:
+            return 1.0
+        return next((_UNITS[word] for word in re.findall(r"[^\W\d_]+", name.lower()) if word in _UNITS), None)
+
+    def _spacing(self, name: str) -> tuple[float, bool, int]:
+        """A column's mean step, whether its steps are whole numbers, and how many are jumps rather than rounding."""
+        total, count, whole, jumps, last = 0.0, 0, True, 0, np.zeros(0)
+        for block in self._blocks([name]):
+            steps, last = np.diff(np.r_[last, block[:, 0]]), block[-1:, 0]
+            if (forward := steps[steps > 0]).size:
+                steps = steps[np.isfinite(steps)]
+                coarse = np.mean(steps == 0) > _EVENTFUL  # the clock ticks more slowly than the rows come
+                usual = np.median(forward)
+                # Rounded times take two sizes of step, and the larger is then common.
+                most = max(1.5 * usual, 1.01 * np.quantile(forward, 0.95))
+                even = steps[(steps <= most) & ((steps > 0) | (coarse & (steps == 0)))]
+                span = np.flatnonzero(even)[[0, -1]] + 1 if coarse and len(forward) > 1 else (0, len(even))
+                total, count = total + even[span[0] : span[1]].sum(), count + span[1] - span[0]
+                whole, jumps = whole and bool((forward % 1 == 0).all()), jumps + len(steps) - len(even)
+        return total / max(count, 1), whole, jumps
 
     def tracks(self, channels: Sequence[str]) -> list[Track]:
         names = [f"column {name!r} of {self.name}" for name in channels]
         return spool(self._blocks(channels), names, self.rate, np.float64, self.stack)
 
     def write(self, path: Path, blocks: Iterable[Array], channels: Sequence[str]) -> None:
-        names = [name for name in self.times if name not in channels]
-        times = self.tracks(names) if names else []
+        """The whole table, with these columns replaced."""
+        schema, text = self.source.schema, path.suffix.lower() in _TEXT
+        copied = [name for name in schema if name not in channels and schema[name].kind is not Kind.UNUSABLE]
+        if lost := [name for name in schema if name not in (*channels, *copied)]:
+            warn(f"Column {lost[0]!r} of {self.name} holds neither numbers nor text, and is not copied.")
+        numeric = {name for name in copied if schema[name].kind is Kind.NUMBER and (not text or _local(schema[name]))}
+
+        def column(table: Table, name: str) -> pl.Series:
+            if isinstance(table, FileTable):
+                zone = schema[name].zone  # the reader gives UTC, and polars knows zones only by name
+                return table.frame[name].dt.convert_time_zone(zone) if "/" in zone else table.frame[name]
+            if name in numeric:
+                return pl.Series(table.numbers(name), nan_to_null=True)
+            codes, labels = table.texts(name)
+            return pl.Series([*labels, None], dtype=pl.String).gather(codes)
 
         def frames() -> Iterator[pl.DataFrame]:
-            start = 0
-            for block in blocks:
-                columns = [*(track.read(start, start + len(block)) for track in times), *block.T]
-                yield pl.DataFrame(dict(zip([*names, *channels], columns, strict=True)))
-                start += len(block)
+            waiting, remaining = np.zeros((0, len(channels))), iter(blocks)
+            for table in self.source.tables(Request(tuple(copied or channels), frozenset(copied) - numeric)):
+                while len(waiting) < table.length:
+                    waiting = np.concatenate([waiting, next(remaining)])
+                cleaned, waiting = waiting[: table.length].T, waiting[table.length :]
+                columns = {name: pl.Series(own, nan_to_null=True) for name, own in zip(channels, cleaned, strict=True)}
+                columns |= {name: column(table, name) for name in copied}
+                yield pl.DataFrame({name: columns[name] for name in schema if name in columns})
 
         write_table(frames(), path)
+
+
+def _local(column: Column) -> bool:
+    """Whether it is written with a decimal comma, which the cleaned columns will not have."""
+    return column.spelling is not None and "," in column.spelling.decimal

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -27,10 +27,39 @@ class Track:
     rate: float
     length: int
     read: Callable[[int, int], Array]  # from a start to a stop, both within the recording
+    gaps: Array = field(default_factory=lambda: np.zeros((2, 0), int))  # the starts and stops of missing samples
 
     @classmethod
     def of(cls, name: str, rate: float, samples: Array) -> "Track":
-        return cls(name, rate, len(samples), lambda start, stop: samples[start:stop].astype(np.float64))
+        """NaN marks a missing sample."""
+        track = cls(name, rate, len(samples), lambda start, stop: samples[start:stop].astype(np.float64))
+        return track.bridged(_edges(np.isnan(samples), 0))
+
+    def bridged(self, edges: Array) -> "Track":
+        """With straight lines across its gaps. `edges` has their starts and stops in turn, and some may touch."""
+        edges, counts = np.unique(edges, return_counts=True)
+        if not (gaps := edges[counts == 1].reshape(-1, 2).T).size:
+            return self
+        if (missing := int(np.sum(gaps[1] - gaps[0]))) > self.length / 2:
+            raise DataError(
+                f"{missing:,} of the {self.length:,} samples of {self.name} are missing. Cut it to the part that was "
+                "recorded, or resample it."
+            )
+        knots = np.setdiff1d([gaps[0] - 1, gaps[1]], [-1, self.length])
+        values = np.array([self.read(knot, knot + 1)[0] for knot in knots])
+
+        def read(start: int, stop: int) -> Array:
+            samples = self.read(start, stop)
+            holes = np.flatnonzero(np.isnan(samples))
+            samples[holes] = np.interp(start + holes, knots, values)
+            return samples
+
+        return replace(self, read=read, gaps=gaps)
+
+    def missing(self, instants: Array, shortest: int = 1) -> Array:
+        """Which of these instants lie in a gap of at least this many samples."""
+        edges = self.gaps[:, self.gaps[1] - self.gaps[0] >= shortest].T.ravel()
+        return np.searchsorted(edges, instants, "right") % 2 == 1
 
     def centred(self, start: int, count: int) -> tuple[Array, float]:
         """A stretch less its mean, with zeros outside the recording; and that mean."""
@@ -74,7 +103,11 @@ class Track:
             values, mean = self.at(start * step, step, stop - start)
             return values + mean
 
-        return replace(self, rate=rate, length=round(self.length / step), read=read)
+        return replace(self, rate=rate, length=round(self.length / step), read=read, gaps=np.rint(self.gaps / step))
+
+
+def _edges(missing: Array, start: int) -> Array:
+    return start + np.flatnonzero(np.diff(missing, prepend=False, append=False))
 
 
 def _turns(turns: Array) -> Array:
@@ -110,17 +143,19 @@ def _predicted(known: Array, count: int) -> Array:
 def spool(blocks: Iterable[Array], names: Sequence[str], rate: float, dtype: Any, stack: ExitStack) -> list[Track]:
     """A track for each column of the blocks. They last as long as `stack`."""
     files, length = [stack.enter_context(TemporaryFile()) for _ in names], 0  # noqa: SIM115
+    edges: list[list[Array]] = [[np.zeros(0, int)] for _ in names]
     for block in blocks:
-        if len(faults := np.argwhere(~(np.abs(block, dtype=np.float64) <= LARGEST))):
+        if len(faults := np.argwhere(np.abs(block, dtype=np.float64) > LARGEST)):
             row, column = faults[0]
-            raise DataError(
-                f"Sample {length + row + 1:,} of {names[column]} is missing, infinite or too large. Fill it in."
-            )
-        for file, samples in zip(files, block.T, strict=True):
+            raise DataError(f"Sample {length + row + 1:,} of {names[column]} is infinite or too large. Correct it.")
+        for file, own, samples in zip(files, edges, block.T, strict=True):
             file.write(samples.astype(dtype).tobytes())
+            own.append(_edges(np.isnan(samples), length))
         length += len(block)
-    reader = partial(_read, np.dtype(dtype))
-    return [Track(name, rate, length, partial(reader, file)) for name, file in zip(names, files, strict=True)]
+    return [
+        Track(name, rate, length, partial(_read, np.dtype(dtype), file)).bridged(np.concatenate(own))
+        for name, file, own in zip(names, files, edges, strict=True)
+    ]
 
 
 def _read(dtype: np.dtype[Any], file: IO[bytes], start: int, stop: int) -> Array:

@@ -141,6 +141,8 @@ class Lagged:
 class WeightedRegression:
     """A stretch of the primary, and the aligned references with `reach` more samples at each end."""
 
+    tones: Array = np.zeros(0)  # the angular frequencies of wanted tones, which the fit does not see
+
     def __init__(self, primary: Array, references: Array, usable: Array, held: Array, frames: Frames) -> None:
         self.primary, self.references, self.usable, self.held, self.frames = primary, references, usable, held, frames
         self.length = len(primary)
@@ -155,7 +157,23 @@ class WeightedRegression:
         if stop - start == self.length:
             return self
         span, references = slice(start, stop), self.references[:, start : stop + 2 * self.reach]
-        return WeightedRegression(self.primary[span], references, self.usable[span], self.held[span], self.frames)
+        part = WeightedRegression(self.primary[span], references, self.usable[span], self.held[span], self.frames)
+        part.tones = self.tones
+        return part
+
+    @cached_property
+    def _waves(self) -> tuple[Array, Array]:
+        """Rows that span the tones, each free to swell and turn slowly, and the inverse of their Gram matrix."""
+        turns = np.exp(1j * np.outer(self.tones, np.arange(self.length)))
+        shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, self.length), 2).T.astype(np.float32)
+        waves = (np.concatenate([turns.real, turns.imag]).astype(np.float32)[:, None] * shapes).reshape(-1, self.length)
+        return waves, np.linalg.pinv(waves @ waves.T, 1e-5, hermitian=True)
+
+    def without_tones(self, signal: Array) -> Array:
+        if not len(self.tones):
+            return signal
+        waves, inverse = self._waves
+        return signal - inverse @ (waves @ signal) @ waves
 
     def nothing(self) -> Filter:
         return Filter(np.zeros((len(self.references), 1), np.float32), 0)
@@ -168,7 +186,7 @@ class WeightedRegression:
 
     def left(self, estimate: Array | float) -> Array:
         """The spectra of what an estimate leaves, about its baseline. For pulses, that is not their mean."""
-        residual = self.primary - estimate
+        residual = self.without_tones(self.primary - estimate)
         return self.frames.spectra(residual - np.median(residual[:: 1 + 2 * (self.length // 8192)]))
 
     def typical(self, cells: Array) -> float:
