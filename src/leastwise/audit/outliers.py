@@ -23,6 +23,7 @@ from leastwise.models.least_squares.diagnostics.survey import (
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.distributions import t_tails
 from leastwise.numerics.extended import Floats, Indices
+from leastwise.numerics.threads import serial_blas
 
 NAME = "outliers"
 _COOK = 0.5
@@ -45,7 +46,8 @@ def outliers(fitted_rows: FittedRows, survey: Survey, places: Indices) -> Check:
     first, distance = points[:, bad.argmax()], f"Cook's distance {number(points[COOK, bad.argmax()], 2)}"
     figures = {"row": int(first[POSITION]), "cooks_distance": first[COOK], "leverage": first[LEVERAGE], "rows": []}
 
-    if found := _largest_shift(fitted_rows, survey.suspects, places):
+    found = _largest_shift(fitted_rows, survey.suspects, places)
+    if found:
         rows, place, change, shift = found
         figures |= {"rows": rows, "term": fit.terms[place], "shift": shift, "share": _share(fit, survey, rows)}
         some, estimate = len(rows) > 1, fit.coef[place]
@@ -112,8 +114,9 @@ def _largest_shift(fitted_rows: FittedRows, suspects: Suspects, places: Indices)
     fit = fitted_rows.fit
     suspects = suspects.worst(min(max(1, fit.df_residual // 8), OUTERMOST))
     rows, errors = suspects.rows.whole(), suspects.errors
-    hat = rows @ rows.T
-    gross = _gross(fit, hat, errors)
+    with serial_blas():  # many small products, for which threads only get in each other's way
+        hat = rows @ rows.T
+        gross = _gross(fit, hat, errors)
     if not (len(gross) and len(places)):
         return None
 
