@@ -21,7 +21,7 @@ def jobs(kind, rng, workers, firms):
         ("mixed", 3_000, None),
         ("mixed", 20_000, None),  # through the kernel
         ("sticky", 3_000, None),
-        ("sticky", 3_000, (preconditioners, "_MOST_WORK", -np.inf)),
+        ("sticky", 3_000, (preconditioners, "_MOST_FILL", 0)),
         ("sticky", 3_000, (absorbing, "_MOST_ENTRIES", 0)),
     ],
 )

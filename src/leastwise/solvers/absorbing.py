@@ -19,9 +19,9 @@ from leastwise.solvers.preconditioners import Inverse, factored, inverse_root, m
 
 TOLERANCE = 1e-12  # of the residual, against the sums
 
-_TRIAL_STEPS = 3
-_QUICK_RATE = 0.2  # by which a step must shrink the residual, for plain steps to be worth continuing
-_MOST_STEPS = 5_000
+_TRIAL_STEPS = 3  # over which progress is judged
+_PLAIN_STEPS, _COARSE_STEPS, _MOST_STEPS = 10, 250, 5_000
+_LITTLE_WORK, _MOST_WORK = 3e8, 3e10  # multiplications in a factorisation
 _MOST_ENTRIES = 50_000_000  # of the reduced matrix, if it is to be written out
 _FEW_LEVELS = 64  # up to which the reduced matrix is simply inverted
 
@@ -41,6 +41,7 @@ class Absorber:
         ties = [self._between(largest, f).tocsr() for f in self.others] or [csr_array((len(self.inverse), 0))]
         self.ties = ties[0] if len(ties) == 1 else hstack(ties, "csr")
         self._mixed = True  # until plain steps have proved slow
+        self._factor: Inverse | None = None
 
     @staticmethod
     def of_rows(codes: Sequence[Codes], sizes: Sequence[int], weights: Floats) -> "Absorber":
@@ -65,20 +66,19 @@ class Absorber:
         return block_array(blocks, format="csr")
 
     @cached_property
-    def _movers(self) -> tuple[Any, Floats]:
-        """The rows of `ties` as they enter the reduced matrix, and their inverse weights."""
-        return self.ties, self.inverse
+    def _work(self) -> float:
+        """The multiplications in writing out the reduced matrix, which also bound its entries."""
+        return float(np.square(np.diff(self.ties.indptr), dtype=float).sum())
 
     def _times(self, values: Floats) -> Floats:
         """The reduced matrix times these."""
-        return np.asarray(self._among_others @ values - through(*self._movers, values))
+        return np.asarray(self._among_others @ values - through(self.ties, self.inverse, values))
 
     @cached_property
     def _reduced(self) -> Any:
         """The reduced matrix, or None if it might be too large."""
-        ties, inverse = self._movers
-        lengths = np.diff(ties.indptr).astype(float)
-        if min(lengths @ lengths, float(len(self.other_weights)) ** 2) > _MOST_ENTRIES:
+        ties, inverse = self.ties, self.inverse
+        if min(self._work, float(len(self.other_weights)) ** 2) > _MOST_ENTRIES:
             return None
         scaled = type(ties)(
             (ties.data * np.repeat(inverse, np.diff(ties.indptr)), ties.indices, ties.indptr), ties.shape
@@ -90,10 +90,6 @@ class Absorber:
         ties = self.ties
         lost = type(ties)((np.square(ties.data), ties.indices, ties.indptr), ties.shape).T @ self.inverse
         return partial(np.multiply, reciprocal(self.other_weights - lost, self.other_weights)[:, None])
-
-    @cached_property
-    def _factor(self) -> Inverse | None:
-        return None if self._reduced is None else factored(self._reduced, self.other_weights)
 
     @cached_property
     def _coarsened(self) -> Inverse:
@@ -132,22 +128,31 @@ class Absorber:
         return np.asarray(reciprocal(self.other_weights, self.other_weights) @ np.square(residuals))
 
     def _reduced_solution(self, right: Floats, goal: Floats) -> tuple[Floats, Floats]:
-        """The solution, and its residual."""
+        """The solution, and its residual. Each method is tried for about as long as it takes to set up the next."""
         found, left, size = np.zeros_like(right), right, self._size
         if len(right) <= _FEW_LEVELS:
             return _refined(self._times, partial(np.matmul, self.root @ self.root.T), size, right, found, goal)
+
+        def reaches_goal(times: Inverse, inverse: Inverse, steps: float) -> bool:
+            nonlocal found, left
+            found = found + _conjugate_gradients(times, inverse, size, left, goal, steps)
+            return bool((size(left := right - times(found)) <= 4 * goal).all())
+
         if self._mixed:
-            found = _conjugate_gradients(self._times, self._by_diagonal, size, right, goal, _QUICK_RATE)
-            if (size(left := right - self._times(found)) <= 4 * goal).all():
+            if reaches_goal(self._times, self._by_diagonal, _PLAIN_STEPS + 2 * self._work / self.ties.nnz):
                 return found, left
             self._mixed = False
+        if self._reduced is None:
+            reaches_goal(self._times, self._by_diagonal, math.inf)
+            return found, left
+        self._factor = self._factor or factored(self._reduced, self.other_weights, _LITTLE_WORK)
+        if not self._factor and reaches_goal(self._reduced.dot, self._coarsened, _COARSE_STEPS):
+            return found, left
+        self._factor = self._factor or factored(self._reduced, self.other_weights, _MOST_WORK)
         if self._factor:
             return _refined(self._reduced.dot, self._factor, size, right, found, goal)
-        times, inverse = (
-            (self._times, self._by_diagonal) if self._reduced is None else (self._reduced.dot, self._coarsened)
-        )
-        found += _conjugate_gradients(times, inverse, size, left, goal)
-        return found, right - times(found)
+        reaches_goal(self._reduced.dot, self._coarsened, math.inf)
+        return found, left
 
     def shortfall(self, residuals: Floats, explained: Floats) -> Floats:
         """For each column, a bound on the sum of squares that better effects could still explain.
@@ -198,16 +203,21 @@ def _refined(
 
 
 def _conjugate_gradients(
-    times: Inverse, inverse: Inverse, size: Size, right: Floats, goal: Floats, rate: float = math.inf
+    times: Inverse, inverse: Inverse, size: Size, right: Floats, goal: Floats, steps: float
 ) -> Floats:
-    """Each column on its own. It gives up once a step shrinks the residual by less than `rate`."""
+    """Each column on its own. It gives up once its progress shows that it would need more than so many steps."""
     found, left, direction = np.zeros_like(right), right.copy(), np.zeros_like(right)
     active, before, least = np.ones(len(goal), bool), np.ones(len(goal)), size(right)
+    distances = []  # of the worst column from its goal
     for step in range(_MOST_STEPS):
         now = size(left)
         # In a singular system, steps past the rounding make the residual grow again.
         active &= (now > goal) & ~((least < 1e6 * goal) & (now > 100 * least))
-        if not active.any() or (step >= _TRIAL_STEPS and np.median(now[active] / least[active]) > rate**2):
+        if not active.any():
+            break
+        distances.append(float(np.log(np.minimum(least, now)[active] / goal[active]).max()))
+        pace = (distances[step // 2] - distances[step]) / max(step - step // 2, 1)
+        if step >= max(_TRIAL_STEPS, steps / 10) and distances[step] > pace * (steps - step):
             break
         least, guess = np.minimum(least, now), inverse(left)
         gain = np.einsum("ij,ij->j", left, guess)

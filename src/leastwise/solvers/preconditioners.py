@@ -12,7 +12,7 @@ Inverse = Callable[[Floats], Floats]
 
 NEGLIGIBLE = 1e-13  # of a level's weight: what rounding may leave of its diagonal, if nothing ties it to the others
 _RIDGE = 1e-11  # of each level's weight, which makes the matrix definite
-_MOST_WORK = 3e8  # multiplications in a factorisation, beyond those that are in proportion to the matrix
+_MOST_FILL = 50_000_000  # entries of a factor
 _COARSEST = 300
 
 
@@ -21,8 +21,8 @@ def reciprocal(diagonal: Floats, weights: Floats) -> Floats:
     return np.divide(1.0, diagonal, out=np.zeros(len(diagonal)), where=diagonal > NEGLIGIBLE * weights)
 
 
-def factored(matrix: Any, weights: Floats) -> Inverse | None:
-    """All but the exact inverse; None if the factor might fill up.
+def factored(matrix: Any, weights: Floats, work: float) -> Inverse | None:
+    """All but the exact inverse; None if it might take more multiplications than `work`, or fill the memory.
 
     The fill is bounded by the envelope in Cuthill and McKee's order, with the few crowded rows last.
     """
@@ -38,9 +38,15 @@ def factored(matrix: Any, weights: Floats) -> Inverse | None:
     ordered = matrix[order][:, order]
     starts = np.minimum.reduceat(ordered.indices, ordered.indptr[:-1])
     heights = np.bincount(starts, minlength=len(order)).cumsum() - np.arange(len(order), dtype=float)
-    if heights @ heights > _MOST_WORK + 100 * matrix.nnz:
+    if heights @ heights > work + 100 * matrix.nnz or heights.sum() > _MOST_FILL:
         return None
-    factor = splu(ordered.tocsc(), "NATURAL", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+    narrow = heights @ heights < 1000 * matrix.nnz  # otherwise minimum degree repays the time that it takes
+    factor = splu(
+        ordered.tocsc(),
+        "NATURAL" if narrow else "MMD_AT_PLUS_A",
+        diag_pivot_thresh=0.0,
+        options={"SymmetricMode": True},
+    )
     back = np.argsort(order)
     return lambda values: factor.solve(values[order])[back]
 

@@ -157,6 +157,7 @@ def test_the_audit_sees_within_the_effects(panel):
         (lambda rows: lw.fit(rows, FORMULA).predict(rows, "confidence"), "no intervals"),
         (lambda rows: lw.fit(rows, FORMULA, cluster="k", errors="CR2"), "not nested"),
         (lambda rows: lw.fit(iter([rows]), FORMULA, cluster="k"), "second pass"),
+        (lambda rows: lw.simulate(lw.fit(rows, FORMULA), rows), "fixed effects"),
         (lambda rows: lw.ridge(rows, FORMULA), r"C\(g\)"),
         (lambda rows: lw.fit(lw.moments(rows, "y ~ x + unit"), "y ~ x | unit"), "need the rows"),
     ],
@@ -171,3 +172,22 @@ def test_limits(panel, limit, monkeypatch):
     monkeypatch.setattr(level_sums, limit, 100)
     with pytest.raises(lw.LimitError, match="'unit'"):
         lw.fit(panel, FORMULA)
+
+
+def test_influence_and_overturn(panel):
+    frame = pd.concat([panel[:1].assign(unit=5), panel], ignore_index=True)
+    fit, dummies = lw.fit(frame, FORMULA, weights="w"), lw.fit(panel, DUMMIES, weights="w")
+    ours, theirs = lw.influence(fit, frame), lw.influence(dummies, panel, dfbetas=SHARED)
+    assert np.isnan(ours.row(0)[1:]).all()
+    assert_allclose(ours.to_numpy()[1:, 1:], theirs.to_numpy()[:, 1:], rtol=1e-7, atol=1e-12)
+    found = lw.overturn(fit, frame, "g[r]")
+    assert lw.fit(frame.drop(found.rows), FORMULA, weights="w").coef[2] * fit.coef[2] < 0
+    assert found.count <= lw.overturn(dummies, panel, "g[r]").count + 1
+    with pytest.raises(lw.DataError, match="not the rows"):
+        lw.influence(fit, frame.assign(y=frame.y[::-1].to_numpy()))
+
+
+def test_too_many_dummies_are_pointed_to_the_bar():
+    rows = {"id": np.arange(26_000) // 2, "x": np.arange(26_000) % 7, "y": np.arange(26_000) % 5}
+    with pytest.raises(lw.LimitError, match=r"y ~ x \| id"):
+        lw.fit(rows, "y ~ x + C(id)")
