@@ -2,10 +2,10 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypedDict, TypeVar
+from typing import Any, NamedTuple, Protocol, TypedDict, TypeVar
 
 import numpy as np
 
@@ -13,13 +13,17 @@ from leastwise.dataset.read import open_data
 from leastwise.design.blocks import Block
 from leastwise.design.design import Design, Role, term_name
 from leastwise.design.encoder import Encoder
+from leastwise.design.ids import Codes, distinct
 from leastwise.design.layout import Layout
 from leastwise.design.new_rows import matched
 from leastwise.design.where import where_rows
 from leastwise.errors import DataError, OptionError, listing
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.extended import Floats, Indices
+from leastwise.numerics.level_rows import sum_rows
+from leastwise.numerics.packing import Columns
 from leastwise.numerics.product import product
+from leastwise.solvers.absorbing import Absorber
 from leastwise.solvers.least_squares import Solution, residuals
 from leastwise.solvers.whitened import WhitenedRows, whitened
 from leastwise.sources.names import nearest
@@ -53,6 +57,7 @@ class FittedBlock(NamedTuple):
     # With fixed effects, `rows` are of what those leave, and the block has no singletons.
     absorbed: Floats | None = None  # the leverage that the effects add
     within: Floats | None = None  # what they leave of the block's dense columns
+    codes: Sequence[Codes] = ()  # each row's level of each
 
     @property
     def leverage(self) -> Floats:
@@ -76,27 +81,59 @@ class FittedBlock(NamedTuple):
         return np.ones(self.block.length) if self.block.counts is None else self.block.counts
 
 
+class FittedBlocks(Protocol):
+    """Makes a `FittedBlock` of each table. It pickles."""
+
+    @property
+    def absorber(self) -> Absorber | None: ...
+
+    def __call__(self, table: Table) -> FittedBlock: ...
+
+
 class Transformed(ABC):
     """A fit whose regressors are not its own columns, as with fixed effects or instruments."""
 
     @abstractmethod
-    def fitted_blocks(self, source: Source) -> Callable[[Table], FittedBlock]:
-        """A function that pickles, for the tables of these rows."""
+    def fitted_blocks(self, source: Source) -> FittedBlocks:
+        """For the tables of these rows."""
 
 
-def _fitted_block(layout: Layout, solution: Solution, table: Table) -> FittedBlock:
-    encoder = Encoder(layout.design, table)
-    block = encoder.unchecked()
-    if block is None or not np.isfinite(errors := residuals(layout, solution, block)[:, 0]).all():
-        block = encoder.block()
-        errors = residuals(layout, solution, block)[:, 0]
-    errors = errors if block.weights is None else errors * np.sqrt(block.weights)
-    return FittedBlock(layout.design, block, whitened(layout, solution.shift, solution.whitener, block), errors)
+class _PlainBlocks(NamedTuple):
+    layout: Layout
+    solution: Solution
+    absorber: None = None
+
+    def __call__(self, table: Table) -> FittedBlock:
+        layout, solution, _ = self
+        encoder = Encoder(layout.design, table)
+        block = encoder.unchecked()
+        if block is None or not np.isfinite(errors := residuals(layout, solution, block)[:, 0]).all():
+            block = encoder.block()
+            errors = residuals(layout, solution, block)[:, 0]
+        errors = errors if block.weights is None else errors * np.sqrt(block.weights)
+        return FittedBlock(layout.design, block, whitened(layout, solution.shift, solution.whitener, block), errors)
 
 
-def _on_table(
-    fitted_blocks: Callable[[Table], FittedBlock], function: Callable[[FittedBlock], T], table: Table
-) -> tuple[T, Floats]:
+NewColumns = Callable[[FittedBlock], Floats]  # unweighted
+
+
+def _sums_by_level(columns: NewColumns, fitted_block: FittedBlock) -> list[tuple[Indices, Floats]]:
+    """For each effect, the block's levels and their weighted sums; nothing for a block without rows."""
+    block, found = fitted_block.block, [distinct(own.astype(np.int64)) for own in fitted_block.codes]
+    if not block.length:
+        return []
+    values = Columns([columns(fitted_block)], block.length)
+    sums = sum_rows(
+        values, np.zeros(values.width), block.scale, [own for _, own in found], [len(own) for own, _ in found]
+    )
+    return [(levels, own[:, 1:]) for (levels, _), own in zip(found, sums, strict=True)]
+
+
+def _less_effects(columns: NewColumns, effects: list[Floats], fitted_block: FittedBlock) -> Floats:
+    return columns(fitted_block) - sum(own[codes] for own, codes in zip(effects, fitted_block.codes, strict=True))
+
+
+def _on_table(fitted_blocks: FittedBlocks, function: Callable[[FittedBlock], T], table: Table) -> tuple[T, Floats]:
     fitted_block = fitted_blocks(table)
     block, errors = fitted_block.block, fitted_block.errors
     counted = errors if block.counts is None else errors * block.counts
@@ -145,10 +182,10 @@ class FittedRows:
         return FittedRows(fit, where_rows(matched(source, design, None, others), design.where))
 
     @cached_property
-    def _fitted_blocks(self) -> Callable[[Table], FittedBlock]:
+    def _fitted_blocks(self) -> FittedBlocks:
         if isinstance(self.fit, Transformed):
             return self.fit.fitted_blocks(self.source)
-        return partial(_fitted_block, self.fit.layout, self.fit.solution)
+        return _PlainBlocks(self.fit.layout, self.fit.solution)
 
     def request(self) -> Request:
         layout, width = self.fit.layout, len(self.fit.solution.pivots) + 1
@@ -172,6 +209,19 @@ class FittedRows:
         self._require_own(found[1] if found else np.zeros(2))
         assert found
         return found[0]
+
+    def within(self, columns: NewColumns) -> NewColumns:
+        """The same further columns, less what any fixed effects explain of them. That takes a pass."""
+        if not (absorber := self._fitted_blocks.absorber):
+            return columns
+        sums: list[Floats] = []
+        for parts in self.map(partial(_sums_by_level, columns)):
+            sums = sums or [
+                np.zeros((len(levels), own.shape[1])) for levels, (_, own) in zip(absorber.weights, parts, strict=False)
+            ]
+            for total, (levels, own) in zip(sums, parts, strict=False):
+                total[levels] += own
+        return partial(_less_effects, columns, absorber.solve(sums, 1e-8))
 
     def _require_own(self, totals: Floats) -> None:
         fit, (n, rss) = self.fit, totals

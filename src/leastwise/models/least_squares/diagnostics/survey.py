@@ -1,6 +1,7 @@
 """The one pass that serves every check and plot, in bounded memory."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -8,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.inference.heteroskedastic import FULL_LEVERAGE
-from leastwise.models.least_squares.diagnostics.fitted_rows import FittedBlock, FittedRows
+from leastwise.models.least_squares.diagnostics.fitted_rows import FittedBlock, FittedRows, NewColumns
 from leastwise.models.least_squares.diagnostics.interest import interest, slopes
 from leastwise.models.least_squares.result import LeastSquares
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.jit import array_form, kernel, spares_compiler
+from leastwise.numerics.product import product
 from leastwise.solvers.whitened import Summaries, WhitenedRows
 from leastwise.sources.source import skipping_none
 
@@ -180,6 +182,7 @@ class _Surveyor:
     sigma: float
     rank: int  # with that of any fixed effects
     share: float
+    within: NewColumns | None  # with fixed effects: what they leave of the added columns
 
     def __call__(self, fitted_block: FittedBlock) -> Survey | None:
         block, rows, counts = fitted_block.block, fitted_block.rows, fitted_block.counts
@@ -194,7 +197,11 @@ class _Surveyor:
         loo_errors = errors / left
 
         sensitivities = _sensitivity_sums(rows.times(self.loadings), errors, loo_errors, counts)
-        added, powers = _powers(columns, self.recipes, scaled, roots, errors, counts)
+        recipes = self.recipes
+        if self.within:  # each is then its own product with two columns of ones
+            columns = np.hstack([columns[:, :2], self.within(fitted_block)])
+            recipes = np.array([(2 + j, 1, 1) for j in range(len(recipes))], np.uint32)
+        added, powers = _powers(columns, recipes, scaled, roots, errors, counts)
         across = float(added[:, 0] @ (added[:, 1] / counts))
         overlap = rows.dense.T @ added
         overlap = overlap if rows.leading is None else np.vstack([rows.leading.T @ added, overlap])
@@ -257,6 +264,11 @@ def _add_powers(
             out[4, j] += counted * error**2
 
 
+def _products(shift: Floats, picks: Floats, recipes: list[tuple[int, ...]], fitted_block: FittedBlock) -> Floats:
+    columns = product(fitted_block.block.dense, None, shift, picks)
+    return np.asarray(columns[:, recipes].prod(axis=2))
+
+
 def _added_columns(fit: LeastSquares, numeric: list[int]) -> list[tuple[int, ...]]:
     """The square of each numeric term. For the first few that read one column, also cubes and products."""
     alone = {span[0] for term, span in fit.layout.spans.items() if len(term) == len(span) == len(term[0].columns) == 1}
@@ -285,6 +297,12 @@ def survey(fitted_rows: FittedRows) -> Survey:
     for j, place in enumerate(squared, 2):
         picks[dense[place], j] = (fit.n / (abs(solution.variation[place]) or 1.0)) ** 0.5
     typical = np.exp(fit.log_weight / fit.n)
+    scale = float(solution.ess[0] / fit.n / typical) ** 0.5 if fit.df_model and solution.ess[0] > 0 else np.inf
+    within = None
+    if layout.design.formula.absorbed:  # the square of what the effects leave is not what they leave of the square
+        raw = picks.copy()
+        raw[:, 0], raw[0, 1] = np.append(solution.centred[0, :, 0], 0.0)[layout.dense] / scale, 1.0
+        within = fitted_rows.within(partial(_products, shift, raw, recipes))
     surveyor = _Surveyor(
         tracked,
         added,
@@ -293,10 +311,11 @@ def survey(fitted_rows: FittedRows) -> Survey:
         shift,
         picks,
         float(shift[-1]),
-        float(solution.ess[0] / fit.n / typical) ** 0.5 if fit.df_model and solution.ess[0] > 0 else np.inf,
+        scale,
         fit.sigma if fit.sigma > 0 else np.inf,
         fit.n - fit.df_residual,
         1.0 if layout.design.counts else 1.2 * SAMPLED / fit.n,
+        within,
     )
     found = fitted_rows.reduce(surveyor, skipping_none(_merged))
     assert found

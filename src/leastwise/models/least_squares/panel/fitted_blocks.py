@@ -61,4 +61,4 @@ class PanelBlocks(NamedTuple):
         leverage = (
             absorber.leverage(codes) * found.roots**2 if exact else absorber.rough_leverage(codes, found.roots**2)
         )
-        return found._replace(absorbed=leverage, within=values[:, rank + 1 :])
+        return found._replace(absorbed=leverage, within=values[:, rank + 1 :], codes=codes)
