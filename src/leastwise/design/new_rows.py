@@ -1,7 +1,7 @@
 """New rows for a fitted model: their columns matched by name, and the levels that the model never saw."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from leastwise.design.blocks import Block, Mask
 from leastwise.design.design import Design
+from leastwise.design.formula import Factor
 from leastwise.design.layout import Layout
 from leastwise.design.levels import refuse_text
 from leastwise.errors import DataError, FormulaError, listing, warn
@@ -28,9 +29,16 @@ def for_rows(layout: Layout, targets: bool) -> Layout:
     """The same columns, from a design that reads the predictors alone, or the targets too."""
     design = layout.design
     formula = design.formula if targets else replace(design.formula, targets=())
-    known = {factor.column: tuple(labels) for factor, labels in layout.levels.items() if factor.column}
-    schema = {name: own._replace(levels=known[name]) if name in known else own for name, own in design.schema.items()}
-    return Layout(replace(design, formula=formula, schema=schema, weights=None, counts=None, roles={}), layout.levels)
+    design = replace(design, formula=formula, weights=None, counts=None, roles={})
+    return knowing(Layout(design, layout.levels), layout.levels)
+
+
+def knowing(layout: Layout, levels: Mapping[Factor, Sequence[str]]) -> Layout:
+    """A layout that reads new rows by these levels: NA may be one of them, and 1 may stand for 01."""
+    known = {factor.column: tuple(labels) for factor, labels in levels.items() if factor.column}
+    columns = layout.design.schema.items()
+    schema = {name: own._replace(levels=known[name]) if name in known else own for name, own in columns}
+    return Layout(replace(layout.design, schema=schema), layout.levels) if known else layout
 
 
 def matched(

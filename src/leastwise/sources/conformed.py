@@ -33,7 +33,9 @@ class Change(NamedTuple):
         if family(given.kind) is family(wanted.kind) is Kind.TEXT:
             return self.categorised or bool(given.spelling is None and wanted.spelling and wanted.spelling.missing)
         written = wanted.spelling and (wanted.spelling.missing or wanted.levels)
-        return bool(given.kind is not wanted.kind or written or (given.spelling and wanted.levels))
+        return bool(
+            given.kind is not wanted.kind or written or (given.spelling and (wanted.levels or not wanted.spelling))
+        )
 
     @property
     def categorised(self) -> bool:
@@ -202,6 +204,8 @@ def _as_known(labels: Sequence[str | None], change: Change) -> list[str | None]:
     levels = {"False", "True"} if wanted.kind is Kind.BOOLEAN else set(wanted.levels)
     if not levels and given.kind is Kind.BOOLEAN and wanted.kind is Kind.NUMBER:
         levels = {"0", "1"}
+    if not levels and given.spelling and not wanted.spelling and wanted.kind is Kind.NUMBER:  # where 01 was 1
+        return [label and label_of(_meaning(label)) for label in labels]
     gaps = set((wanted.spelling or Spelling()).missing)
     new = {label: _meaning(label) for label in labels if label and label not in levels}
     if wanted.spelling:  # which would have kept 02134 apart from 2134

@@ -170,6 +170,7 @@ def test_versions_and_codes_stay_apart(file, small_pieces):
     clustered = "v,x,y / 3.1,1,2 / 3.10,2,1 / 3.2,3,5 / 3.1,4,4 / 3.10,5,9 / 3.2,1,1"
     expected = lw.fit(file(clustered.replace("3.", "v")), "y ~ x", cluster="v").std_error
     assert_allclose(lw.fit(file(clustered), "y ~ x", cluster="v").std_error, expected)
+    assert len(lw.fit(file("v,y" + " / 3.11,5" * 400 + " / 3.1,1 / 3.10,2"), "y ~ C(v)").terms) == 3
     with pytest.raises(DataError, match=r"line 402 .*'3\.1' has fewer decimals"):
         lw.fit(file("v,y" + " / 3.10,5" * 400 + " / 3.1,1"), "y ~ C(v)")
     file("y / 1 / 1", "h/zip=02134/a.csv")

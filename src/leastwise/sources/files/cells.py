@@ -23,6 +23,7 @@ AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 # Not readable, but plainly meant as a number: an amount with a unit or a currency, or a bound.
 NEARLY = r"^(?:[A-Z]{3} |[^\w]{0,3})\d+[.,]\d+\D{0,10}$"
 NEGATIVE = r"^(?:\(\d+\)|\d+-)$"  # among other numerals; without them, a footnote or an open range
+_MOST_MEASURED_ROWS = 1000  # for the lengths of fractions; a later cell that could be mistaken is refused
 _TRUTH = {"true": 1.0, "t": 1.0, "false": 0.0, "f": 0.0}
 _NOUNS = {Kind.NUMBER: "a number", Kind.BOOLEAN: "true or false", Kind.DURATION: "a time"}
 
@@ -152,7 +153,7 @@ class CellReader:
 
     def _label(self, cell: str, value: float) -> object:
         if self.kind is Kind.NUMBER:
-            return None if value in self.codes else label(cell, value, self.spelling.places)
+            return None if value in self.codes else label(cell, value, self.spelling.places * self.spelling.padded)
         if self.kind is Kind.BOOLEAN:
             return bool(value)
         try:
@@ -210,8 +211,10 @@ def _fractions(cells: pl.Series) -> pl.Series:
 def decimal_places(columns: Sequence[pl.Series]) -> list[tuple[tuple[int, ...], bool]]:
     """Each column's least and greatest number of decimals, and whether its fractions end in zeros."""
     found: list[tuple[tuple[int, ...], bool]] = [((), False)] * len(columns)
-    for rows in (16, len(columns[0]) if columns else 0):  # two lengths in the first rows are enough to know
-        if not (rows and (alike := [at for at, (places, _) in enumerate(found) if len(places) < 2])):
+    for rows in (
+        (16, _MOST_MEASURED_ROWS) if columns and len(columns[0]) else ()
+    ):  # two lengths in the first rows are enough to know
+        if not (alike := [at for at, (places, _) in enumerate(found) if len(places) < 2]):
             break
         cells = pl.concat([columns[at].head(rows) for at in alike]).str.strip_chars()
         counted = cells.str.contains(r"^-?\d+\.\d*[1-9]\d*$")
