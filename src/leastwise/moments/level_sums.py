@@ -128,9 +128,9 @@ class LevelSums:
                 self.sums[f][:, rows] = plus(self.sums[f][:, rows], theirs)
             self.counts[f][rows] += other.counts[f]
             self.roundings[f] = max(self.roundings[f], other.roundings[f]) + 1
-        for (f, c), theirs in other.homes.items():
+        for (f, c), found in other.homes.items():
             homes = self.homes[f, c] = _grown(self.homes[f, c], sizes[f], _UNMET)
-            old, new = homes[places[f]], np.where(theirs < 0, theirs, places[c][np.maximum(theirs, 0)])
+            old, new = homes[places[f]], np.where(found < 0, found, places[c][np.maximum(found, 0)])
             homes[places[f]] = np.where((old == new) | (new == _UNMET), old, np.where(old == _UNMET, new, _SEVERAL))
         for (f, g), pieces in self.meetings.items():
             pieces += [
@@ -240,7 +240,7 @@ def _sparse_sums(sparse: SparseRows, weights: Floats | None, codes: Codes, size:
     lengths = np.diff(sparse.starts)
     cells = np.repeat(codes.astype(np.int64) * sparse.width, lengths) + sparse.columns
     values = sparse.values if weights is None else sparse.values * np.repeat(weights, lengths)
-    return np.bincount(cells, values, size * sparse.width).reshape(size, sparse.width)
+    return np.bincount(cells, values, size * sparse.width).astype(float, copy=False).reshape(size, sparse.width)
 
 
 def _homes(codes: Codes, clusters: Codes, size: int) -> Codes:

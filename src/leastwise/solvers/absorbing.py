@@ -52,7 +52,8 @@ class Absorber:
             (f, g): coo_array((weights, (codes[f], codes[g])), (sizes[f], sizes[g])).tocsr()
             for f, g in combinations(range(len(codes)), 2)
         }
-        return Absorber([np.bincount(own, weights, size) for own, size in zip(codes, sizes, strict=True)], pairs)
+        totals = [np.bincount(own, weights, size).astype(float) for own, size in zip(codes, sizes, strict=True)]
+        return Absorber(totals, pairs)
 
     def _between(self, f: int, g: int) -> Any:
         return self.pairs[f, g] if f < g else self.pairs[g, f].T
@@ -195,7 +196,7 @@ def _refined(
     times: Inverse, inverse: Inverse, size: Size, right: Floats, found: Floats, goal: Floats
 ) -> tuple[Floats, Floats]:
     """With an inverse that is all but exact, conjugate gradients would only chase the rounding along the null space."""
-    left, before = right - times(found) if found.any() else right, np.inf
+    left, before = right - times(found) if found.any() else right, np.full(len(goal), np.inf)
     while (((now := size(left)) > goal) & (now < 0.9 * before)).any():
         found = found + inverse(left)
         left, before = right - times(found), np.minimum(now, before)

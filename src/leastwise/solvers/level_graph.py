@@ -29,9 +29,9 @@ class LevelGraph(NamedTuple):
         if len(largest) == 2:
             f, g = largest
             groups[f], groups[g] = _groups(sums, f, g, removed)
-            connected = np.count_nonzero(np.bincount(groups[g][alive[g]]))
+            connected = int(np.count_nonzero(np.bincount(groups[g][alive[g]])))
         nested = [sums.is_nested(f, own) for f, own in enumerate(alive)]
-        return LevelGraph(alive, singletons, groups, largest, int(connected), nested)
+        return LevelGraph(alive, singletons, groups, largest, connected, nested)
 
     @property
     def sizes(self) -> list[int]:
@@ -63,9 +63,9 @@ def _without_singletons(sums: LevelSums) -> tuple[list[Floats], Indices, Floats]
     partners = {}
     for f, g in permutations(range(effects), 2):
         first, second, repeats, _ = sums.meetings[min(f, g), max(f, g)][0]
-        own, other = (first, second) if f < g else (second, first)
+        ours, theirs = (first, second) if f < g else (second, first)
         partners[f, g] = np.zeros(len(counts[f]), np.int64)
-        np.add.at(partners[f, g], own, repeats.astype(np.int64) * other)
+        np.add.at(partners[f, g], ours, repeats.astype(np.int64) * theirs)
     left = [own[0].copy() for own in sums.sums]
     while any(map(len, lone)):
         for f in range(effects):

@@ -159,7 +159,7 @@ def _solve_exactly(
     absorber: Absorber, right: list[Floats], meetings: dict[tuple[int, int], Meetings], squares: Floats
 ) -> _Effects:
     """Iterative refinement: each round solves in float64 for a residual that is worked out in extended precision."""
-    effects, left, before = [np.zeros(own.shape) for own in right], right, np.inf
+    effects, left, before = [np.zeros(own.shape) for own in right], right, np.full(len(squares), np.inf)
     for _ in range(_MOST_ROUNDS):
         steps = absorber.solve([own[0] for own in left], 1e-10)
         effects = [plus(own, in_parts(step, 2)) for own, step in zip(effects, steps, strict=True)]

@@ -51,7 +51,7 @@ class PanelBlocks(NamedTuple):
         kept, codes = self.live.of(block)
         if kept is not None:
             block = whole.take(np.flatnonzero(kept))
-            block.kept, block.factors = whole.spread(1.0 * kept) == 1, whole.factors
+            block.kept, block.factors = whole.spread(kept.astype(float)) == 1, whole.factors
         values, rank = self.combine(block, codes) if block.length else np.empty((0, self.width)), self.rank
         own = weighted(values[:, : rank + 1].copy(), block)
         found = FittedBlock(self.design, block, WhitenedRows(own[:, :rank].copy()), own[:, rank].copy())
