@@ -226,3 +226,11 @@ def test_instruments():
     for function in (lw.influence, lw.simulate):
         with pytest.raises(lw.LeastwiseError, match="instruments"):
             function(weak.fit, frame)
+
+
+@pytest.mark.parametrize(("direct", "status"), [(0, "fine"), (1, "problem")])
+def test_instruments_that_disagree(direct, status):
+    a, b, shared, noise = np.random.default_rng(0).normal(size=(4, 500))
+    x = a + b + shared
+    frame = pd.DataFrame({"a": a, "b": b, "x": x, "y": x + direct * b + shared + noise})
+    assert examined(frame, "y ~ 1 | x ~ a + b").checks["instruments"].status == status

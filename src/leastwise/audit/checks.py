@@ -114,11 +114,11 @@ def _instruments(fit: LeastSquares) -> list[Check]:
     if not (isinstance(fit, PanelFit) and (stage := fit.first_stage)):
         return []
     name, agreement = "instruments", fit.overidentification()
-    figures = {"f": stage.f, "p": agreement.p if agreement else None}
+    figures = {"f": stage.f, "p": agreement.p_value if agreement else None}
     if stage.weak:
         advice = "Rely on fit.anderson_rubin(), not on the standard error." if len(stage.endogenous) == 1 else ""
         return [Check(name, "problem", stage.strength_line(), advice or "Find stronger ones.", figures)]
-    if agreement and agreement.p < UNLIKELY:
+    if agreement and agreement.p_value < UNLIKELY:
         text = f"The instruments give estimates that disagree: {agreement}."
         return [Check(name, "problem", text, "One may affect the target directly. Fit with each alone.", figures)]
     return [Check(name, "fine", stage.strength_line(), "", figures, "No check can show that an instrument is valid.")]
