@@ -77,11 +77,13 @@ def classify(
         refuse("logistic regression", firth=firth, **tuning)
         refuse_errors("logistic regression", inferring)
         fit = lw.linear_classifier(rows, target, **shared, **penalty)
+    if shares := isinstance(fit, lw.GeneralisedLinear):
+        refuse("a target of classes", threshold=threshold, test=test, plot=plot)
     if save:
         fit.save(save)
     if not test:
         judged = where_rows(rows, fit.layout.design.where)
-    verdict = fit.evaluate(judged, threshold=threshold) if judged.repeatable or test else None
+    verdict = fit.evaluate(judged, threshold=threshold) if (judged.repeatable or test) and not shares else None
     if plot:
         fit.plot(judged, plot)
     (testing or Testing()).show(fit, more={"evaluation": verdict})

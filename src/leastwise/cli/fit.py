@@ -27,6 +27,10 @@ def fit(
     target: str,
     /,
     *surplus: Surplus,
+    family: str | None = None,
+    link: str | None = None,
+    power: float | None = None,
+    theta: float | None = None,
     intercept: bool = True,
     rank: int | None = None,
     save: Path | None = None,
@@ -37,12 +41,16 @@ def fit(
     showing: Showing | None = None,
     reading: Reading = None,
 ) -> None:
-    """Fit a linear model by least squares, with or without a penalty, and print its summary.
+    """Fit a linear model, by least squares or with a family, and print its summary.
 
     Args:
         data: A CSV, TSV, Excel, Parquet or Arrow file; a folder or a quoted glob; saved moments; or - for CSV on
             standard input.
         target: A formula such as 'y ~ a + log(b)', or a column to explain by all the others.
+        family: Fit a generalised linear model: gaussian, binomial, poisson, negative-binomial, gamma or tweedie.
+        link: identity, log, logit, probit, cloglog, inverse or sqrt. By default, the family's own.
+        power: For tweedie, the power of the mean that the variance grows as (default 1.5).
+        theta: For negative-binomial, a known theta. By default it is estimated.
         intercept: Whether the model has an intercept (default: it has).
         rank: With several targets, the highest rank of the coefficients.
         save: Write the model to this file.
@@ -51,19 +59,28 @@ def fit(
     refuse_surplus(surplus, "fit 'parts/*.csv' 'y ~ a + b'")
     refuse("a fit without --rank", plot=plot if rank is not None else None)
     penalty = (penalising or Penalising()).arguments()
+    refuse("a fit with --family", **({} if family else {"link": link, "power": power, "theta": theta}))
     rows = source(data, reading)
     check_outputs(files_of(data, rows), save=save, plot=plot)
     if plot and not (penalty or rows.repeatable):
         raise OptionError(f"--plot needs a second pass over the rows, and {rows.why_once}.")
     shared = {"intercept": intercept, **keywords(weighing)}
     result: Any
-    if penalty:
+    if family:
+        refuse("least squares", rank=rank, nonnegative=penalty.pop("nonnegative", None))
+        refuse("least squares, or a fit with --penalty", plot=None if penalty else plot)
+        result = lw.glm(
+            rows, target, family, link, power=power, theta=theta, **shared, **keywords(inferring), **penalty
+        )
+    elif penalty:
         refuse_errors("a fit without a penalty", inferring)
         refuse("a fit without a penalty", rank=rank)
         result = lw.elastic_net(rows, target, **shared, **penalty)
     else:
         result = lw.fit(rows, target, **shared, **keywords(inferring), rank=rank)
-    if plot:
+    if plot and family:
+        result.plot_path(plot)
+    elif plot:
         result.plot(plot) if penalty else result.plot(rows, plot)
     if save:
         result.save(save)

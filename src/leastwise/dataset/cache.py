@@ -17,7 +17,6 @@ from leastwise.design.blocks import Block
 from leastwise.errors import DataError
 from leastwise.moments.tally import ScatterPass, Tally
 from leastwise.numerics.threads import ordered_map
-from leastwise.sources.dask import DaskSource
 from leastwise.sources.source import Request, Source, merge_in_order, skipping_none, tracked
 from leastwise.sources.table import Table
 
@@ -78,8 +77,7 @@ class CachedDataset(Dataset):
         if self.blocks or self.spilled or self.parts:
             return self.reduce(reader.of_block, reader.merge)
         look = partial(_first_look, reader, self.change)
-        if isinstance(self.source, DaskSource):
-            self.parts = self.source.persisted(look, self._request())
+        self.parts = self.source.persisted(look, self._request())
         if self.parts:
             return self.parts.reduce(operator.itemgetter(1), Request(()), reader.merge) or Tally({})  # type: ignore[arg-type]
         blocks, size = [], 0

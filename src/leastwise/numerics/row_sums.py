@@ -6,13 +6,11 @@ from numpy.typing import NDArray
 from leastwise.numerics import simd
 from leastwise.numerics.extended import ZERO, Floats, Indices
 from leastwise.numerics.gram import lower_tiles
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.jit import array_form, kernel, spares_compiler
 from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch
 from leastwise.numerics.simd import LANES, address
-from leastwise.numerics.softmax import NO_SPARSE, Sums, sparse_products
+from leastwise.numerics.softmax import NO_SPARSE, Sums, add_products, sparse_products, written_out
 from leastwise.numerics.sparse import SparseRows
-
-_COMPILED_FROM = 100_000  # values in a block, with its sparse columns written out
 
 
 def row_sums(
@@ -25,29 +23,12 @@ def row_sums(
     size, hessians = dense.padded, len(by) - 1
     shapes = (1, size), (count, 1), (hessians, size, size), (hessians, count, size + count)
     sums = Sums(totals, *map(np.zeros, shapes))
-    if dense.length * (size + count) < _COMPILED_FROM:
-        _by_arrays(dense, sparse, places, shift, by, sums)
+    if spares_compiler(1e-8 * dense.length * (size + count) * len(by) * (1 + (size + count) / 100)):
+        with array_form():
+            add_products(written_out(dense, sparse, places, count, shift), by[:1], by[1:], sums)
     else:
         _sweep(dense.table, *(sparse or NO_SPARSE)[:3], places, shift, by, *dense.buffers(2), *sums[1:])
     return sums
-
-
-def _by_arrays(
-    dense: Columns, sparse: SparseRows | None, places: Indices, shift: Floats, by: Floats, sums: Sums
-) -> None:
-    size = dense.padded
-    rows = np.zeros((dense.length, size + len(sums.sparse_gradient)))
-    rows[:, : dense.width] = dense.shifted(shift)
-    if sparse:
-        own, row = places[sparse.columns], np.repeat(np.arange(dense.length), np.diff(sparse.starts))
-        rows[row[own >= 0], size + own[own >= 0]] = sparse.values[own >= 0]
-    gradient = by[0] @ rows
-    sums.gradient[0], sums.sparse_gradient[:, 0] = gradient[:size], gradient[size:]
-    for k, curvatures in enumerate(by[1:]):
-        products = (rows.T * curvatures) @ rows
-        sums.hessian[k] = products[:size, :size]
-        if sparse:
-            sums.sparse_hessian[k] = np.tril(products[size:], size)
 
 
 @kernel

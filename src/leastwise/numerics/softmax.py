@@ -12,7 +12,7 @@ from leastwise.numerics import simd
 from leastwise.numerics.elementary import exp, log
 from leastwise.numerics.extended import ZERO, Floats, Indices
 from leastwise.numerics.gram import lower_tiles
-from leastwise.numerics.jit import inner, kernel
+from leastwise.numerics.jit import array_form, inner, kernel, spares_compiler
 from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, pack, plan_prefetch
 from leastwise.numerics.simd import LANES, address
 from leastwise.numerics.sparse import SparseRows
@@ -60,13 +60,65 @@ def softmax_sums(
     pairs = free * (free + 1) // 2 * hessian
     shapes = (5,), (coef.shape[1], size), (count, free), (pairs, size, size), (pairs, count, size + count)
     sums = Sums(*map(np.zeros, shapes))
+    sums.totals[WRONG] += offset is not None  # the offsets may be what puts every row's class ahead
+    if spares_compiler(1e-8 * dense.length * (size + count) * (free + pairs) * (2 + (size + count) / 50)):
+        rows_written = written_out(dense, sparse, places, count, shift)
+        matrix = np.r_[coef[:, :free], np.zeros((size - len(coef), free)), sparse_coef]
+        own = classes[dense.panels[-1].reshape(-1).astype(np.int64)]
+        with array_form():
+            by = _array_derivatives(rows_written @ matrix, own, weights, offset, allowed, sums.totals)
+            add_products(rows_written, by[:free], by[free : free + pairs], sums)
+        return sums
     buffers, lines = dense.buffers(2)
     rows, work = sparse or NO_SPARSE, (np.empty((CHUNK, coef.shape[1])), np.empty((free + 7, CHUNK)))
     given = (_NO_VALUES if own is None else np.require(own, np.float64, ["C", "W"]) for own in (weights, offset))
     data = (dense.table, dense.length, *rows[:3], places, classes, *given, _ALL_ALLOWED if allowed is None else allowed)
     _sweep(*data, shift, coef, sparse_coef, buffers, lines, *work, *sums)
-    sums.totals[WRONG] += offset is not None  # the offsets may be what puts every row's class ahead
     return sums
+
+
+def written_out(dense: Columns, sparse: SparseRows | None, places: Indices, count: int, shift: Floats) -> Floats:
+    """A small block as one matrix: its shifted dense columns, padded, and then a column for each of `count` places."""
+    rows = np.zeros((dense.length, dense.padded + count))
+    rows[:, : dense.width] = dense.shifted(shift)
+    if sparse:
+        own, row = places[sparse.columns], np.repeat(np.arange(dense.length), np.diff(sparse.starts))
+        rows[row[own >= 0], dense.padded + own[own >= 0]] = sparse.values[own >= 0]
+    return rows
+
+
+def add_products(rows: Floats, slopes: Floats, curvatures: Floats, sums: Sums) -> None:
+    """Fill in a gradient for each row of `slopes`, and a Hessian for each of `curvatures`, from rows written out."""
+    size, gradient = sums.gradient.shape[1], slopes @ rows
+    sums.gradient[: len(slopes)], sums.sparse_gradient[:] = gradient[:, :size], gradient[:, size:].T
+    for k, own in enumerate(curvatures):
+        products = (rows.T * own) @ rows
+        sums.hessian[k] = products[:size, :size]
+        if len(products) > size:
+            sums.sparse_hessian[k] = np.tril(products[size:], size)
+
+
+def _array_derivatives(
+    scores: Floats,
+    own: Indices,
+    weights: Floats | None,
+    offset: Floats | None,
+    allowed: NDArray[np.bool_] | None,
+    totals: Floats,
+) -> Floats:
+    """Each row's slope for each class after the first, and then its curvature for each pair. Adds to the totals."""
+    whole = np.vstack([np.zeros(len(own)) if offset is None else -offset, scores.T])
+    whole = whole if allowed is None else np.where(allowed.T, whole, _NEVER)
+    is_own, weights = np.equal.outer(np.arange(len(whole)), own), np.ones(len(own)) if weights is None else weights
+    whole -= whole.max(axis=0)
+    total = (chances := np.exp(whole)).sum(axis=0)
+    chances /= total
+    loss, others = np.log(total) - whole[own, np.arange(len(own))], (chances * ~is_own).sum(axis=0)
+    kept, held = np.maximum(weights, 0), np.maximum(-weights, 0)
+    totals += [kept @ loss, np.count_nonzero((others > 0.499) & (kept > 0)), held @ loss, held.sum(), kept.sum()]
+    slopes, rest = np.where(is_own, others, -chances)[1:], np.where(is_own, others, 1 - chances)
+    pairs = [chances[k] * (rest[k] if k == j else -chances[j]) for k in range(1, len(whole)) for j in range(1, k + 1)]
+    return np.vstack([slopes, *pairs]) * kept
 
 
 def padded_width(free: int) -> int:

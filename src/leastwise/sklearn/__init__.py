@@ -8,17 +8,21 @@ Each class derives from its namesake, and so has its parameters, defaults and pr
 """
 
 from leastwise.sklearn.classifiers import LogisticRegression, RidgeClassifier
+from leastwise.sklearn.generalised import GammaRegressor, PoissonRegressor, TweedieRegressor
 from leastwise.sklearn.regressors import ElasticNet, Lasso, LinearRegression, Ridge
 from leastwise.sklearn.tuned import ElasticNetCV, LassoCV, RidgeCV
 
 __all__ = [
     "ElasticNet",
     "ElasticNetCV",
+    "GammaRegressor",
     "Lasso",
     "LassoCV",
     "LinearRegression",
     "LogisticRegression",
+    "PoissonRegressor",
     "Ridge",
     "RidgeCV",
     "RidgeClassifier",
+    "TweedieRegressor",
 ]

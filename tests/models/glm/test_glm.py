@@ -78,7 +78,7 @@ def test_trials_are_counted_rows(options):
 )
 @pytest.mark.parametrize("compiled", [False, True])
 def test_every_family_and_link_matches_statsmodels(rows, family, peer, target, links, compiled, monkeypatch):
-    monkeypatch.setattr(row_sums, "_COMPILED_FROM", 0 if compiled else 10**9)
+    monkeypatch.setattr(row_sums, "spares_compiler", lambda _: not compiled)
     weights, offset = rows.w / rows.w.mean(), rows.w / 50
     for link in links.split():
         fit = lw.glm(rows, f"{target} ~ x + g + offset(w/50)", family, link, weights=weights, errors="classical")

@@ -330,3 +330,20 @@ def test_an_offset_enters_the_log_odds(options, tmp_path):
     np.testing.assert_allclose([fit.deviance, fit.null_deviance], [peer.deviance, peer.null_deviance])
     np.testing.assert_allclose(fit.predict_proba(rows)[:, 1], peer.fittedvalues)
     assert fit.evaluate(rows).rows == "training"
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("sex ~ species + body_mass_g + offset(bill_depth_mm/9)", {"weights": "year"}),
+        ("island ~ species + body_mass_g", {}),
+        ("island ~ sex + body_mass_g", {"alpha": [0.1, 0.01], "folds": 3}),
+    ],
+)
+def test_the_array_form_gives_the_kernels_fit(formula, options, monkeypatch):
+    compiled = lw.logistic("examples/penguins.csv", formula, **options)
+    monkeypatch.setattr("leastwise.numerics.softmax.spares_compiler", lambda _: True)
+    plain = lw.logistic("examples/penguins.csv", formula, **options)
+    np.testing.assert_allclose([plain.coef, plain.std_error], [compiled.coef, compiled.std_error], rtol=1e-7)
+    assert plain.deviance == pytest.approx(compiled.deviance)

@@ -65,7 +65,7 @@ def glm(
 
     Example:
         >>> import leastwise as lw
-        >>> claims = {"n": [1, 3, 9, 15], "years": [1, 3, 3, 5], "young": [0, 0, 1, 1]}
+        >>> claims = {"n": [2, 2, 8, 16], "years": [1, 3, 3, 5], "young": [0, 0, 1, 1]}
         >>> lw.glm(claims, "n ~ young + offset(log(years))", family="poisson").ratio.round(6).tolist()
         [1.0, 3.0]
     """

@@ -12,7 +12,7 @@ from leastwise.design.classes import class_codes, class_places
 from leastwise.design.design import Design
 from leastwise.numerics.elementary import exp
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.jit import kernel, spares_compiler
 from leastwise.numerics.softmax import Sums, softmax_sums
 from leastwise.solvers.limits import Limit, allowed
 from leastwise.solvers.loss import Loss, Sweep, Units
@@ -20,7 +20,7 @@ from leastwise.solvers.loss import Loss, Sweep, Units
 
 def probabilities(limits: Sequence[Limit], design: Design, block: Block, scores: Floats) -> Floats:
     """From the finite scores of the classes after the first."""
-    if scores.shape[1] == 1 and not limits:
+    if scores.shape[1] == 1 and not limits and not spares_compiler(5e-8 * len(scores)):
         _two_classes(np.ascontiguousarray(scores[:, 0]), both := np.empty((len(scores), 2)))
         return both
     whole = np.zeros((scores.shape[1] + 1, len(scores)))
