@@ -166,7 +166,7 @@ def _separated(maximum: Maximum[Any], solution: Solution, remedy: str) -> tuple[
 
 
 def result_fields(
-    maximum: Maximum[Any], solution: Solution | None, estimate: Callable[[Floats], Estimates], remedy: str, doubt: str
+    maximum: Maximum[Any], solution: Solution | None, estimate: Callable[[Floats], Estimates] | None, remedy: str, doubt: str
 ) -> dict[str, Any]:
     """Those of a `LikelihoodModel`, but for its log-likelihood and shrinkage.
 
@@ -198,7 +198,7 @@ def result_fields(
         "limits": tuple(setup.loss.limits),
         "infinite_part": infinite_part,
         "is_aliased": aliased,
-        "unpenalised": solution and estimate(rule.unshifted(setup.intercept) + infinite_part),
+        "unpenalised": solution and estimate and estimate(rule.unshifted(setup.intercept) + infinite_part),
         "iterations": outcome.iterations,
         "converged": outcome.ending is Ending.CONVERGED,
     }

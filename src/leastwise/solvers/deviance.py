@@ -1,7 +1,7 @@
 """The loss of a generalised linear model: half its deviance, for any family and link."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -89,10 +89,11 @@ class Deviance(Loss):
 
     def null_deviance(self, rows: Dataset) -> float:
         """Of the intercept alone or, without one, of scores of zero. Any offset stays in."""
-        loss = replace(self, limits=())
-        return 2 * float(rows.reduce(partial(loss._of_constant, self.constant * self.design.formula.intercept))[0])
+        loss, formula = replace(self, limits=()) if self.limits else self, self.design.formula
+        score = self.constant * bool(formula.intercept or formula.absorbed)
+        return 2 * float(rows.reduce(partial(loss._of_constant, score))[0])
 
-    @property
+    @cached_property
     def units(self) -> Units:
         if len(self.family.ends) == 2:
             return Units(curvature=self.typical * (1 - self.typical))
@@ -121,7 +122,9 @@ class Deviance(Loss):
                 slope, curvature = slope * gain, means.slope * gain
                 if not self.expected and self.link.name != family.canonical and self.is_convex:
                     curvature = np.maximum(curvature - slope * (means.bend - gain * family.variance_slope(means)), 0)
-            found = [loss if family.allows(means) else np.inf + loss**2, slope, np.broadcast_to(curvature, len(y))]
+            if np.shape(curvature) != y.shape:
+                curvature = np.full(len(y), curvature)
+            found = [loss if family.allows(means) else np.inf + loss**2, slope, curvature]
         loss, slope, curvature = found if undecided is None else (values * undecided for values in found)
         return RowTerms(loss, slope, curvature, means)
 
@@ -130,10 +133,7 @@ class Deviance(Loss):
         return terms.slope[:, None], terms.curvature[:, None]
 
     def swept(self, sweep: Sweep) -> RowTerms:
-        block, matrix = sweep.block, sweep.coef[:, :1]
-        if block.sparse:
-            matrix = np.r_[matrix, np.where(sweep.places[:, None] >= 0, sweep.sparse_coef[sweep.places], 0.0)]
-        return self.terms(sweep.original, product(block.dense, block.sparse, sweep.shift, matrix)[:, 0])
+        return self.terms(sweep.original, scores_of(sweep)[:, 0])
 
     def sums(self, sweep: Sweep) -> Sums:
         terms, weights, held = self.swept(sweep), sweep.weights, [0.0, 0.0]
@@ -176,6 +176,15 @@ class Deviance(Loss):
         if len(self.family.ends) == 2:
             return (y / self.typical + (1 - y) / (1 - self.typical)) / 2
         return (1 + y / self.typical) / 2 if isinstance(self.family, Poisson) else np.ones(len(y))
+
+
+def scores_of(*sweeps: Sweep) -> Floats:
+    """A column for each sweep of one block, without the offset. A few cost no more than one."""
+    block, places, matrix = sweeps[0].block, sweeps[0].places, np.concatenate([own.coef[:, :1] for own in sweeps], 1)
+    if block.sparse:
+        by_parameter = np.concatenate([own.sparse_coef for own in sweeps], 1)
+        matrix = np.r_[matrix, np.where(places[:, None] >= 0, by_parameter[places], 0.0)]
+    return product(block.dense, block.sparse, sweeps[0].shift, matrix)
 
 
 def weighted_sums(sweep: Sweep, by: Floats, totals: Floats) -> Sums:

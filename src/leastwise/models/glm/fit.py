@@ -19,7 +19,9 @@ from leastwise.inference.kinds import choose_errors
 from leastwise.inference.loss_scores import loss_estimates
 from leastwise.inference.sandwich import Classical, Errors
 from leastwise.models.glm.result import GeneralisedLinear
-from leastwise.models.glm.survey import Survey
+from leastwise.models.glm.survey import Survey, default_errors, error_scale, family_fields
+from leastwise.dataset.cache import cached
+from leastwise.models.glm.absorbed import fit_with_effects
 from leastwise.models.glm.targets import check_targets, checked_targets, two_classes
 from leastwise.models.glm.theta import settle_theta
 from leastwise.models.likelihood import RIDGE, LikelihoodOptions, Posed, Tuning, posed, refuse_robust, result_fields
@@ -34,7 +36,8 @@ from leastwise.solvers.penalty import Alpha
 from leastwise.solvers.separation import describe_culprits
 from leastwise.sources.inputs import Data, Values
 
-_NEAR = 3e-5  # on long data, the step after which the last pass is near enough to the maximum to finish with its own
+_NEAR, _NEAR_IN_EVERY_ROW = 3e-5, 3e-4  # a step after which one more is enough: its root mean square, and its most
+_DOUBT = "Some means may lie at an end of their range"
 _THETA_ROUNDS, _TUNED_THETA_ROUNDS = 50, 3
 _MOSTLY_UPDATED = 30.0  # a Hessian cost at which BFGS updates nearly always take the place of a new one
 
@@ -83,6 +86,7 @@ def glm(
         targets="either" if isinstance(chosen, Binomial) else "numbers",
         penalised=tuning.penalised,
         offsets="linked",
+        takes=(Role.ABSORBED,),
     )
     asked = errors if robust or options.get("errors") else None
     return fit_family(rows, chosen, LINKS[linked or chosen.links[0]], tuning, asked)
@@ -101,16 +105,21 @@ def _family(name: str, power: Any, theta: Any) -> Family:
     return Tweedie(float(power)) if power else NegativeBinomial(float(theta)) if theta else kind()
 
 
-def fit_family(
-    dataset: Dataset, family: Family, link: Link, tuning: Tuning, errors: Errors | None
-) -> GeneralisedLinear:
+def fit_family(dataset: Dataset, family: Family, link: Link, tuning: Tuning, errors: Errors | None) -> GeneralisedLinear:
     """Without `errors`, they are the family's default."""
     check_targets(dataset.design, family)
     change = partial(checked_targets, dataset.design, family)
-    with posed(dataset, tuning, lambda rows: Deviance.of(rows, family, link, two_classes(rows)), change) as problem:
+
+    def loss_of(rows: Dataset) -> Deviance:
+        return Deviance.of(rows, family, link, two_classes(rows))
+
+    if dataset.design.formula.absorbed:
         if tuning.penalised:
-            return _result(problem, *_penalised(problem), errors)
-        return _result(problem, _maximum(problem), None, errors)
+            raise OptionError("A penalty does not go with fixed effects. Write the factor as + C(g), or leave out alpha.")
+        with cached(dataset, change) as rows:
+            return fit_with_effects(rows, loss_of, errors)
+    with posed(dataset, tuning, loss_of, change) as problem:
+        return _penalised(problem) if tuning.penalised else _unpenalised(problem, errors)
 
 
 def _estimates_theta(problem: Posed[Deviance]) -> bool:
@@ -126,11 +135,10 @@ def _checked(maximum: Maximum[Deviance]) -> Maximum[Deviance]:
     return maximum
 
 
-def _maximum(problem: Posed[Deviance]) -> Maximum[Deviance]:
-    setup, free = problem.setup, _estimates_theta(problem)
-    options: dict[str, Any] = {"exact_end": False}
-    if setup.hessian_cost() and not free:
-        options["tolerance"] = _NEAR
+def _maximum(problem: Posed[Deviance], **options: Any) -> Maximum[Deviance]:
+    """Options are the `Settings` of Newton's method."""
+    setup = problem.setup
+    options["exact_end"] = False
     if not setup.loss.is_convex:  # with the expected curvature alone, the steps may swing to and fro for long
         options["hessian_cost"] = _MOSTLY_UPDATED
 
@@ -139,7 +147,7 @@ def _maximum(problem: Posed[Deviance]) -> Maximum[Deviance]:
         return last._replace(outcome=outcome._replace(iterations=outcome.iterations + last.outcome.iterations))
 
     maximum, settled = _checked(maximise(setup, **options)), True
-    if free:
+    if _estimates_theta(problem):
         maximum, settled = settle_theta(maximum, refit, _THETA_ROUNDS)
     if maximum.outcome.ending is Ending.SEPARATED:
         first, second = setup.loss.outcome_names
@@ -150,7 +158,41 @@ def _maximum(problem: Posed[Deviance]) -> Maximum[Deviance]:
     return maximum if settled else maximum._replace(outcome=maximum.outcome._replace(ending=Ending.UNFINISHED))
 
 
-def _penalised(problem: Posed[Deviance]) -> tuple[Maximum[Deviance], Shrinkage]:
+def _surveyed(problem: Posed[Deviance], matrices: int) -> tuple[Maximum[Deviance], Survey]:
+    """The search stops early, and the survey's own gradient and Hessian give the last step.
+
+    That is too early if a few rows are still moving, as those of a rare level may be. The search is then done in full.
+    """
+    if problem.setup.loss.is_convex and not _estimates_theta(problem):
+        survey = Survey.of(maximum := _maximum(problem, tolerance=_NEAR), matrices)
+        if maximum.outcome.ending is Ending.CONVERGED and survey.last_move < _NEAR_IN_EVERY_ROW:
+            theta, live = maximum.outcome.theta.copy(), maximum.setup.live
+            hessian = survey.matrices[0][live][:, live]
+            theta[0, live] += minimum(hessian, survey.negative_gradient[live], theta[0, live], 1.0, None)[0]
+            return maximum._replace(outcome=maximum.outcome._replace(theta=theta)), survey
+    return (maximum := _maximum(problem, tolerance=1e-8)), Survey.of(maximum, matrices)
+
+
+def _unpenalised(problem: Posed[Deviance], asked: Errors | None) -> GeneralisedLinear:
+    rows, rank = problem.setup.rows, problem.rank
+    errors = asked or default_errors(rows, problem.setup.loss, rank)
+    maximum, survey = _surveyed(problem, 1 + (errors in (HC(0), HC(1))))
+    (setup, outcome, _), (information, *products) = maximum, survey.matrices
+
+    def estimate(coef: Floats) -> Estimates:
+        value = outcome.value._replace(hessian=information[setup.live][:, setup.live])
+        at = Maximum(setup.with_loss(expected=True), outcome._replace(value=value))
+        variance, freedom = error_scale(setup.loss.family, survey.closeness, rank)
+        return loss_estimates(at, rows.layout.names, coef, errors, rank, variance, freedom, *products)
+
+    return GeneralisedLinear(
+        **result_fields(maximum, problem.solution, estimate, RIDGE, _DOUBT),
+        **family_fields(rows, setup.loss, survey.closeness, rank, _estimates_theta(problem)),
+        shrinkage=None,
+    )
+
+
+def _penalised(problem: Posed[Deviance]) -> GeneralisedLinear:
     fits = problem.shrink()
 
     def refit(last: Maximum[Deviance]) -> Maximum[Deviance]:
@@ -161,60 +203,13 @@ def _penalised(problem: Posed[Deviance]) -> tuple[Maximum[Deviance], Shrinkage]:
     maximum = _checked(Maximum(problem.setup, fits.outcome))
     if _estimates_theta(problem):
         maximum = settle_theta(maximum, refit, _TUNED_THETA_ROUNDS if problem.tuning.tuned else _THETA_ROUNDS)[0]
-    return maximum, problem.shrinkage(fits, 2.0)
-
-
-def _result(
-    problem: Posed[Deviance], maximum: Maximum[Deviance], shrinkage: Shrinkage | None, asked: Errors | None
-) -> GeneralisedLinear:
-    setup, outcome = maximum.setup, maximum.outcome
-    rows, loss, family, live = setup.rows, setup.loss, setup.loss.family, np.ix_(setup.live, setup.live)
-    one_target, weighted = len(rows.design.formula.targets) == 1, rows.design.weights is not None
-    shares = isinstance(family, Binomial) and one_target and rows.reduce(partial(_has_fractions, loss), max)
-    robust = isinstance(family, Poisson) or shares or (weighted and not family.dispersed)
-    errors = asked or (HC(1) if robust and rows.census.n > problem.rank else Classical())  # no residual, no sandwich
-    survey = Survey.of(setup, outcome.theta, 0 if shrinkage else 1 + (errors in (HC(0), HC(1))))
-    if not shrinkage and outcome.ending is Ending.CONVERGED and setup.hessian_cost():
-        theta = outcome.theta.copy()
-        theta[0, setup.live] += minimum(
-            survey.matrices[0][live], survey.negative_gradient[setup.live], theta[0, setup.live], 1.0, None
-        )[0]
-        maximum = maximum._replace(outcome=outcome._replace(theta=theta))
-    n, mean_weight = rows.census.n, rows.census.weight / survey.trials
-    fitted = np.count_nonzero(outcome.theta) if shrinkage else problem.rank
-    pearson = survey.pearson / (n - fitted) if n > fitted else math.nan
-
-    def estimate(coef: Floats) -> Estimates:
-        objective = setup.objective.with_loss(expected=True)
-        variance, freedom = (pearson, n - problem.rank) if family.dispersed else (mean_weight, math.inf)
-        at = Maximum(
-            replace(setup, objective=objective),
-            outcome._replace(value=outcome.value._replace(hessian=survey.matrices[0][live])),
-        )
-        return loss_estimates(
-            at, rows.layout.names, coef, errors, problem.rank, variance, freedom, *survey.matrices[1:]
-        )
-
-    null = Deviance.of(rows, family, loss.link) if _estimates_theta(problem) else loss  # under the last theta
-    doubt = "The means may lie at an end of their range" + (", which the default link avoids" * (not loss.link.ends))
-    with np.errstate(divide="ignore"):
-        deviance = max(survey.deviance, 0.0)
-        loglik = family.loglik(FitTotals(deviance, survey.saturated, rows.census.weight, n, rows.scatter().log_weight))
+    setup, nonzero = maximum.setup, int(np.count_nonzero(fits.outcome.theta))
     return GeneralisedLinear(
-        **result_fields(maximum, problem.solution, estimate, RIDGE, doubt),
-        shrinkage=shrinkage,
-        loglik=loglik,
-        family=family.name,
-        link=loss.link.name,
-        power=family.power if isinstance(family, Tweedie) else None,
-        theta=family.theta if isinstance(family, NegativeBinomial) else None,
-        estimates_theta=_estimates_theta(problem),
-        labels=loss.classes,
-        deviance=deviance,
-        null_deviance=null.null_deviance(rows),
-        dispersion=pearson if family.dispersed else pearson / mean_weight,
+        **result_fields(maximum, None, None, RIDGE, _DOUBT),
+        **family_fields(setup.rows, setup.loss, Survey.of(maximum, 0).closeness, nonzero, _estimates_theta(problem)),
+        shrinkage=problem.shrinkage(fits, 2.0),
     )
 
 
-def _has_fractions(loss: Deviance, block: Block) -> bool:
-    return bool((loss.target(block) % 1).any())
+
+

@@ -169,3 +169,13 @@ def _means(link: Link, limited: Finish, with_limits: Finish | None, block: Block
     means = link.inverse(scores)
     means[:, 1:].sort(axis=1)
     return means
+
+
+
+
+
+
+
+
+
+

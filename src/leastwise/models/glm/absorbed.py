@@ -1,0 +1,338 @@
+"""Generalised linear models with fixed effects, by iteratively reweighted least squares.
+
+Each step is the weighted panel fit that `lw.fit` makes, so the effects are solved for on their levels alone.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from leastwise.dataset.cache import CachedDataset
+from leastwise.solvers.whitened import Summaries
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from leastwise.dataset.dataset import Dataset
+from leastwise.design.blocks import Block, Mask
+from leastwise.design.design import Design, term_name
+from leastwise.design.ids import Codes, LevelIndex, level_codes
+from leastwise.design.layout import Layout
+from leastwise.errors import ConvergenceWarning, DataError, listing, warn
+from leastwise.inference.estimates import Estimates
+from leastwise.inference.sandwich import Errors
+from leastwise.models.glm.panel_result import GeneralisedPanel
+from leastwise.models.glm.survey import Closeness, default_errors, error_scale, family_fields
+from leastwise.models.glm.targets import trials_of
+from leastwise.models.glm.theta import best_theta, has_settled, theta_slope
+from leastwise.models.least_squares.panel.effects import FixedEffects
+from leastwise.models.least_squares.panel.estimation import Stage
+from leastwise.numerics.extended import Floats
+from leastwise.numerics.packing import Columns
+from leastwise.solvers.deviance import Deviance, RowTerms, total
+from leastwise.solvers.families import Gaussian, NegativeBinomial, Poisson
+from leastwise.solvers.rule import Rule
+from leastwise.sources.source import skipping_none
+
+T = TypeVar("T")
+
+LARGE_GROUP = 30  # observations for each effect, from which the bias is at most a few percent
+
+_MOST_STEPS = 200
+_TOLERANCE = 1e-6  # of any row's score in the last step, where that squares the error
+_STILL, _RUNNING = 1e-5, 0.1  # a row's score is separated if it moves this far outwards, while all that could be are still
+
+
+class Scorer(NamedTuple):
+    """Gives each row's score, less any offset. It pickles."""
+
+    layout: Layout
+    rule: Rule
+    effects: FixedEffects
+
+    def codes(self, block: Block) -> list[Codes]:
+        return level_codes(self.effects.indexes, self.layout.design.formula.absorbed, block.levels)
+
+    def of(self, block: Block, codes: Sequence[Codes] = ()) -> Floats:
+        layout, rule, scores = self.layout, self.rule, np.zeros(block.length)
+        if layout.size:
+            scores = block.times(layout.block_shift(rule.shift), layout.for_block(rule.matrix, block))[:, 0]
+        for span, own in zip(self.effects.spans, codes or self.codes(block), strict=True):
+            scores += self.effects.level_values[span, 0].copy().take(own)
+        return scores
+
+    def halfway(self, other: "Scorer") -> "Scorer":
+        """Every pass over the same rows gives the same shifts and the same order of levels."""
+        values = (self.effects.level_values + other.effects.level_values) / 2
+        rule = self.rule._replace(matrix=(self.rule.matrix + other.rule.matrix) / 2)
+        return Scorer(self.layout, rule, self.effects._replace(level_values=values))
+
+
+class Remade(Dataset):
+    """Another dataset's blocks, as a pure function remakes them. It gives None for a block that it leaves out."""
+
+    def __init__(self, base: Dataset, change: Callable[[Block], Block | None], **counted: Any) -> None:
+        """`counted` has the parts of the census that differ."""
+        super().__init__(base.source, base.design)
+        self.base, self.change = base, change
+        self._census, self._layout = base.census._replace(**counted), base.layout
+
+    def map(self, function: Callable[[Block], T], *, rows: int = 0) -> Iterator[T]:
+        return (own for own in self.base.map(partial(_after, self.change, function), rows=rows) if own is not None)
+
+    def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = operator.add, *, rows: int = 0) -> T:
+        found: T = self.base.reduce(partial(_after, self.change, function), skipping_none(merge), rows=rows)
+        return found
+
+
+def _after(change: Callable[[Block], Block | None], function: Callable[[Block], T], block: Block) -> T | None:
+    return None if (changed := change(block)) is None else function(changed)
+
+
+def _only(keep: Callable[[Block], Mask], block: Block) -> Block | None:
+    kept = keep(block)
+    return block if kept.all() else block.take(np.flatnonzero(kept)) if kept.any() else None
+
+
+def _sizes(block: Block) -> Floats:
+    ones = np.ones(block.length)
+    return np.array([block.length, total(block.counts, ones), total(block.scale, ones)])
+
+
+def _filtered(rows: Dataset, keep: Callable[[Block], Mask]) -> Dataset:
+    """The rows that pass a test: written out once if they are in memory, and otherwise tested on each pass."""
+    kept: Dataset = Remade(rows, partial(_only, keep))
+    if (sizes := kept.reduce(_sizes)) is None:
+        raise DataError(
+            f"No row is left: in every level of {listing(map(term_name, rows.design.formula.absorbed))}, the rows are "
+            "alone or all at one end of the target's range. Leave out a fixed effect that identifies the rows."
+        )
+    counted = {"rows": int(sizes[0]), "n": int(sizes[1]), "weight": float(sizes[2])}
+    if isinstance(rows, CachedDataset) and rows.source.in_memory:
+        return rows.holding(list(kept.map(lambda block: block)), **counted)
+    return Remade(rows, partial(_only, keep), **counted)
+
+
+def _levels(design: Design, block: Block) -> list[LevelIndex]:
+    indexes = [LevelIndex(len(term)) for term in design.formula.absorbed]
+    for index, term in zip(indexes, design.formula.absorbed, strict=True):
+        index.add([block.levels[factor] for factor in term])
+    return indexes
+
+
+def _joined(first: list[LevelIndex], second: list[LevelIndex]) -> list[LevelIndex]:
+    first = deepcopy(first)
+    for ours, theirs in zip(first, second, strict=True):
+        ours.add(theirs.columns())
+    return first
+
+
+class Informative(NamedTuple):
+    """The levels whose rows say something of the coefficients. It pickles."""
+
+    loss: Deviance
+    indexes: list[LevelIndex]
+    alive: list[Mask]
+
+    def _codes(self, block: Block) -> tuple[list[Codes], Mask]:
+        codes = level_codes(self.indexes, self.loss.design.formula.absorbed, block.levels)
+        return codes, np.logical_and.reduce([alive.take(own) for alive, own in zip(self.alive, codes, strict=True)])
+
+    def keeps(self, block: Block) -> Mask:
+        return self._codes(block)[1]
+
+    def tally(self, block: Block) -> Summaries:
+        """For each effect and level, of the rows still kept: their count, their trials, and those of each outcome."""
+        (codes, kept), outcomes = self._codes(block), self.loss.outcomes(block)
+        counts = kept * (1.0 if block.counts is None else block.counts)
+        by = counts, counts * trials_of(self.loss.design, block), counts * outcomes[:, 0], counts * outcomes[:, 1]
+        return Summaries(
+            np.array([np.bincount(own, values, len(alive)) for values in by])
+            for own, alive in zip(codes, self.alive, strict=True)
+        )
+
+
+def _informative_rows(rows: Dataset, loss: Deviance) -> tuple[Dataset, int, Floats]:
+    """Without levels that lack an outcome, and without singletons; each removal may make more of both.
+
+    Also the number of singletons, and each effect's mean number of observations in a level.
+    """
+    indexes = rows.reduce(partial(_levels, rows.design), _joined)
+    levels, singletons = Informative(loss, indexes, [np.ones(len(index), bool) for index in indexes]), 0
+    tallies, singly = rows.reduce(levels.tally), False
+    while True:
+        lacking = [(own[0] > 0) & ~own[2:].all(axis=0) for own in tallies]
+        singly = not any(own.any() for own in lacking)
+        gone = [own[0] == 1 for own in tallies] if singly else lacking
+        if not any(own.any() for own in gone):
+            break
+        levels = levels._replace(alive=[alive & ~own for alive, own in zip(levels.alive, gone, strict=True)])
+        before, tallies = tallies[0][0].sum(), rows.reduce(levels.tally)
+        singletons += int(before - tallies[0][0].sum()) * singly
+    kept = rows if all(alive.all() for alive in levels.alive) else _filtered(rows, levels.keeps)
+    return kept, singletons, np.array([own[1].sum() / np.count_nonzero(own[0]) for own in tallies])
+
+
+def _refuse_bias(loss: Deviance, group_sizes: Floats) -> None:
+    """Only in Poisson's model and the linear one can the effects be taken out without leaving their noise behind."""
+    family, smallest = loss.family, int(group_sizes.argmin())
+    exact = isinstance(family, Poisson | Gaussian) and loss.link.name == family.canonical
+    if not exact and group_sizes[smallest] < LARGE_GROUP:
+        raise DataError(
+            f"The levels of {term_name(loss.design.formula.absorbed[smallest])!r} have {group_sizes[smallest]:.3g} "
+            f"observations each, on average. With fewer than {LARGE_GROUP}, fixed effects bias the estimates of a "
+            f"{family.name} model with a {loss.link.name} link, however many levels there are (the incidental parameter "
+            'problem). Use family="poisson" or lw.fit, which have no such bias, or a factor with larger groups.'
+        )
+
+
+def _working(loss: Deviance, scorer: Scorer | None, block: Block) -> Block:
+    """The weighted least-squares problem of the next step. The first starts between the targets and their mean."""
+    if scorer:
+        scores = scorer.of(block)
+    else:
+        scores = loss.link.score((loss.target(block) + loss.link.inverse(loss.constant + _offset(block))) / 2)
+        scores = np.where(np.isfinite(scores), scores - _offset(block), loss.constant)
+    terms = loss.terms(block, scores)
+    curvature = np.maximum(terms.curvature, 1e-100 * loss.units.curvature)
+    dense = Columns([*block.dense.without_last(1), scores + terms.slope / curvature], block.length)
+    weights = curvature if block.weights is None else curvature * block.weights
+    return replace(block, dense=dense, weights=weights, low=None)
+
+
+def _offset(block: Block) -> Floats | float:
+    return 0.0 if block.offset is None else block.offset
+
+
+class Step(NamedTuple):
+    """What a pass finds of the change from one fit to the next."""
+
+    loss_before: float
+    loss_after: float
+    longest: float  # the most that a score moves
+    longest_inward: float  # the same, but for rows at an end of the range that move towards it
+
+    @staticmethod
+    def of(loss: Deviance, before: Scorer, after: Scorer, block: Block) -> "Step":
+        codes = after.codes(block)
+        old, new = before.of(block, codes), after.of(block, codes)
+        losses = [total(block.scale, loss.terms(block, own).loss) for own in (old, new)]
+        moves, outward = np.abs(new - old) / loss.units.score, _outward(loss, block, new - old) > 0
+        return Step(losses[0], losses[1], float(moves.max()), float(moves.max(initial=0.0, where=~outward)))
+
+    def plus(self, other: "Step") -> "Step":
+        return Step(*np.add(self[:2], other[:2]), *np.maximum(self[2:], other[2:]))
+
+
+def _outward(loss: Deviance, block: Block, moves: Floats) -> Floats:
+    """How far each row's score moves towards an end of the range at which its target lies."""
+    outcomes = loss.outcomes(block)
+    return moves * (outcomes[:, 1].astype(float) - outcomes[:, 0]) * bool(loss.link.ends)
+
+
+def _not_separated(loss: Deviance, before: Scorer, after: Scorer, block: Block) -> Mask:
+    return _outward(loss, block, after.of(block) - before.of(block)) < _RUNNING
+
+
+def _level_totals(loss: Deviance, scorer: Scorer, effect: int, block: Block) -> Floats:
+    """Of the targets and of the means."""
+    codes, weights = scorer.codes(block), 1.0 if block.scale is None else block.scale
+    size, means = len(scorer.effects.indexes[effect]), loss.link.inverse(scorer.of(block, codes) + _offset(block))
+    return np.array([np.bincount(codes[effect], weights * own, size) for own in (loss.target(block), means)])
+
+
+def _balanced(rows: Dataset, loss: Deviance, scorer: Scorer) -> Scorer:
+    """Poisson's effects of one factor have a closed form, given all else. Using it spares several steps."""
+    largest = int(np.argmax(scorer.effects.sizes))
+    targets, means = rows.reduce(partial(_level_totals, loss, scorer, largest))
+    values, known = scorer.effects.level_values.copy(), (means > 0) & (means < np.inf)
+    values[scorer.effects.spans[largest], 0] += np.log(np.divide(targets, means, np.ones(len(means)), where=known))
+    return scorer._replace(effects=scorer.effects._replace(level_values=values))
+
+
+def _terms(loss: Deviance, scorer: Scorer, block: Block) -> RowTerms:
+    return loss.terms(block, scorer.of(block))
+
+
+def _theta_slope(loss: Deviance, scorer: Scorer, theta: float, block: Block) -> float:
+    return theta_slope(loss, block, _terms(loss, scorer, block), theta)
+
+
+def _closeness(loss: Deviance, scorer: Scorer, block: Block) -> Closeness:
+    return Closeness.of(loss, block, _terms(loss, scorer, block))
+
+
+class Search(NamedTuple):
+    loss: Deviance  # with the last theta
+    stage: Stage  # of the last step
+    scorer: Scorer
+    steps: int
+    converged: bool
+    unseparated: Callable[[Block], Mask] | None = None  # if it stopped because other rows are running away
+
+
+def _search(rows: Dataset, loss: Deviance) -> Search:
+    canonical, free = loss.link.name == loss.family.canonical, loss.family == NegativeBinomial()
+    tolerance, scorer, theta, settled = _TOLERANCE if canonical else _TOLERANCE / 100, None, math.inf, not free
+    for steps in range(1, _MOST_STEPS + 1):
+        stage = Stage.read(Remade(rows, partial(_working, loss, scorer)), False)
+        before, scorer = scorer, Scorer(rows.layout, stage.rule, stage.fixed_effects())
+        if before:
+            step = full = rows.reduce(partial(Step.of, loss, before, scorer), Step.plus)
+            if step.longest < tolerance and settled:
+                return Search(loss, stage, scorer, steps, True)
+            if step.longest_inward < _STILL and step.longest > _RUNNING:
+                return Search(loss, stage, scorer, steps, False, partial(_not_separated, loss, before, scorer))
+            slack = 1e-12 * (step.loss_before + rows.census.weight * loss.units.loss)
+            while not step.loss_after <= step.loss_before + slack and step.longest > tolerance:
+                scorer = scorer.halfway(before)
+                step = rows.reduce(partial(Step.of, loss, before, scorer), Step.plus)
+            if not math.isfinite(full.loss_before):
+                raise DataError(f"The {loss.link.name} link gives means outside the family's range here. Use the default.")
+            if free and step.longest < 1:
+                last, theta = theta, best_theta(rows, partial(_theta_slope, loss, scorer), loss.typical, theta)
+                loss, settled = replace(loss, family=NegativeBinomial(theta)), has_settled(theta, last)
+        if canonical and isinstance(loss.family, Poisson):
+            scorer = _balanced(rows, loss, scorer)
+    warn(f"The fit did not converge in {_MOST_STEPS} iterations. Leave out a term or a fixed effect.", ConvergenceWarning)
+    assert scorer
+    return Search(loss, stage, scorer, _MOST_STEPS, False)
+
+
+def fit_with_effects(everything: Dataset, loss_of: Callable[[Dataset], Deviance], asked: Errors | None) -> GeneralisedPanel:
+    """Rows that carry no information are dropped: those that the effects or the terms would fit exactly."""
+    rows, first, singletons, steps = everything, loss_of(everything), 0, 0
+    while True:
+        rows, alone, group_sizes = _informative_rows(rows, first)
+        _refuse_bias(first, group_sizes)
+        search = _search(rows, replace(first if rows is everything else loss_of(rows), expected=True))
+        singletons, steps = singletons + alone, steps + search.steps
+        if not search.unseparated:
+            break
+        before, rows = rows.census.n, _filtered(rows, search.unseparated)
+        warn(
+            f"Separation: the terms and the fixed effects predict {before - rows.census.n:,} rows exactly, so those "
+            "were dropped. A term that only they determine would be infinite, and is not estimated."
+        )
+    (loss, stage, scorer), layout, solution = search[:3], rows.layout, search.stage.solution
+    rank, closeness = solution.whitener.rank + stage.rows.absorbed(), rows.reduce(partial(_closeness, loss, scorer))
+    errors = asked or default_errors(rows, loss, rank)
+    sandwich = stage.rows.sandwich(errors, solution, stage.regressors, stage.misses) if rows.census.n > rank else None
+    variance, freedom = error_scale(loss.family, closeness, rank)
+    return GeneralisedPanel(
+        layout=layout,
+        training=rows.training,
+        rule=scorer.rule,
+        limits=(),
+        infinite_part=np.where(solution.aliased, np.nan, 0.0)[:, None],
+        is_aliased=solution.aliased,
+        unpenalised=Estimates.of(layout.names, solution.coef, solution.whitener, np.array([variance]), freedom, sandwich),
+        shrinkage=None,
+        iterations=steps,
+        converged=search.converged,
+        **family_fields(rows, loss, closeness, rank, first.family == NegativeBinomial()),
+        absorbed_effects=scorer.effects._replace(n_singletons=singletons),
+        n_uninformative=everything.census.n - rows.census.n - singletons,
+    )
