@@ -40,7 +40,7 @@ FIXEST = """
 suppressMessages(library(fixest)); setFixest_notes(FALSE); setFixest_nthreads(parallel::detectCores())
 given <- commandArgs(TRUE); rows <- readRDS(given[1])
 vcov <- if (startsWith(given[3], "~")) as.formula(given[3]) else given[3]
-run <- function(rows) feols(as.formula(given[2]), rows, vcov = vcov, fixef.tol = 1e-8)
+run <- function(rows) get(given[4])(as.formula(given[2]), rows, vcov = vcov, fixef.tol = 1e-8)
 invisible(try(run(head(rows, 1000)), silent = TRUE)); invisible(gc())
 start <- Sys.time(); fit <- run(rows); seconds <- as.numeric(Sys.time() - start, units = "secs")
 terms <- gsub("^fit_|[()]", "", names(coef(fit)))
@@ -100,7 +100,7 @@ def pyfixest(frame: Any, formula: str, errors: str | None, cluster: str | None, 
 
 
 def fixest(
-    frame: pl.DataFrame, formula: str, errors: str | None, cluster: str | None, folder: Path
+    frame: pl.DataFrame, formula: str, errors: str | None, cluster: str | None, folder: Path, estimator: str = "feols"
 ) -> Contender | None:
     """None without R, or without fixest in it. It times itself, once the rows are in memory."""
     rscript, saved, text = shutil.which("Rscript"), folder / "panel.rds", folder / "panel.csv"
@@ -116,6 +116,7 @@ def fixest(
         saved,
         formula,
         f"~{cluster}" if cluster else "hetero" if errors else "iid",
+        estimator,
     ]
 
     def answer(lines: list[str]) -> Answer:

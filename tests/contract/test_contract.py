@@ -50,6 +50,7 @@ ESTIMATORS = {
     "poisson": Estimator("glm", "visits ~ a + b + g", {"family": "poisson"}),
     "probit-trials": Estimator("glm", "cbind(visits, abs(b)) ~ a + g", {"family": "binomial", "link": "probit"}),
     "gamma": Estimator("glm", "exp(y/4) ~ a + b + g", {"family": "gamma"}),
+    "poisson-effects": Estimator("glm", "visits ~ a + b | g + yes", {"family": "poisson"}),
     "poisson-lasso": Estimator("glm", "visits ~ a + b + g", {"family": "poisson", "alpha": 0.01, "l1_ratio": 1}),
     "linear-classifier": Estimator("linear_classifier", "yes ~ a + b + g", refuses=""),
     "curve": Estimator("curve_fit", "y = c + d*exp(e*a)", {"start": {"c": 1, "d": 1, "e": 0.5}}, "moments indicator"),

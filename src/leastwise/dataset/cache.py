@@ -67,9 +67,10 @@ class CachedDataset(Dataset):
     spilled = 0
     file: IO[bytes] | None = None  # private and temporary: only what this object pickled is unpickled
 
-    def holding(self, blocks: Sequence[Block]) -> "CachedDataset":
-        """With other blocks, such as a sample, in the place of its own."""
+    def holding(self, blocks: Sequence[Block], **counted: Any) -> "CachedDataset":
+        """With other blocks, such as a sample, in the place of its own. `counted` corrects the census."""
         other = copy(self)
+        other._census = self.census._replace(**counted)
         other.blocks, other.spilled, other.file, other.parts = blocks, 0, None, None
         return other
 

@@ -175,6 +175,6 @@ def robust_errors(
             "zero, so t and p are undefined: its rows lie in one cluster, or are fitted exactly. Try other errors",
         ),
     ):
-        if len(places := np.setdiff1d(np.flatnonzero(which), nuisance)):
+        if which.any() and len(places := np.setdiff1d(np.flatnonzero(which), nuisance)):
             warn(f"The standard error of {listing(np.array(names)[places].tolist())} is {why}.")
     return np.sqrt(np.where(blind[:, None] | (variances < 0), np.nan, variances)) * units[:, None]

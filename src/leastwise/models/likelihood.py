@@ -166,7 +166,11 @@ def _separated(maximum: Maximum[Any], solution: Solution, remedy: str) -> tuple[
 
 
 def result_fields(
-    maximum: Maximum[Any], solution: Solution | None, estimate: Callable[[Floats], Estimates] | None, remedy: str, doubt: str
+    maximum: Maximum[Any],
+    solution: Solution | None,
+    estimate: Callable[[Floats], Estimates] | None,
+    remedy: str,
+    doubt: str,
 ) -> dict[str, Any]:
     """Those of a `LikelihoodModel`, but for its log-likelihood and shrinkage.
 

@@ -17,6 +17,7 @@ _MODELS = {
     "mlp": "smoothers.network:Network",
     "curve": "curves.result:Curve",
     "descent": "descent.fit:Descent",
+    "glm-panel": "glm.panel_result:GeneralisedPanel",
     "glm": "glm.result:GeneralisedLinear",
     "least-squares": "least_squares.model:Fit",
     "panel": "least_squares.panel.result:PanelFit",

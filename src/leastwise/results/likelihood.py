@@ -21,8 +21,8 @@ from leastwise.numerics.extended import Floats
 from leastwise.results.inferential import Inferential, Regression
 from leastwise.results.model import term_table
 from leastwise.results.penalty_path import PenaltyPath, penalty_note, sparse_grid
-from leastwise.results.prediction import linear_predictor, squeezed
-from leastwise.results.summary import aliased_lines, estimate_cells, estimate_header, more_lines, term_rows
+from leastwise.results.prediction import Predictor, linear_predictor, squeezed
+from leastwise.results.summary import estimate_cells, estimate_header, more_lines, term_rows
 from leastwise.solvers.least_squares import Whitener
 from leastwise.solvers.limits import Limit, limited_scores
 from leastwise.solvers.penalty import method_name
@@ -88,9 +88,13 @@ class LikelihoodModel(Regression):
     def _ratio(self) -> str:
         """What the exponential of a coefficient is called; empty if it means nothing."""
 
+    def _scores(self) -> Predictor:
+        """Their finite parts."""
+        return linear_predictor(for_rows(self.layout, False), self.rule)
+
     def linear_predictor(self, new: Data) -> Any:
         """Each new row's score, which is its terms times the coefficients, plus any offset."""
-        predictor = linear_predictor(for_rows(self.layout, False), self.rule)
+        predictor = self._scores()
         return squeezed(
             predictor._replace(finish=partial(limited_scores, self.limits, predictor.layout.design)).array(new)
         )
@@ -255,7 +259,7 @@ class LikelihoodModel(Regression):
             ending = f"Converged in {self.iterations} iterations." if self.converged else "The fit did not converge."
             lines = [f"{errors} {ending}", *rest]
         hidden = self.rule.matrix.shape[1] - len(self._shown(full))
-        return [*lines, *more_lines(hidden, "classes"), *aliased_lines(self.aliased)]
+        return [*lines, *more_lines(hidden, "classes"), *self._aliased_lines()]
 
     def _check(self) -> None:
         require((self.shrinkage is None) != (self.unpenalised is None), "it has neither errors nor a penalty")

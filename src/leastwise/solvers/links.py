@@ -24,7 +24,7 @@ class Means(NamedTuple):
 
 class Link(NamedTuple):
     name: str
-    score: Callable[[float], Any]  # of a mean
+    score: Callable[[Any], Any]  # of means
     means: Callable[[Floats], Means]  # of scores. Those in a tail are cut short, so that no variance underflows
     ends: tuple[float, ...] = ()  # the means that it nears as the score falls for ever and, if any, as it rises
 
@@ -62,10 +62,10 @@ def _probit(scores: Floats) -> Means:
     return Means(ndtr(scores), np.exp(-0.5 * scores**2) / math.sqrt(2 * math.pi), -scores, ndtr(-scores))
 
 
-def _normal_quantile(share: float) -> float:
+def _normal_quantile(share: Any) -> Any:
     from scipy.special import ndtri
 
-    return float(ndtri(share))
+    return ndtri(share)
 
 
 def _cloglog(scores: Floats) -> Means:
@@ -86,7 +86,7 @@ def _sqrt(scores: Floats) -> Means:
 LINKS = {
     link.name: link
     for link in (
-        Link("identity", float, lambda scores: Means(scores, 1.0, 0.0)),
+        Link("identity", np.positive, lambda scores: Means(scores, 1.0, 0.0)),
         Link("log", np.log, _log, (0.0,)),
         Link("logit", lambda share: np.log(share) - np.log1p(-share), _logit, (0.0, 1.0)),
         Link("probit", _normal_quantile, _probit, (0.0, 1.0)),

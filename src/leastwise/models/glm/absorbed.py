@@ -8,13 +8,12 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from leastwise.dataset.cache import CachedDataset
-from leastwise.solvers.whitened import Summaries
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from leastwise.dataset.cache import CachedDataset
 from leastwise.dataset.dataset import Dataset
 from leastwise.design.blocks import Block, Mask
 from leastwise.design.design import Design, term_name
@@ -28,12 +27,13 @@ from leastwise.models.glm.survey import Closeness, default_errors, error_scale, 
 from leastwise.models.glm.targets import trials_of
 from leastwise.models.glm.theta import best_theta, has_settled, theta_slope
 from leastwise.models.least_squares.panel.effects import FixedEffects
-from leastwise.models.least_squares.panel.estimation import Stage
+from leastwise.models.least_squares.panel.estimation import Stage, fixed_effects_of, read_stage
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.packing import Columns
 from leastwise.solvers.deviance import Deviance, RowTerms, total
 from leastwise.solvers.families import Gaussian, NegativeBinomial, Poisson
 from leastwise.solvers.rule import Rule
+from leastwise.solvers.whitened import Summaries
 from leastwise.sources.source import skipping_none
 
 T = TypeVar("T")
@@ -42,7 +42,8 @@ LARGE_GROUP = 30  # observations for each effect, from which the bias is at most
 
 _MOST_STEPS = 200
 _TOLERANCE = 1e-6  # of any row's score in the last step, where that squares the error
-_STILL, _RUNNING = 1e-5, 0.1  # a row's score is separated if it moves this far outwards, while all that could be are still
+# A row is separated if its score runs this far outwards, while all those that could not do so stay this still.
+_RUNNING, _STILL = 0.1, 1e-5
 
 
 class Scorer(NamedTuple):
@@ -161,7 +162,7 @@ def _informative_rows(rows: Dataset, loss: Deviance) -> tuple[Dataset, int, Floa
     """
     indexes = rows.reduce(partial(_levels, rows.design), _joined)
     levels, singletons = Informative(loss, indexes, [np.ones(len(index), bool) for index in indexes]), 0
-    tallies, singly = rows.reduce(levels.tally), False
+    tallies = rows.reduce(levels.tally)
     while True:
         lacking = [(own[0] > 0) & ~own[2:].all(axis=0) for own in tallies]
         singly = not any(own.any() for own in lacking)
@@ -176,7 +177,7 @@ def _informative_rows(rows: Dataset, loss: Deviance) -> tuple[Dataset, int, Floa
 
 
 def _refuse_bias(loss: Deviance, group_sizes: Floats) -> None:
-    """Only in Poisson's model and the linear one can the effects be taken out without leaving their noise behind."""
+    """Only Poisson's model and the linear one let the effects be taken out and leave no noise behind."""
     family, smallest = loss.family, int(group_sizes.argmin())
     exact = isinstance(family, Poisson | Gaussian) and loss.link.name == family.canonical
     if not exact and group_sizes[smallest] < LARGE_GROUP:
@@ -273,15 +274,26 @@ class Search(NamedTuple):
     unseparated: Callable[[Block], Mask] | None = None  # if it stopped because other rows are running away
 
 
+def _only_effects_move(step: Step, stage: Stage, before: Scorer, loss: Deviance) -> bool:
+    """Among very many levels a few are always a step behind. They change neither a coefficient nor its error."""
+    census, solution = stage.rows.rows.census, stage.solution
+    gain = 2 * (step.loss_before - step.loss_after) / census.weight / loss.units.loss  # about the mean square of the move
+    yardsticks = np.fmax(np.abs(solution.coef[:, 0]), solution.unit_errors * (step.loss_after / census.n) ** 0.5)
+    moved = np.abs(stage.rule.matrix - before.rule.matrix)[:, 0] > _TOLERANCE * yardsticks
+    return step.longest < _TOLERANCE**0.5 and abs(gain) < 10 * _TOLERANCE**2 and not moved.any()
+
+
 def _search(rows: Dataset, loss: Deviance) -> Search:
     canonical, free = loss.link.name == loss.family.canonical, loss.family == NegativeBinomial()
     tolerance, scorer, theta, settled = _TOLERANCE if canonical else _TOLERANCE / 100, None, math.inf, not free
     for steps in range(1, _MOST_STEPS + 1):
-        stage = Stage.read(Remade(rows, partial(_working, loss, scorer)), False)
-        before, scorer = scorer, Scorer(rows.layout, stage.rule, stage.fixed_effects())
+        stage = read_stage(Remade(rows, partial(_working, loss, scorer)), False)
+        effects = fixed_effects_of(stage)
+        assert effects
+        before, scorer = scorer, Scorer(rows.layout, stage.rule, effects)
         if before:
             step = full = rows.reduce(partial(Step.of, loss, before, scorer), Step.plus)
-            if step.longest < tolerance and settled:
+            if settled and (step.longest < tolerance or (canonical and _only_effects_move(step, stage, before, loss))):
                 return Search(loss, stage, scorer, steps, True)
             if step.longest_inward < _STILL and step.longest > _RUNNING:
                 return Search(loss, stage, scorer, steps, False, partial(_not_separated, loss, before, scorer))
@@ -290,18 +302,24 @@ def _search(rows: Dataset, loss: Deviance) -> Search:
                 scorer = scorer.halfway(before)
                 step = rows.reduce(partial(Step.of, loss, before, scorer), Step.plus)
             if not math.isfinite(full.loss_before):
-                raise DataError(f"The {loss.link.name} link gives means outside the family's range here. Use the default.")
+                raise DataError(
+                    f"The {loss.link.name} link gives means outside the family's range here. Use the default."
+                )
             if free and step.longest < 1:
                 last, theta = theta, best_theta(rows, partial(_theta_slope, loss, scorer), loss.typical, theta)
                 loss, settled = replace(loss, family=NegativeBinomial(theta)), has_settled(theta, last)
         if canonical and isinstance(loss.family, Poisson):
             scorer = _balanced(rows, loss, scorer)
-    warn(f"The fit did not converge in {_MOST_STEPS} iterations. Leave out a term or a fixed effect.", ConvergenceWarning)
+    warn(
+        f"The fit did not converge in {_MOST_STEPS} iterations. Leave out a term or a fixed effect.", ConvergenceWarning
+    )
     assert scorer
     return Search(loss, stage, scorer, _MOST_STEPS, False)
 
 
-def fit_with_effects(everything: Dataset, loss_of: Callable[[Dataset], Deviance], asked: Errors | None) -> GeneralisedPanel:
+def fit_with_effects(
+    everything: Dataset, loss_of: Callable[[Dataset], Deviance], asked: Errors | None
+) -> GeneralisedPanel:
     """Rows that carry no information are dropped: those that the effects or the terms would fit exactly."""
     rows, first, singletons, steps = everything, loss_of(everything), 0, 0
     while True:
@@ -328,7 +346,9 @@ def fit_with_effects(everything: Dataset, loss_of: Callable[[Dataset], Deviance]
         limits=(),
         infinite_part=np.where(solution.aliased, np.nan, 0.0)[:, None],
         is_aliased=solution.aliased,
-        unpenalised=Estimates.of(layout.names, solution.coef, solution.whitener, np.array([variance]), freedom, sandwich),
+        unpenalised=Estimates.of(
+            layout.names, solution.coef, solution.whitener, np.array([variance]), freedom, sandwich
+        ),
         shrinkage=None,
         iterations=steps,
         converged=search.converged,

@@ -1,34 +1,31 @@
 """`lw.glm`."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Unpack
 
 import numpy as np
 
+from leastwise.dataset.cache import cached
 from leastwise.dataset.dataset import Dataset
 from leastwise.dataset.prepare import prepare
-from leastwise.design.blocks import Block
 from leastwise.design.design import Role
 from leastwise.errors import DataError, OptionError, SeparationError, choose, listing
 from leastwise.inference.estimates import Estimates
 from leastwise.inference.heteroskedastic import HC
 from leastwise.inference.kinds import choose_errors
 from leastwise.inference.loss_scores import loss_estimates
-from leastwise.inference.sandwich import Classical, Errors
+from leastwise.inference.sandwich import Errors
+from leastwise.models.glm.absorbed import fit_with_effects
 from leastwise.models.glm.result import GeneralisedLinear
 from leastwise.models.glm.survey import Survey, default_errors, error_scale, family_fields
-from leastwise.dataset.cache import cached
-from leastwise.models.glm.absorbed import fit_with_effects
 from leastwise.models.glm.targets import check_targets, checked_targets, two_classes
 from leastwise.models.glm.theta import settle_theta
 from leastwise.models.likelihood import RIDGE, LikelihoodOptions, Posed, Tuning, posed, refuse_robust, result_fields
 from leastwise.numerics.extended import Floats
-from leastwise.results.likelihood import Shrinkage
 from leastwise.solvers.deviance import Deviance
-from leastwise.solvers.families import FAMILIES, Binomial, Family, FitTotals, NegativeBinomial, Poisson, Tweedie
+from leastwise.solvers.families import FAMILIES, Binomial, Family, NegativeBinomial, Tweedie
 from leastwise.solvers.links import LINKS, Link
 from leastwise.solvers.maximum import Maximum, maximise
 from leastwise.solvers.newton import Ending, minimum
@@ -105,7 +102,9 @@ def _family(name: str, power: Any, theta: Any) -> Family:
     return Tweedie(float(power)) if power else NegativeBinomial(float(theta)) if theta else kind()
 
 
-def fit_family(dataset: Dataset, family: Family, link: Link, tuning: Tuning, errors: Errors | None) -> GeneralisedLinear:
+def fit_family(
+    dataset: Dataset, family: Family, link: Link, tuning: Tuning, errors: Errors | None
+) -> GeneralisedLinear:
     """Without `errors`, they are the family's default."""
     check_targets(dataset.design, family)
     change = partial(checked_targets, dataset.design, family)
@@ -115,7 +114,9 @@ def fit_family(dataset: Dataset, family: Family, link: Link, tuning: Tuning, err
 
     if dataset.design.formula.absorbed:
         if tuning.penalised:
-            raise OptionError("A penalty does not go with fixed effects. Write the factor as + C(g), or leave out alpha.")
+            raise OptionError(
+                "A penalty does not go with fixed effects. Write the factor as + C(g), or leave out alpha."
+            )
         with cached(dataset, change) as rows:
             return fit_with_effects(rows, loss_of, errors)
     with posed(dataset, tuning, loss_of, change) as problem:
@@ -209,7 +210,3 @@ def _penalised(problem: Posed[Deviance]) -> GeneralisedLinear:
         **family_fields(setup.rows, setup.loss, Survey.of(maximum, 0).closeness, nonzero, _estimates_theta(problem)),
         shrinkage=problem.shrinkage(fits, 2.0),
     )
-
-
-
-

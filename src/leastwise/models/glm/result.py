@@ -114,7 +114,7 @@ class GeneralisedLinear(LikelihoodModel):
             return LINKS[self.link].means(values).slope * np.ones(values.shape)
 
     def _predictor(self) -> Predictor:
-        scores = super()._predictor()
+        scores = self._scores()
         limited = partial(limited_scores, self.limits, scores.layout.design)
         return scores._replace(finish=partial(_means, LINKS[self.link], limited, None))
 
@@ -169,13 +169,3 @@ def _means(link: Link, limited: Finish, with_limits: Finish | None, block: Block
     means = link.inverse(scores)
     means[:, 1:].sort(axis=1)
     return means
-
-
-
-
-
-
-
-
-
-

@@ -2,18 +2,18 @@
 
 import math
 from functools import partial
-from leastwise.dataset.dataset import Dataset
-from leastwise.inference.heteroskedastic import HC
-from leastwise.inference.sandwich import Classical, Errors
-from leastwise.solvers.families import Binomial, Family, FitTotals, Gaussian, NegativeBinomial, Poisson, Tweedie
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from leastwise.dataset.dataset import Dataset
 from leastwise.design.blocks import Block
+from leastwise.inference.heteroskedastic import HC
+from leastwise.inference.sandwich import Classical, Errors
 from leastwise.models.glm.targets import trials_of
 from leastwise.numerics.extended import Floats
 from leastwise.solvers.deviance import Deviance, RowTerms, scores_of, total, weighted_sums
+from leastwise.solvers.families import Binomial, Family, FitTotals, Gaussian, NegativeBinomial, Poisson, Tweedie
 from leastwise.solvers.loss import Objective, Point
 from leastwise.solvers.maximum import Maximum
 from leastwise.solvers.whitened import Summaries
@@ -61,7 +61,9 @@ class Survey(NamedTuple):
         points = Point(outcome.theta), Point(outcome.step)
         closeness, moves, sums = setup.rows.reduce(partial(_survey, objective, points, matrices))
         values = [
-            objective.value(sums._replace(hessian=sums.hessian[k : k + 1], sparse_hessian=sums.sparse_hessian[k : k + 1]))
+            objective.value(
+                sums._replace(hessian=sums.hessian[k : k + 1], sparse_hessian=sums.sparse_hessian[k : k + 1])
+            )
             for k in range(max(matrices, 1))
         ]
         hessians = [value.hessian for value in values if value.hessian is not None]
@@ -99,7 +101,9 @@ def error_scale(family: Family, closeness: Closeness, rank: int) -> tuple[float,
     return closeness.mean_weight, math.inf
 
 
-def family_fields(rows: Dataset, loss: Deviance, closeness: Closeness, rank: int, estimates_theta: bool) -> dict[str, Any]:
+def family_fields(
+    rows: Dataset, loss: Deviance, closeness: Closeness, rank: int, estimates_theta: bool
+) -> dict[str, Any]:
     """Those of a `GeneralisedLinear` that describe its family, and how well it fits."""
     family, deviance, n = loss.family, max(closeness.deviance, 0.0), int(closeness.n)
     pearson = closeness.pearson / (n - rank) if n > rank else math.nan

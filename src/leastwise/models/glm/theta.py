@@ -4,15 +4,12 @@ import math
 from collections.abc import Callable
 from functools import cache, partial
 
-import numpy as np
-
-from leastwise.design.blocks import Block
-from leastwise.numerics.extended import Floats
-from leastwise.solvers.deviance import Deviance, RowTerms, total
 from leastwise.dataset.dataset import Dataset
+from leastwise.design.blocks import Block
+from leastwise.solvers.deviance import Deviance, RowTerms, total
 from leastwise.solvers.families import NegativeBinomial
 from leastwise.solvers.loss import Objective, Point
-from leastwise.solvers.maximum import Maximisation, Maximum
+from leastwise.solvers.maximum import Maximum
 from leastwise.solvers.newton import Ending
 
 _SMALLEST = 1e-8

@@ -60,7 +60,7 @@ class FixedEffects(NamedTuple):
 
     indexes: Annotated[Sequence[LevelIndex], _IndexCodec()]
     # What a level adds to the sums of the shifted columns, for each target and then for the solution's probe.
-    level_values: Annotated[Floats, Array("levels", "outputs", finite=True)]
+    level_values: Annotated[Floats, Array("levels", None, finite=True)]
     # A level's connected group among the two largest effects; 0 in the others, and -1 for one that has no rows left.
     level_groups: Annotated[Indices, Array("levels", of="i")]
     largest_effects: Annotated[Indices, Array(None, of="i")]

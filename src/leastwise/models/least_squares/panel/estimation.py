@@ -22,6 +22,7 @@ from leastwise.numerics.extended import Floats
 from leastwise.solvers.least_squares import Solution
 from leastwise.solvers.level_graph import LevelGraph
 from leastwise.solvers.products import Products
+from leastwise.solvers.rule import Rule
 from leastwise.solvers.two_stage import TwoStage
 from leastwise.solvers.within import Centring, Combiner, Within, read_level_sums
 
@@ -37,11 +38,17 @@ class Stage(NamedTuple):
     @staticmethod
     def of(rows: Dataset) -> "Stage":
         """From plain sums or, if those assure too few digits, from extended ones."""
-        stage = _solved(rows, not rows.source.repeatable)
+        stage = read_stage(rows, not rows.source.repeatable)
         if stage.solution.digits >= ENOUGH_DIGITS or stage.products.extended:
             return stage
         del stage  # its sums by level may be large
-        return _solved(rows, True)
+        return read_stage(rows, True)
+
+    @property
+    def rule(self) -> Rule:
+        """About the shifts that the columns were centred with."""
+        shift = np.append(self.rows.centring.shift, 0.0)[self.products.places(self.layout.keys)]
+        return Rule.of(self.solution)._replace(shift=shift)
 
     @property
     def layout(self) -> Layout:
@@ -74,7 +81,7 @@ def _instrument_columns(layout: Layout) -> tuple[list[Key], list[str]]:
     return [own.keys[i] for i in places], [own.names[i] for i in places]
 
 
-def _solved(rows: Dataset, extended: bool) -> Stage:
+def read_stage(rows: Dataset, extended: bool) -> Stage:
     design, formula = rows.design, rows.design.formula
     if formula.absorbed:
         sums = read_level_sums(rows, extended)
@@ -128,7 +135,7 @@ def _variation(stage: Stage) -> tuple[Floats, Floats]:
     return squares, left
 
 
-def _fixed_effects(stage: Stage) -> FixedEffects | None:
+def fixed_effects_of(stage: Stage) -> FixedEffects | None:
     within, graph, layout, products = stage.rows.within, stage.rows.graph, stage.layout, stage.products
     if not (within and graph):
         return None
@@ -167,14 +174,14 @@ def panel_fields(dataset: Dataset, errors: Errors) -> dict[str, object]:
     return {
         "layout": layout,
         "training": dataset.training._replace(n=rows.n),
-        "solution": solution._replace(shift=np.append(rows.centring.shift, 0.0)[products.places(layout.keys)]),
+        "solution": solution._replace(shift=stage.rule.shift),
         "log_weight": log_weight - float(np.log(lone).sum()),
         "sandwich": sandwich,
         "robust_errors": robust,
         "smearing": smearing_factors(dataset, smeared),
         "total_squares": total,
         "within_squares": within,
-        "absorbed_effects": _fixed_effects(stage),
+        "absorbed_effects": fixed_effects_of(stage),
         "first_stage": stages
         and first_stage(rows, products, stages, layout.names, _instrument_columns(layout)[1], errors),
     }

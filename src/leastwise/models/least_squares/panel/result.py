@@ -9,7 +9,6 @@ import numpy as np
 
 from leastwise.dataset.dataset import Dataset
 from leastwise.design.blocks import Block
-from leastwise.design.design import term_name
 from leastwise.design.layout import Layout
 from leastwise.display.numbers import number
 from leastwise.display.report import Grid
@@ -19,6 +18,7 @@ from leastwise.inference.sandwich import Errors
 from leastwise.models.least_squares.diagnostics.fitted_rows import Transformed
 from leastwise.models.least_squares.model import Fit
 from leastwise.models.least_squares.panel.effects import FixedEffects
+from leastwise.models.least_squares.panel.effects_model import EffectsModel, fitted_with_effects
 from leastwise.models.least_squares.panel.estimation import panel_fields
 from leastwise.models.least_squares.panel.fitted_blocks import PanelBlocks
 from leastwise.models.least_squares.panel.instruments import (
@@ -28,9 +28,7 @@ from leastwise.models.least_squares.panel.instruments import (
     overidentification_test,
 )
 from leastwise.numerics.extended import Floats
-from leastwise.results.inferential import Variances
 from leastwise.results.prediction import Finish, Predictor
-from leastwise.solvers.rule import Rule
 from leastwise.sources.source import Source
 from leastwise.store.archive import require
 from leastwise.store.fields import Array
@@ -39,14 +37,10 @@ if TYPE_CHECKING:
     import polars as pl
 
 _FIRST_STAGE = ("endogenous", "instruments", "coef", "std_error", "f", "weak")  # in `to_dict`
-_UNDETERMINED = (
-    "The fit does not determine {:,} of the new rows: they join levels that none of its rows connect, or break a "
-    "relation that made terms aliased. Their predictions rest on an arbitrary choice."
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PanelFit(Fit, Transformed):
+class PanelFit(EffectsModel, Fit, Transformed):
     """A `Fit` whose formula has fixed effects or instruments. `n` leaves out the singletons.
 
     Example:
@@ -63,7 +57,7 @@ class PanelFit(Fit, Transformed):
     first_stage: FirstStage | None  # None without instruments
 
     kind = "panel"
-    reported = "r2_within n_singletons n_levels"
+    reported = "r2_within"
 
     @classmethod
     def of(cls, rows: Dataset, errors: Errors) -> Self:
@@ -72,22 +66,6 @@ class PanelFit(Fit, Transformed):
     @property
     def method(self) -> str:  # type: ignore[override]
         return "Two-stage least squares" if self.layout.design.formula.endogenous else "Least squares"
-
-    @property
-    def n_singletons(self) -> int:
-        """Rows left out because they were alone in a level, and so say nothing of the coefficients."""
-        return self.absorbed_effects.n_singletons if self.absorbed_effects else 0
-
-    @property
-    def n_levels(self) -> dict[str, int]:
-        """Of each fixed effect."""
-        sizes = self.absorbed_effects.sizes if self.absorbed_effects else []
-        return dict(zip(map(term_name, self.layout.design.formula.absorbed), sizes, strict=True))
-
-    @property
-    def df_absorbed(self) -> int:
-        """The parameters that the fixed effects take."""
-        return self.absorbed_effects.effects_rank if self.absorbed_effects else 0
 
     @property
     def df_residual(self) -> int:
@@ -115,16 +93,6 @@ class PanelFit(Fit, Transformed):
     @property
     def bic(self) -> Any:
         return super().bic + math.log(self.n) * self.df_absorbed
-
-    def fixed_effects(self) -> "pl.DataFrame":
-        """A row for each level (and target): factor, level and estimate.
-
-        A prediction is the sum of a row's effects and its terms. The first factor takes the place of the intercept,
-        and the first level of each other one is zero.
-        """
-        if not self.absorbed_effects:
-            raise OptionError("This fit has no fixed effects. Name them after '|', as in 'y ~ x | firm'.")
-        return self.absorbed_effects.table(self.layout.design, -self.rule.shift @ self.rule.matrix)
 
     def _instrumented(self) -> FirstStage:
         if not self.first_stage:
@@ -168,43 +136,24 @@ class PanelFit(Fit, Transformed):
     def _predictor_of(self, layout: Layout) -> Predictor:
         if not (effects := self.absorbed_effects):
             return super()._predictor_of(layout)
-        evaluate, unseen = partial(_fitted, layout, self.rule, effects), partial(effects.unseen, layout.design)
-        return Predictor(layout, evaluate, len(self.targets), doubt=_UNDETERMINED, unseen=unseen)
+        return self._effects_predictor(layout, effects)
 
     def _misses_of(self, layout: Layout) -> Finish:
         effects = self.absorbed_effects
-        return partial(_misses, partial(_fitted, layout, self.rule, effects)) if effects else super()._misses_of(layout)
-
-    def _variances(self) -> Variances:
-        if self.absorbed_effects:
-            raise OptionError(
-                "Predictions with fixed effects have no intervals, because the effects have no standard errors. "
-                "For intervals, write the factor as + C(g)."
-            )
-        return super()._variances()
+        return (
+            partial(_misses, partial(fitted_with_effects, layout, self.rule, effects))
+            if effects
+            else super()._misses_of(layout)
+        )
 
     def measures(self, equation: int) -> dict[str, str]:
-        found = {f"{name} effects": f"{size:,}" for name, size in self.n_levels.items()} | super().measures(equation)
+        found = self._effects_measures() | super().measures(equation)
         if self.absorbed_effects:
             found["R²"], found["within R²"] = (number(np.ravel(own)[equation], 4) for own in (self.r2, self.r2_within))
         if stage := self.first_stage:
             found["first-stage F"] = number(stage.f.min(), 4)
             del found["AIC"]
         return found
-
-    def _opening(self, full: bool) -> list[str]:
-        title, rows, *rest = super()._opening(full)
-        if not (effects := self.absorbed_effects):
-            return [title, rows, *rest]
-        if lone := self.n_singletons:
-            rows += f"; {lone:,} singleton{'s' * (lone > 1)} dropped"
-        line = "Fixed effects: " + ", ".join(
-            f"{name} ({size:,} level{'s' * (size > 1)})" for name, size in self.n_levels.items()
-        )
-        if effects.connected > 1:
-            names = " and ".join(list(self.n_levels)[f] for f in effects.largest_effects)
-            line += f"; {names} form {effects.connected:,} disconnected groups"
-        return [title, rows, *rest, line]
 
     def _body(self, level: float, full: bool) -> list[Grid | list[str]]:
         return super()._body(level, full) if self.terms else [*map(self._statistics, range(len(self.targets)))]
@@ -226,42 +175,11 @@ class PanelFit(Fit, Transformed):
         tests = {"Over-identification": self.overidentification(equation), "Endogeneity": self.endogeneity(equation)}
         return lines + [f"{name}: {test}." for name, test in tests.items() if test]
 
-    def _aliased_lines(self) -> list[str]:
-        reasons = self.absorbed_effects.explanations if self.absorbed_effects else [""] * len(self.terms)
-        groups: dict[str, list[str]] = {}
-        for i in np.flatnonzero(self.solution.aliased):
-            others = "other terms" + " and the fixed effects" * bool(self.absorbed_effects)
-            groups.setdefault(f"the fixed effects of {reasons[i]}" if reasons[i] else others, []).append(self.terms[i])
-        return [f"Not estimated, because aliased with {why}: {listing(names)}." for why, names in groups.items()]
-
     def _check(self) -> None:
-        effects, terms = self.absorbed_effects, self.layout.design.formula.absorbed
-        if self.terms:
-            super()._check()
-        require(
-            [len(index.singles) for index in (effects.indexes if effects else ())] == [*map(len, terms)],
-            "its effects differ",
-        )
-        if effects:
-            groups, largest = effects.level_groups, effects.largest_effects.tolist()
-            require(effects.level_values.shape[1] == len(self.targets) + 1 and all(effects.sizes), "its effects differ")
-            require(len(effects.explanations) == len(self.terms), "its explanations differ")
-            require(bool(((groups >= -1) & (groups < len(groups))).all()), "its groups are out of range")
-            require(0 < len(largest) <= 2 and set(largest) <= set(range(len(terms))), "its largest effects are unknown")
+        super()._check()
         if self.first_stage:
             self.first_stage.check(len(self.targets))
             require(set(self.first_stage.endogenous) <= set(self.terms), "its endogenous terms are unknown")
-
-
-def _fitted(layout: Layout, rule: Rule, effects: FixedEffects, block: Block) -> Floats:
-    """With a last column for the probe."""
-    matrix = np.column_stack([rule.matrix, np.zeros(layout.size) if rule.probe is None else rule.probe])
-    values = effects.of_rows(layout.design, block)
-    if layout.size:
-        values += block.times(layout.block_shift(rule.shift), layout.for_block(matrix, block))
-    if block.offset is not None:
-        values[:, :-1] += block.offset[:, None]
-    return values
 
 
 def _misses(evaluate: partial[Floats], block: Block, fitted: Floats) -> Floats:
