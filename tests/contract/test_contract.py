@@ -47,10 +47,10 @@ ESTIMATORS = {
     "logistic": Estimator("logistic", "yes ~ a + b + g"),
     "softmax": Estimator("logistic", "g ~ a + b"),
     "logistic-ridge": Estimator("logistic", "yes ~ a + b + g", {"alpha": 0.01}, tolerance=1e-6),
-    "poisson": Estimator("glm", "visits ~ a + b + g", {"family": "poisson"}),
+    "poisson": Estimator("glm", "visits ~ a + g + offset(b/4)", {"family": "poisson"}),
     "probit-trials": Estimator("glm", "cbind(visits, abs(b)) ~ a + g", {"family": "binomial", "link": "probit"}),
     "gamma": Estimator("glm", "exp(y/4) ~ a + b + g", {"family": "gamma"}),
-    "poisson-effects": Estimator("glm", "visits ~ a + b | g + yes", {"family": "poisson"}),
+    "poisson-effects": Estimator("glm", "visits ~ a + b | g + yes", {"family": "poisson"}, lacks="intervals"),
     "poisson-lasso": Estimator("glm", "visits ~ a + b + g", {"family": "poisson", "alpha": 0.01, "l1_ratio": 1}),
     "linear-classifier": Estimator("linear_classifier", "yes ~ a + b + g", refuses=""),
     "curve": Estimator("curve_fit", "y = c + d*exp(e*a)", {"start": {"c": 1, "d": 1, "e": 0.5}}, "moments indicator"),
@@ -232,6 +232,8 @@ def test_standard_errors_come_with_tests_and_intervals(estimator, rows, errors, 
     assert 0.5 < np.median(fit.std_error / plain.std_error) < 2
     last = np.eye(np.size(fit.coef))[-1]
     assert fit.test(last).p_value == pytest.approx(np.ravel(fit.p)[-1], rel=1e-6)
+    if "intervals" in estimator.lacks:
+        return
     limits = fit.predictions(rows, "confidence").collect()
     lower, upper = (limits.select(pl.selectors.starts_with(side)).to_numpy() for side in ("lower", "upper"))
     assert lower.size

@@ -38,7 +38,7 @@ from leastwise.sources.views import View
 
 Offsets = Literal["refused", "subtracted", "linked"]
 _AFTER_BAR = {
-    Role.ABSORBED: "Fixed effects after '|' are for lw.fit and lw.glm, and need the rows. Here, add a group as + C(g).",
+    Role.ABSORBED: "Fixed effects after '|' are for lw.fit and lw.glm, and need the rows, not moments. Use + C(g).",
     Role.INSTRUMENT: "Instruments after '|' are for lw.fit, and need the rows. Leave them out here.",
 }
 
@@ -188,8 +188,8 @@ def bind(
     if design.formula.offsets:
         if given.offsets == "refused" or isinstance(base, MomentsSource):
             raise FormulaError(
-                "offset() is for lw.fit, lw.glm and lw.logistic, and needs the rows. Here, subtract it from the "
-                "target, as in 'I(y - z) ~ x'."
+                "offset() is for lw.fit, lw.glm and lw.logistic, and not from moments. Here, subtract it from "
+                "the target, as in 'I(y - z) ~ x'."
             )
         design = replace(design, linked=given.offsets == "linked")
     for note in design.formula.notes:

@@ -184,8 +184,8 @@ def _refuse_bias(loss: Deviance, group_sizes: Floats) -> None:
         raise DataError(
             f"The levels of {term_name(loss.design.formula.absorbed[smallest])!r} have {group_sizes[smallest]:.3g} "
             f"observations each, on average. With fewer than {LARGE_GROUP}, fixed effects bias the estimates of a "
-            f"{family.name} model with a {loss.link.name} link, however many levels there are (the incidental parameter "
-            'problem). Use family="poisson" or lw.fit, which have no such bias, or a factor with larger groups.'
+            f"{family.name} model with a {loss.link.name} link, however many there are (the incidental "
+            'parameter problem). Use family="poisson" or lw.fit, which have no such bias, or larger groups.'
         )
 
 
@@ -277,7 +277,9 @@ class Search(NamedTuple):
 def _only_effects_move(step: Step, stage: Stage, before: Scorer, loss: Deviance) -> bool:
     """Among very many levels a few are always a step behind. They change neither a coefficient nor its error."""
     census, solution = stage.rows.rows.census, stage.solution
-    gain = 2 * (step.loss_before - step.loss_after) / census.weight / loss.units.loss  # about the mean square of the move
+    gain = (
+        2 * (step.loss_before - step.loss_after) / census.weight / loss.units.loss
+    )  # about the mean square of the move
     yardsticks = np.fmax(np.abs(solution.coef[:, 0]), solution.unit_errors * (step.loss_after / census.n) ** 0.5)
     moved = np.abs(stage.rule.matrix - before.rule.matrix)[:, 0] > _TOLERANCE * yardsticks
     return step.longest < _TOLERANCE**0.5 and abs(gain) < 10 * _TOLERANCE**2 and not moved.any()
