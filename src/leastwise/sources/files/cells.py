@@ -209,7 +209,7 @@ def _fractions(cells: pl.Series) -> pl.Series:
 
 
 def decimal_places(columns: Sequence[pl.Series]) -> list[tuple[tuple[int, ...], bool]]:
-    """Each column's least and greatest number of decimals, and whether its fractions end in zeros."""
+    """From its first rows, each column's least and greatest number of decimals, and whether its fractions end in zeros."""
     found: list[tuple[tuple[int, ...], bool]] = [((), False)] * len(columns)
     for rows in (
         (16, _MOST_MEASURED_ROWS) if columns and len(columns[0]) else ()
@@ -223,7 +223,7 @@ def decimal_places(columns: Sequence[pl.Series]) -> list[tuple[tuple[int, ...], 
         zeros = (cells.str.ends_with("0") & counted).fill_null(False).to_numpy().reshape(len(alike), -1)
         most = lengths.max(axis=1, initial=0)
         least = np.where(lengths > 0, lengths, most[:, None]).min(axis=1, initial=2**31)
-        for at, low, high, padded in zip(alike, least.tolist(), most.tolist(), zeros.any(axis=1).tolist(), strict=True):
+        for at, low, high, padded in zip(alike, least.tolist(), most.tolist(), zeros.max(axis=1).tolist(), strict=True):
             found[at] = (tuple(sorted({low, high})) if high else (), padded)
         if rows >= len(columns[0]):
             break
