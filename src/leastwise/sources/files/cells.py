@@ -209,7 +209,7 @@ def _fractions(cells: pl.Series) -> pl.Series:
 
 
 def decimal_places(columns: Sequence[pl.Series]) -> list[tuple[tuple[int, ...], bool]]:
-    """From its first rows, each column's least and greatest number of decimals, and whether its fractions end in zeros."""
+    """From its first rows, each column's fewest and most decimals, and whether a fraction ends in a zero."""
     found: list[tuple[tuple[int, ...], bool]] = [((), False)] * len(columns)
     for rows in (
         (16, _MOST_MEASURED_ROWS) if columns and len(columns[0]) else ()
