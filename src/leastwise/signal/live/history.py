@@ -1,0 +1,71 @@
+"""The last few seconds of the signals, centred and scaled to suit float32."""
+
+import math
+
+import numpy as np
+
+from leastwise.numerics.extended import Floats
+from leastwise.numerics.jit import kernel
+from leastwise.signal.live.bands import Bands
+
+SECONDS = 8  # that can be read
+
+_CENTRING = 2.0  # seconds over which an offset is averaged
+_LOUDEST, _FAINTEST = 2.0**20, 2.0**-24  # of a channel's scale
+
+
+class History:
+    """Channel 0 is the primary, and the rest are references. Times count samples, and before 0 all is silent."""
+
+    def __init__(self, rate: float, channels: int) -> None:
+        self.now, self.rate = 0, rate
+        self._kept = round(SECONDS * rate)
+        self._samples, self._origin = np.zeros((channels, 2 * self._kept), np.float32), self._kept
+        self._levels = np.zeros((4, channels))  # each channel's scale, offset, recent peak and count of samples
+
+    @property
+    def scale(self) -> float:
+        """What the primary has been divided by."""
+        return float(self._levels[0, 0])
+
+    def add(self, block: Floats) -> bool:
+        """Append a row for each channel. False if a level has gone so far from its scale that a new start is needed."""
+        count = block.shape[1]
+        if self._origin + self.now + count > self._samples.shape[1]:
+            self._samples[:, : self._kept] = self._read(self.now, self._kept)
+            self._origin = self._kept - self.now
+        self.now += count
+        return _append(block, self._levels, self._samples, self._origin + self.now - count, self.rate)
+
+    def primary(self, end: int, count: int) -> Bands:
+        return self._read(end, count)[0]
+
+    def references(self, end: int, count: int) -> Bands:
+        return self._read(end, count)[1:]
+
+    def _read(self, end: int, count: int) -> Bands:
+        return self._samples[:, self._origin + end - count : self._origin + end]
+
+
+@kernel
+def _append(block: Floats, levels: Floats, samples: Bands, start: int, rate: float) -> bool:
+    scale, offset, recent, seen = levels[0], levels[1], levels[2], levels[3]
+    channels, count = block.shape
+    for channel in range(channels):
+        total, varies, peak, centre = 0.0, False, 0.0, block[channel, 0]
+        for n in range(count):
+            total += block[channel, n]
+            varies |= block[channel, n] != centre
+        if varies:  # otherwise it is muted, and must stay exactly silent
+            seen[channel] = min(seen[channel] + count, _CENTRING * rate)
+            offset[channel] += (total - count * offset[channel]) / seen[channel]
+            centre = offset[channel]
+            for n in range(count):
+                peak = max(peak, abs(block[channel, n] - centre))
+            scale[channel] = scale[channel] or peak
+            recent[channel] = max(peak, recent[channel] * math.exp(-4 * count / rate))
+            if not _FAINTEST * scale[channel] <= recent[channel] <= _LOUDEST * scale[channel]:
+                return False
+        for n in range(count):
+            samples[channel, start + n] = (block[channel, n] - centre) / scale[channel] if varies else 0.0
+    return True
