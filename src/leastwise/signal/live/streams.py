@@ -1,6 +1,7 @@
 """The live canceller on sound files and pipes, for the command."""
 
 import math
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -50,7 +51,7 @@ class Call(Summarises):
         found = {"reduction": reduction, "lag": self.lag, "drift": self.drift}
         return {"rate": self.rate, "samples": self.samples, "delay": self._cancellers[0].delay} | found
 
-    def summary(self, *, full: bool = False) -> Report:
+    def summary(self) -> Report:
         echo = f"The echo is {1000 * self.lag:.1f} ms after the reference, and drifts by {round(self.drift)} ppm."
         lines = [
             f"Cancelled live: {self.samples / self.rate:.1f} s at {self.rate:g} Hz",
@@ -67,8 +68,9 @@ def cancel_live(
     if primary == reference == PIPE:
         raise OptionError("Only one input can be standard input. Send the two as the channels of one stream.")
     with ExitStack() as stack:
-        inputs = [_opened(path, rate, 1 if reference else 2, stack) for path in (primary, reference) if path]
-        near, far = inputs[0], inputs[-1]
+        paths = [path for path in (primary, reference) if path]
+        inputs = [_PipedAudio(rate, 3 - len(paths), stack) if path == PIPE else Audio(path, stack) for path in paths]
+        near, far = inputs[0].file, inputs[-1].file
         if near.samplerate != far.samplerate:
             raise DataError(
                 f"The primary has {near.samplerate:,} samples a second and the reference {far.samplerate:,}. "
@@ -86,22 +88,25 @@ def cancel_live(
         if output == PIPE:
             _write_raw(blocks)
         else:
-            like = Audio.like(near, stack)
-            like.write(output, blocks, [str(channel + 1) for channel in cleaned])
+            inputs[0].length = 0 if primary == PIPE else near.frames
+            inputs[0].write(output, blocks, [str(channel + 1) for channel in cleaned])
     return call
 
 
-def _opened(path: Path, rate: float | None, channels: int, stack: ExitStack) -> Any:
-    """Standard input is a sound stream with a header or, given a rate, bare 16-bit samples."""
-    if path != PIPE:
-        return Audio(path, stack).file
-    if sys.stdin is None or sys.stdin.isatty():
-        raise OptionError("- reads standard input, but nothing is piped to it. Pipe sound in, or name a file.")
-    raw = {"samplerate": round(rate), "channels": channels, "subtype": "PCM_16", "format": "RAW"} if rate else {}
-    try:
-        return stack.enter_context(soundfile.SoundFile(sys.stdin.fileno(), closefd=False, **raw))
-    except soundfile.LibsndfileError:
-        raise DataError("Standard input is not a WAV stream. For bare 16-bit samples, give --rate.") from None
+class _PipedAudio(Audio):
+    """Standard input: a sound stream with a header or, given a rate, bare 16-bit samples."""
+
+    def __init__(self, rate: float | None, channels: int, stack: ExitStack) -> None:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise OptionError("- reads standard input, but nothing is piped to it. Pipe sound in, or name a file.")
+        raw: dict[str, Any] = {}
+        if rate is not None:
+            raw = {"samplerate": round(Canceller(rate).rate), "channels": channels, "subtype": "PCM_16", "format": "RAW"}
+        try:
+            self.file = stack.enter_context(soundfile.SoundFile(os.dup(sys.stdin.fileno()), **raw))
+        except soundfile.LibsndfileError:
+            raise DataError("Standard input is not a WAV stream. For bare 16-bit samples, give --rate.") from None
+        self.name, self.length = "standard input", 0
 
 
 def _channels(names: Sequence[str], sound: Any, option: str) -> list[int]:
@@ -121,7 +126,8 @@ def _blocks(near: Any, far: Any, size: int) -> Iterator[tuple[Floats, Floats]]:
     """Until the primary ends. A reference that ends sooner is silent from there."""
     try:
         while len(block := near.read(size, always_2d=True)):
-            yield block, block if far is near else far.read(len(block), always_2d=True, fill_value=0)
+            heard = block if far is near else far.read(len(block), always_2d=True)
+            yield block, np.pad(heard, ((0, len(block) - len(heard)), (0, 0)))
     except soundfile.LibsndfileError as error:
         raise DataError(f"The sound is damaged ({error.error_string.rstrip('.')}). Convert it to WAV.") from error
 

@@ -1,0 +1,137 @@
+import io
+import json
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+from scipy.signal import resample
+
+import leastwise as lw
+from benchmarks.families.echo import RATE, cancelled, room, talker, through
+from leastwise.cli import main
+
+
+def removed(echo, voice, far, rate=RATE, start=0.0):
+    """Decibels of the echo that go, from `start` seconds on. Harm to the voice counts as echo."""
+    left, first = cancelled(echo + voice, far, rate) - voice, round(start * rate)
+    return 10 * np.log10(np.sum(echo[first:] ** 2) / np.sum(left[first:] ** 2))
+
+
+def loudest(cleaned, primary):
+    after, before = (np.convolve(part**2, np.ones(RATE // 4), "valid") + 1e-20 for part in (cleaned, primary))
+    return 10 * np.log10(np.max(after / before))
+
+
+@pytest.fixture(scope="module")
+def call():
+    rng = np.random.default_rng(0)
+    far = talker(rng, 4)
+    return through(far, room(rng, 0.015)), talker(rng, 4) * (np.arange(4 * RATE) > RATE), far
+
+
+def test_it_converges_at_once_and_holds_through_double_talk(call):
+    assert removed(*call) > 17
+
+
+def test_a_change_of_path_in_double_talk(call):
+    echo, voice, far = call
+    changed = np.r_[echo[: 2 * RATE], through(far, room(np.random.default_rng(1), 0.015))[2 * RATE :]]
+    assert removed(changed, voice, far, start=3) > 12
+
+
+@pytest.mark.parametrize("ppm", [-250, 125])
+def test_it_finds_the_lag_and_the_drift(call, ppm):
+    far = call[2]
+    echo = 0.5 * np.r_[np.zeros(6400), resample(far, round(len(far) * (1 + ppm / 1e6)))][: len(far)]
+    canceller = lw.signal.Canceller(RATE)
+    canceller.process(echo[: 2 * RATE], far[: 2 * RATE])
+    assert canceller.process(echo[2 * RATE :], far[2 * RATE :]).reduction > 25
+    assert (canceller.lag, canceller.drift) == (pytest.approx(0.4, abs=0.002), pytest.approx(ppm, abs=5))
+
+
+def test_blocks_change_no_sample(call):
+    primary, far = (call[0] + call[1])[:RATE], call[2][:RATE]
+    canceller, parts = lw.signal.Canceller(RATE), []
+    whole = canceller.process(primary, far)
+    canceller.reset()
+    cuts = np.r_[0, 1, 1, np.sort(np.random.default_rng(0).integers(1, RATE, 60))]
+    for near, heard in zip(np.split(primary, cuts), np.split(far, cuts), strict=True):
+        parts.append(canceller.process(near, heard).cleaned)
+        canceller = pickle.loads(pickle.dumps(canceller)) if len(parts) == 30 else canceller
+    np.testing.assert_allclose(np.concatenate(parts), whole.cleaned, atol=1e-6)
+    np.testing.assert_allclose((whole.cleaned + whole.noise_estimate)[320:], primary[:-320], atol=1e-12)
+
+
+@pytest.mark.parametrize(("near_unit", "far_unit", "offset"), [(1e-30, 1e40, 0), (500, 500, 2048)])
+def test_units_and_offsets_cost_nothing(call, near_unit, far_unit, offset):
+    echo, voice, far = call
+    assert removed(echo * near_unit, voice * near_unit + offset, far * far_unit + offset, start=1) > 18
+
+
+def test_an_idle_or_unrelated_reference_leaves_the_voice_alone(call):
+    voice, hiss = call[1], np.random.default_rng(2).normal(0, 1e-4, 4 * RATE)
+    assert np.array_equal(cancelled(voice, 0 * hiss), voice)
+    for far in (hiss, call[2]):
+        cleaned = cancelled(voice + hiss[::-1], far)
+        assert loudest(cleaned, voice + hiss[::-1]) < 1
+        assert np.std(cleaned - voice) < 0.1 * np.std(voice)
+
+
+def test_a_muted_loudspeaker_or_microphone_is_never_made_louder(call):
+    echo, _, far = call
+    for floor in (0, 1e-4):
+        primary = echo * (np.abs(np.arange(4 * RATE) - 2 * RATE) > 0.4 * RATE)
+        primary += np.random.default_rng(3).normal(0, floor, 4 * RATE)
+        cleaned = cancelled(primary, far)
+        assert loudest(cleaned, primary) < 1
+        assert np.std(cleaned[-RATE:]) < 0.2 * np.std(primary[-RATE:])
+
+
+@pytest.mark.parametrize(("rate", "references"), [(8000, 2), (44_100, 1)])
+def test_other_rates_and_several_references(rate, references):
+    rng = np.random.default_rng(4)
+    far = rng.normal(size=(3 * rate // 2, references))
+    echo = sum(through(one, rng.normal(size=60)) for one in far.T)
+    assert removed(echo, 0 * echo, far, rate, start=1) > 22
+    assert lw.signal.Canceller(rate).delay <= 0.02 * rate
+
+
+def test_bad_input_is_refused_and_changes_nothing():
+    with pytest.raises(lw.LimitError, match="is for sound"):
+        lw.signal.Canceller(250)
+    canceller = lw.signal.Canceller(RATE)
+    canceller.process([1, 2], [3, 4])
+    for primary, far, cause in (([np.nan], [1], "nan"), ([1j], [1], "real"), ([1], [[1, 2]], "1 reference")):
+        with pytest.raises(lw.DataError, match=cause):
+            canceller.process(primary, far)
+    assert canceller.flush().cleaned[-2:].tolist() == [1, 2]
+
+
+def test_the_command_on_files(call, tmp_path, capsys):
+    echo, voice, far = call
+    paths = [str(tmp_path / name) for name in ("near.wav", "far.wav", "out.wav")]
+    soundfile.write(paths[0], echo + voice, RATE, "DOUBLE")
+    soundfile.write(paths[1], far[:-100], RATE, "DOUBLE")
+    assert main(["denoise", *paths[:2], "-o", paths[2], "--live", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["samples"] == len(far)
+    assert np.std(soundfile.read(paths[2])[0] - voice) < 0.15 * np.std(echo)
+    for arguments, cause in (([], "needs a reference"), ([paths[1], "--hum", "50"], "--hum"), (["--channel", "3"], "'3'")):
+        assert main(["denoise", paths[0], *arguments, "-o", paths[2], "--live"]) == 1
+        assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("header", [False, True])
+def test_a_pipe_answers_before_its_input_ends(call, header):
+    samples, wav = np.rint(np.c_[call[0], call[2]][: 2 * RATE] * 2**15).astype("<i2"), io.BytesIO()
+    soundfile.write(wav, samples, RATE, format="WAV")
+    sent, options = (wav.getvalue(), []) if header else (samples.tobytes(), ["--rate", str(RATE)])
+    command = [sys.executable, "-m", "leastwise", "denoise", "-", "-o", "-", "--live", *options]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as job:
+        job.stdin.write(sent[:4000])
+        first = job.stdout.read(2)
+        rest, report = job.communicate(sent[4000:])
+    np.testing.assert_allclose(np.frombuffer(first + rest, "<i2"), cancelled(*samples.T), atol=1)
+    assert b"The echo is" in report
