@@ -106,7 +106,15 @@ def speed(setting: Setting) -> Iterator[Row]:
         spent.append(time.perf_counter() - began)
     mean = float(np.mean(spent))
     ratio = seconds / mean
-    yield Row("16 kHz in blocks of 10 ms", "real time", f"{seconds} s", f"{mean:.3g} s", f"{ratio:.1f}x", "20x", met(ratio >= 20))
+    yield Row(
+        "16 kHz in blocks of 10 ms",
+        "real time",
+        f"{seconds} s",
+        f"{mean:.3g} s",
+        f"{ratio:.1f}x",
+        "20x",
+        met(ratio >= 20),
+    )
 
 
 WORKLOADS = [Workload("echo", beside_speex), Workload("echo-speed", speed)]

@@ -1,6 +1,7 @@
 """The command that cancels noise."""
 
-from contextlib import ExitStack
+import sys
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,7 @@ def denoise(
     /,
     *,
     output: Annotated[Path, Parameter(alias="-o")],
+    live: Flag = False,
     voice_only: Path | None = None,
     hum: float | None = None,
     rate: float | None = None,
@@ -39,6 +41,8 @@ def denoise(
             is cleaned and the others are references.
         reference: The noise as other sensors heard it, with a channel or column for each.
         output: The cleaned recording: a sound file, or a table if the primary is one.
+        live: Cancel sound as it arrives, at most 20 ms late. An input of - is a WAV stream on standard input or, with
+            --rate, bare 16-bit samples. An output of - is bare 16-bit samples on standard output.
         voice_only: A clip of the wanted signal without noise, with a channel for the primary and then for each
             reference. It undoes the colouring where the wanted signal leaks into a reference.
         hum: The mains' frequency, 50 or 60. Its hum and harmonics are removed, with no need of a reference.
@@ -49,6 +53,14 @@ def denoise(
         plot: Draw the signal before and after into this PNG, SVG or PDF file.
         json: Print the report as JSON, at full precision.
     """
+    if live:
+        refuse("denoising without --live", voice_only=voice_only, hum=hum, plot=plot)
+        refuse("tables", **_changed(reading))
+        _live(primary, reference, output, rate, channel, reference_channel, json)
+        return
+    if Path("-") in (primary, reference, output):
+        raise OptionError("A pipe (-) needs --live. Give that, or name a file.")
+
     from leastwise.signal.denoising.jobs import denoise_files
     from leastwise.signal.inputs import positive
 
@@ -58,7 +70,7 @@ def denoise(
     suffix = primary.suffix.lower()
     tables = rate is not None or suffix in _TABLES or format_of(primary) is not Format.TEXT
     if not tables:
-        refuse("tables", **{k: True for k, v in options.items() if v != getattr(ReadOptions(), k)})
+        refuse("tables", **_changed(reading))
     elif any(path.suffix.lower() in _SOUND for path in inputs):
         refuse("tables, since a sound file states its own", rate=rate)
         raise OptionError("Sound files and tables cannot be mixed. Convert the inputs to one kind.")
@@ -83,3 +95,30 @@ def denoise(
     if plot:
         result.plot(plot)
     say_json(result.to_dict()) if json else say(result)
+
+
+def _changed(reading: ReadOptions | None) -> dict[str, bool]:
+    return {name: value != getattr(ReadOptions(), name) for name, value in vars(reading or ReadOptions()).items()}
+
+
+def _live(
+    primary: Path,
+    reference: Path | None,
+    output: Path,
+    rate: float | None,
+    channel: tuple[str, ...],
+    reference_channel: tuple[str, ...],
+    json: bool,
+) -> None:
+    from leastwise.signal.live.streams import PIPE, cancel_live
+
+    inputs = [path for path in (primary, reference) if path]
+    if PIPE not in inputs:
+        refuse("bare samples on standard input, with --live", rate=rate)
+    if tables := [path for path in inputs if path.suffix.lower() in _TABLES]:
+        raise OptionError(f"--live takes sound, and {str(tables[0])!r} is a table. Leave out --live.")
+    if output != PIPE:
+        check_outputs(["/dev/stdin" if path == PIPE else path for path in inputs], output=output)
+    call = cancel_live(primary, reference, output, rate, channel, reference_channel)
+    with redirect_stdout(sys.stderr if output == PIPE else sys.stdout):
+        say_json(call.to_dict()) if json else say(call)

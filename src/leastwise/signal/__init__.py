@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from leastwise.signal.denoising.jobs import denoise
     from leastwise.signal.denoising.result import Denoised
     from leastwise.signal.filtered import Filtered
+    from leastwise.signal.live.canceller import Canceller
     from leastwise.signal.prediction import LinearPrediction, linear_prediction
     from leastwise.signal.state_space.kalman import Kalman, States
     from leastwise.signal.wiener_filter import Wiener, wiener, wiener_from_correlations
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "AdaptiveFilter": "adaptive.interface",
     "BlockNLMS": "adaptive.partitioned",
+    "Canceller": "live.canceller",
     "Denoised": "denoising.result",
     "Filtered": "filtered",
     "Kalman": "state_space.kalman",
@@ -45,6 +47,7 @@ __all__ = [
     "RLS",
     "AdaptiveFilter",
     "BlockNLMS",
+    "Canceller",
     "Denoised",
     "Filtered",
     "Kalman",

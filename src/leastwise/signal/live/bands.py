@@ -63,7 +63,9 @@ def _add_diagonal(cov: Bands, variances: Bands) -> None:
 
 
 @kernel
-def _predict(cov: Bands, widths: Indices, weights: Bands, regressors: Bands, x: Bands, gain: Bands, estimate: Bands, doubt: Bands) -> None:
+def _predict(
+    cov: Bands, widths: Indices, weights: Bands, regressors: Bands, x: Bands, gain: Bands, estimate: Bands, doubt: Bands
+) -> None:
     """Also leaves the covariance times the regressors' conjugate in `gain`."""
     taps, bands = weights.shape
     for i in range(taps):
@@ -89,7 +91,9 @@ def _predict(cov: Bands, widths: Indices, weights: Bands, regressors: Bands, x: 
 
 
 @kernel
-def _correct(cov: Bands, widths: Indices, weights: Bands, gain: Bands, error: Bands, doubt: Bands, noise: Bands) -> None:
+def _correct(
+    cov: Bands, widths: Indices, weights: Bands, gain: Bands, error: Bands, doubt: Bands, noise: Bands
+) -> None:
     taps, bands = weights.shape
     scaled, precision = np.empty((2, bands), np.float32), np.empty(bands, np.float32)
     for k in range(bands):

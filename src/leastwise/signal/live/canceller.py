@@ -21,7 +21,7 @@ LOWEST_RATE, HIGHEST_RATE, MOST_REFERENCES = 4000, 96_000, 4
 _DELAY, _HOP = 0.02, 0.0045  # seconds
 _STYLE = Style(taps=16, taper=1.5, caution=2.0, memory=0.8, wander=3e-3)
 _REPLAY = 30  # frames that the early filter learns from again when it starts afresh
-_LOUDER = 0.2  # the share by which a frame's energy may grow: a voice can by chance be louder without the echo
+_LIM = (0.2, 0.5), (0.15, 2.0)
 _LOOS = 3.0
 
 
@@ -100,7 +100,9 @@ class Canceller:
     @property
     def drift(self) -> float:
         """By how many parts in a million that lag grows with time. NaN until an echo has been found."""
-        return 1e6 * self._stages.room.leader.path.clock.drift if self._stages and self._stages.room.has_echo else math.nan
+        return (
+            1e6 * self._stages.room.leader.path.clock.drift if self._stages and self._stages.room.has_echo else math.nan
+        )
 
     def __repr__(self) -> str:
         return f"Canceller(rate={self.rate:g}, delay={self.delay})"
@@ -135,6 +137,7 @@ class _Stages:
         self._changes = ChangeDetector(memory=0.835, sureness=8.0, least=0.1)
         self._towards_early = Blend(bands, memory=0.97, reach=4, start=0.5)
         self._worth_taking = Blend(bands, memory=0.95, reach=4, start=1.0, favour=1.3)
+        self._frame_limiter, self._hop_limiter = _Limiter(*_LIM[0]), _Limiter(*_LIM[1])
         self._sum = np.zeros(framing.size)  # of the frames' estimates
 
     def estimate(self, block: Floats) -> Floats:
@@ -148,16 +151,18 @@ class _Stages:
         primary, references = history.primary(history.now, framing.size), self._references(history.now)
         spectra = framing.spectrum(np.concatenate([primary[None], references, echoes]))
         echo = self._echo(spectra[0], spectra[1 : 1 + len(references)], spectra[1 + len(references) :])
-        self._sum += fft.irfft(_harmless(spectra[0], echo, _LOUDER)) * self._synthesis
+        self._sum += fft.irfft(self._frame_limiter(spectra[0], echo)) * self._synthesis
         # A frame's estimate can spread into a silence that begins or ends within it.
-        done = _harmless(primary[:hop].astype(float), self._sum[:hop], 10.0) * history.scale
+        done = self._hop_limiter(primary[:hop].astype(float), self._sum[:hop]) * history.scale
         self._sum = np.concatenate([self._sum[hop:], np.zeros(hop)])
         return done
 
     def _echo(self, primary: Bands, references: Bands, echoes: Bands) -> Bands:
-        early, target = self._early, primary - echoes[1]
+        early, target = self._early, primary - echoes[1] * bool(primary[1])
         early.hear(references)
         early_error = early.learn(target)
+        if not primary[1]:  # muted
+            return primary
         error = self.room.judge(primary, echoes, early.noise)
         self._changes.add(early_error, target - early_error, early.noise)
         if slope := self._changes.slope():
@@ -188,9 +193,20 @@ class _Stages:
                 self._early.learn(framing.spectrum(target[-before - framing.size : -before]))
 
 
-def _harmless(primary: Bands, echo: Bands, louder: float) -> Bands:
-    """As much of the echo as can be subtracted without adding more than the share `louder` to the energy."""
-    room, match, energy = (float(np.vdot(a, b).real) for a, b in ((primary, primary), (primary, echo), (echo, echo)))
-    if energy - 2 * match <= louder * room or not energy:
-        return echo
-    return echo * ((match + math.sqrt(match**2 + energy * louder * room)) / energy)
+class _Limiter:
+    """Subtracts no more of an estimate than keeps the result from being louder than the primary.
+
+    A voice can by chance be louder without the echo than with it, so there is some allowance, which can be saved up.
+    """
+
+    def __init__(self, allowance: float, most_saved: float) -> None:
+        """Both are shares of the primary's energy in one call."""
+        self._allowance, self._most_saved, self._saved = allowance, most_saved, 0.0
+
+    def __call__(self, primary: Bands, echo: Bands) -> Bands:
+        own, match, energy = (float(np.vdot(a, b).real) for a, b in ((primary, primary), (primary, echo), (echo, echo)))
+        room, growth = self._allowance * own + min(self._saved, self._most_saved * own), energy - 2 * match
+        self._saved = max(room - growth, 0.0)
+        if growth <= room or not energy:
+            return echo
+        return echo * ((match + math.sqrt(match**2 + energy * room)) / energy)

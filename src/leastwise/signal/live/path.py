@@ -115,7 +115,11 @@ class PathFilter:
         framing, style = self.framing, self.framing.style
         estimate, doubt = self.bands.predict(self.spectra)
         error = primary - estimate
-        slope, information, self.audible = _weigh(error, estimate, doubt, self.noise, style.memory, framing.radians, framing.emphasis)
+        if not primary[1]:  # a muted microphone would seem to prove, beyond doubt, that there is no echo
+            return error
+        slope, information, self.audible = _weigh(
+            error, estimate, doubt, self.noise, style.memory, framing.radians, framing.emphasis
+        )
         self.bands.correct(error, doubt, style.caution * self.noise)
         self._owed += self.clock.advance(framing.seconds, slope, information)
         if abs(self._owed) > 3e-7:  # less would turn no audible band by a hundredth of a radian

@@ -21,7 +21,7 @@ STYLE = Style(taps=26, taper=1.0, caution=3.0, memory=0.65, wander=1e-3)
 BREADTH = 8.0  # a first prior over the gain: too narrow a prior costs more than too broad a one
 EARLY_HOPS = 12  # short hops of the response that count as early
 
-_FITTED_BREADTH = 2.0
+_FITTED_BREADTH = 4.0
 _LEAD = 0.008  # seconds of response that are kept before the first arrival
 _CATCH_UP = 20  # the most frames that a rival learns from in one frame's time, which keeps every block quick
 _PROTECTED, _TRIAL = 0.4, 0.5  # seconds before a rival may be replaced, and before the loser is dropped
@@ -39,6 +39,7 @@ class Reason(Enum):
 
     LEVEL = "the signals' levels suggest another gain"
     LAG = "the echo is at another lag"
+    LOST = "an echo is plainly there, and is not being cancelled"
     CHANGE = "the path has changed"
     REFIT = "the decay and the gains are better known"
 
@@ -81,7 +82,9 @@ class Candidate:
         """The early and the late echo in the last `count` samples."""
         early, length = EARLY_HOPS * self.path.framing.hop // OVERLAP, self.response.shape[1]
         parts, signals = np.zeros((2, count), np.float32), self.history.references
-        for signal, response in zip(signals(self.history.now - self.lag, count + length - 1), self.response, strict=True):
+        for signal, response in zip(
+            signals(self.history.now - self.lag, count + length - 1), self.response, strict=True
+        ):
             parts[0] += np.correlate(signal[length - early :], response[-early:])
             parts[1] += np.correlate(signal[:-early], response[:-early])
         return parts
@@ -152,11 +155,12 @@ class Room:
         now, rate, size, drift = history.now, framing.rate, framing.size, leader.path.clock.drift
         spectra = framing.spectrum(np.vstack([history.primary(now, size), history.references(now, size)]))
         self._lags.add(spectra)
-        gain, lag, slope = self._gain(spectra[0]), self._better_lag(), leader.changes.slope()
+        gain, slope = self._gain(spectra[0]), leader.changes.slope()
+        arrival = None if now // framing.hop % (6 if self.has_echo else 3) else self._lags.lag()
         protected = rival.reason if rival and now - rival.made < _PROTECTED * rate else None
-        if lag is not None:
+        if arrival is not None and (lag := self._better_lag(arrival)) is not None:
             self._challenge(self._fresh(Reason.LAG, gain, 1.5, lag, drift))
-        elif protected is Reason.LAG:
+        elif protected in (Reason.LAG, Reason.LOST):
             return
         elif leader.proof < _PROVEN and not leader.path.gain / 4 <= gain <= 4 * leader.path.gain:
             self.leader, self._rival = self._fresh(Reason.LEVEL, gain, _REPLAY, leader.lag, 0.0), None
@@ -164,29 +168,35 @@ class Room:
             self.leader.catch_up()
         elif protected not in (None, Reason.REFIT):
             return
+        elif arrival is not None and self._is_lost(gain):
+            self._challenge(self._fresh(Reason.LOST, gain, 0.1, leader.lag, drift))
         elif slope and now - leader.start > _AGE * rate:
             kept = max(1 + _OVER * slope, 0.0) if slope < 0 else min(1 + slope, 2.0)
             prior = leader.path.fitted_prior() * (_FITTED_BREADTH * abs(1 - kept**2))
             path = PathFilter(framing, prior, leader.path.gain, copy.copy(leader.path.clock))
             path.bands.weights[:] = kept * leader.path.bands.weights
             self._challenge(Candidate(Reason.CHANGE, path, history, now - _BACK * framing.hop, leader.lag))
-        elif leader.next_refit < min(leader.audible_seconds, _LAST_REFIT) and now - leader.start < _FURTHEST_REPLAY * rate:
+        elif (
+            leader.next_refit < min(leader.audible_seconds, _LAST_REFIT)
+            and now - leader.start < _FURTHEST_REPLAY * rate
+        ):
             path = PathFilter(framing, leader.path.fitted_prior() * _FITTED_BREADTH, leader.path.gain, Clock(drift))
             refit = Candidate(Reason.REFIT, path, history, leader.start, leader.lag)
             refit.next_refit = leader.next_refit = 2 * leader.audible_seconds
             self._challenge(refit)
 
-    def _better_lag(self) -> int | None:
-        """A lag to try, if the echo starts outside the leader's early part, or is plainly there but not cancelled."""
-        leader, rival, now, rate = self.leader, self._rival, self._history.now, self._framing.rate
-        if now // self._framing.hop % (3 if leader.proof < _PROVEN else 6) or (arrival := self._lags.lag()) is None:
-            return None
+    def _better_lag(self, arrival: int) -> int | None:
+        """A lag to try, if the echo starts outside the leader's early part."""
+        leader, rival, rate = self.leader, self._rival, self._framing.rate
         lag = max(arrival - round(_LEAD * rate), 0)
-        if rival and rival.reason is Reason.LAG and abs(rival.lag - lag) < _LEAD * rate:
-            return None
-        if lag != leader.lag and not 0.001 * rate <= arrival - leader.lag <= 0.025 * rate:
-            return lag
-        return lag if leader.proof < _PROVEN / 2 and not rival and now - leader.made > 2 * rate else None
+        tried = rival is not None and rival.reason is Reason.LAG and abs(rival.lag - lag) < _LEAD * rate
+        return None if tried or lag == leader.lag or 0.001 * rate <= arrival - leader.lag <= 0.025 * rate else lag
+
+    def _is_lost(self, gain: float) -> bool:
+        """Whether the leader has long found nothing or, as after a muted loudspeaker, is sure of a path too faint."""
+        leader, age = self.leader, (self._history.now - self.leader.made) / self._framing.rate
+        faint = np.vdot(leader.response, leader.response) < 0.003 * gain
+        return bool(age > _PROTECTED and faint) or (age > 2 and leader.proof < _PROVEN / 2)
 
     def _fresh(self, reason: Reason, gain: float, replay: float, lag: int, drift: float) -> Candidate:
         """One that knows nothing but the gain, and learns from the last `replay` seconds."""
@@ -195,7 +205,7 @@ class Room:
         return Candidate(reason, path, history, history.now - math.ceil(replay * framing.rate), lag)
 
     def _challenge(self, rival: Candidate) -> None:
-        rival.echo, rival.proof = self.leader.echo, 0.0 if rival.reason is Reason.LAG else self.leader.proof
+        rival.echo, rival.proof = self.leader.echo, 0.0 if rival.reason in (Reason.LAG, Reason.LOST) else self.leader.proof
         self._rival, self._lead = rival, 0.0
         self._blend.forget()
 

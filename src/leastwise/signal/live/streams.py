@@ -101,7 +101,12 @@ class _PipedAudio(Audio):
             raise OptionError("- reads standard input, but nothing is piped to it. Pipe sound in, or name a file.")
         raw: dict[str, Any] = {}
         if rate is not None:
-            raw = {"samplerate": round(Canceller(rate).rate), "channels": channels, "subtype": "PCM_16", "format": "RAW"}
+            raw = {
+                "samplerate": round(Canceller(rate).rate),
+                "channels": channels,
+                "subtype": "PCM_16",
+                "format": "RAW",
+            }
         try:
             self.file = stack.enter_context(soundfile.SoundFile(os.dup(sys.stdin.fileno()), **raw))
         except soundfile.LibsndfileError:
