@@ -205,7 +205,10 @@ class Room:
         return Candidate(reason, path, history, history.now - math.ceil(replay * framing.rate), lag)
 
     def _challenge(self, rival: Candidate) -> None:
-        rival.echo, rival.proof = self.leader.echo, 0.0 if rival.reason in (Reason.LAG, Reason.LOST) else self.leader.proof
+        rival.echo, rival.proof = (
+            self.leader.echo,
+            0.0 if rival.reason in (Reason.LAG, Reason.LOST) else self.leader.proof,
+        )
         self._rival, self._lead = rival, 0.0
         self._blend.forget()
 
