@@ -78,10 +78,10 @@ def evaluate_levels(factor: Factor, table: Table, schema: Schema) -> Levels:
     """The levels of `factor.node`."""
     node, kind = typed(factor.node, schema)
     if factor.column is not None:
-        levels, codes = table.levels(factor.column), schema[factor.column].codes
-        if not codes:
+        levels, coded = table.levels(factor.column), schema[factor.column].codes
+        if not coded:
             return levels
-        known = {label_of(code): label for label, code in codes} | {label: label for label, _ in codes}
+        known = {label_of(code): label for label, code in coded} | {label: label for label, _ in coded}
         return as_levels(levels.codes, [known.get(text, text) for text in levels.labels])  # new rows may give codes
     values, labels = _values(node, table, schema)
     if kind not in (Kind.BOOLEAN, Kind.TEXT):
