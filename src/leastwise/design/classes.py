@@ -65,7 +65,7 @@ def _check_meant(design: Design, target: Factor, labels: list[str]) -> None:
         fractions = listing(values[values % 1 != 0].tolist(), 2)
         raise DataError(
             f"The target {target.name!r} holds fractions, such as {fractions}. For a quantity, use "
-            f"lw.fit; for proportions, give a row for each outcome with counts. {remedy}"
+            f"lw.fit; for shares, lw.glm with the binomial family. {remedy}"
         )
     spellings: dict[str, str] = {}
     for label in labels:

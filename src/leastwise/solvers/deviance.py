@@ -113,6 +113,9 @@ class Deviance(Loss):
             undecided = allowed(self.limits, self.design, block).all(axis=1) if self.limits else None
             if undecided is not None:
                 scores = np.where(undecided, scores, self.link.score(self.typical))
+            (low, high), unclipped = self.link.reach, scores
+            if scores.min() < low or scores.max() > high:
+                scores = np.clip(scores, low, high)
             means = self.link.means(scores)
             loss, slope = family.loss(y, means), family.misses(y, means)
             if self.link.name == family.canonical == "log":
@@ -122,6 +125,8 @@ class Deviance(Loss):
                 slope, curvature = slope * gain, means.slope * gain
                 if not self.expected and self.link.name != family.canonical and self.is_convex:
                     curvature = np.maximum(curvature - slope * (means.bend - gain * family.variance_slope(means)), 0)
+            if scores is not unclipped:  # beyond the link's reach, the loss goes on in a straight line
+                loss = loss - slope * (unclipped - scores)
             if np.shape(curvature) != y.shape:
                 curvature = np.full(len(y), curvature)
             found = [loss if family.allows(means) else np.inf + loss**2, slope, curvature]

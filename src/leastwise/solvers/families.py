@@ -80,6 +80,10 @@ def _entropy(y: Floats, mean: Floats) -> Floats:
     return y * np.log(np.maximum(y / mean, _TINY))
 
 
+def _log_near_one(ratio: Floats, less_one: Floats) -> Floats:
+    return np.where(ratio > 0.5, np.log1p(less_one), np.log(np.maximum(ratio, _TINY)))
+
+
 def _log_factorial(y: Floats) -> Floats:
     from scipy.special import gammaln
 
@@ -183,11 +187,14 @@ class NegativeBinomial(Family):
         return 1 + 2 * means.value / self.theta
 
     def loss(self, y: Floats, means: Means) -> Floats:
-        if math.isinf(self.theta):
+        """Arranged so that nothing cancels, whether theta is far below the counts or far above them."""
+        mean, theta = means.value, self.theta
+        if math.isinf(theta):
             return Poisson().loss(y, means)
-        excess = (y - means.value) / (means.value + self.theta)
-        growth = np.where(excess > -0.5, np.log1p(excess), np.log((y + self.theta) / (means.value + self.theta)))
-        return _entropy(y, means.value) - (y + self.theta) * growth
+        growth, excess = (y + theta) / (mean + theta), (y - mean) / (mean + theta)
+        return y * _log_near_one(y / mean / growth, excess * theta / mean / growth) - theta * _log_near_one(
+            growth, excess
+        )
 
     def saturated(self, y: Floats, trials: Floats | float) -> Floats:
         if math.isinf(theta := self.theta):

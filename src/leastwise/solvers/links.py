@@ -25,8 +25,9 @@ class Means(NamedTuple):
 class Link(NamedTuple):
     name: str
     score: Callable[[Any], Any]  # of means
-    means: Callable[[Floats], Means]  # of scores. Those in a tail are cut short, so that no variance underflows
+    means: Callable[[Floats], Means]  # of scores
     ends: tuple[float, ...] = ()  # the means that it nears as the score falls for ever and, if any, as it rises
+    reach: tuple[float, float] = (-math.inf, math.inf)  # the scores beyond which a variance leaves float64's range
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _named, (self.name,)  # lambdas do not pickle
@@ -44,12 +45,12 @@ def _named(name: str) -> Link:
 
 
 def _log(scores: Floats) -> Means:
-    value = np.exp(np.maximum(scores, -350.0))
+    value = np.exp(scores)
     return Means(value, value, 1.0)
 
 
 def _logit(scores: Floats) -> Means:
-    odds = np.exp(np.clip(scores, -700.0, 700.0))
+    odds = np.exp(np.minimum(scores, 700.0))
     rest = 1 / (1 + odds)
     value = odds * rest
     return Means(value, value * rest, rest - value, rest)
@@ -58,7 +59,6 @@ def _logit(scores: Floats) -> Means:
 def _probit(scores: Floats) -> Means:
     from scipy.special import ndtr
 
-    scores = np.clip(scores, -37.0, 37.0)
     return Means(ndtr(scores), np.exp(-0.5 * scores**2) / math.sqrt(2 * math.pi), -scores, ndtr(-scores))
 
 
@@ -69,7 +69,7 @@ def _normal_quantile(share: Any) -> Any:
 
 
 def _cloglog(scores: Floats) -> Means:
-    hazard = np.exp(np.clip(scores, -700.0, 6.5))
+    hazard = np.exp(np.minimum(scores, 700.0))
     rest = np.exp(-hazard)
     return Means(-np.expm1(-hazard), hazard * rest, 1 - hazard, rest)
 
@@ -87,10 +87,10 @@ LINKS = {
     link.name: link
     for link in (
         Link("identity", np.positive, lambda scores: Means(scores, 1.0, 0.0)),
-        Link("log", np.log, _log, (0.0,)),
-        Link("logit", lambda share: np.log(share) - np.log1p(-share), _logit, (0.0, 1.0)),
-        Link("probit", _normal_quantile, _probit, (0.0, 1.0)),
-        Link("cloglog", lambda share: np.log(-np.log1p(-share)), _cloglog, (0.0, 1.0)),
+        Link("log", np.log, _log, (0.0,), (-200.0, 200.0)),
+        Link("logit", lambda share: np.log(share) - np.log1p(-share), _logit, (0.0, 1.0), (-600.0, 600.0)),
+        Link("probit", _normal_quantile, _probit, (0.0, 1.0), (-36.0, 36.0)),
+        Link("cloglog", lambda share: np.log(-np.log1p(-share)), _cloglog, (0.0, 1.0), (-600.0, 6.4)),
         Link("inverse", np.reciprocal, _inverse),
         Link("sqrt", np.sqrt, _sqrt),
     )

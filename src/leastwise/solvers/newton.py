@@ -59,6 +59,8 @@ def newton(theta: Floats, settings: Settings, hessian: Floats | None = None) -> 
         if value.hessian is not None:
             hessian = value.hessian if len(live) == theta.size else value.hessian[np.ix_(live, live)]
         separated = not (value.wrong or settings.finite)
+        if value.loss == math.inf:  # the start is outside the loss's domain
+            break
         if separated or not len(live):
             ending, step = Ending.SEPARATED if separated else Ending.CONVERGED, theta
             break

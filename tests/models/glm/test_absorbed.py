@@ -82,3 +82,9 @@ def test_huge_flows_converge(rows):
 def test_nothing_left_is_an_error(rows):
     with pytest.raises(lw.DataError, match="No row is left"):
         lw.glm(rows, "y ~ x | firm:year", "poisson")
+
+
+def test_a_short_panel_logit_is_refused_with_the_reason(rows):
+    with pytest.raises(lw.DataError, match="incidental"):
+        lw.logistic(rows, "g ~ x | firm")
+    assert lw.logistic(rows, "g ~ x | town").coef[0] == pytest.approx(lw.logistic(rows, "g ~ x + town").coef[1])

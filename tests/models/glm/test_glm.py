@@ -251,3 +251,14 @@ def test_dask_reads_each_part_once(rows, workers, tmp_path):
         fit = lw.glm(frame, "visits ~ x", "poisson", errors="HC3", client=client if workers else None)
     assert_allclose(fit.std_error, lw.glm(rows, "visits ~ x", "poisson", errors="HC3").std_error)
     assert len(log.read_text().split()) == 3
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_heavy_tails_need_no_start(seed):
+    rng = np.random.default_rng(seed)
+    x = np.c_[np.ones(400), rng.standard_cauchy((400, 2))]
+    y = rng.poisson(rng.gamma(0.5, np.exp(np.clip(x @ [8 * (seed % 2), 2, -1], -12, 20))))
+    fit = lw.glm(x[:, 1:], y, "negative-binomial")
+    mean = np.exp(np.minimum(x @ fit.coef, 600))
+    slopes = (y - mean) / (1 + mean / fit.theta)
+    assert (np.abs(slopes @ x) < 1e-7 * (np.abs(slopes) @ np.abs(x))).all()

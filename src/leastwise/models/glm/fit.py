@@ -34,7 +34,7 @@ from leastwise.solvers.separation import describe_culprits
 from leastwise.sources.inputs import Data, Values
 
 _NEAR, _NEAR_IN_EVERY_ROW = 3e-5, 3e-4  # a step after which one more is enough: its root mean square, and its most
-_DOUBT = "Some means may lie at an end of their range"
+_DOUBT = "Some means may lie at an end of their range, or an offset may lack its log()"
 _THETA_ROUNDS, _TUNED_THETA_ROUNDS = 50, 3
 _MOSTLY_UPDATED = 30.0  # a Hessian cost at which BFGS updates nearly always take the place of a new one
 

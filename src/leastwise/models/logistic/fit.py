@@ -56,7 +56,7 @@ def logistic(
 ) -> Logistic:
     """Logistic regression by maximum likelihood, or softmax regression for more than two classes.
 
-    For shares from 0 to 1, or cbind(successes, failures), the result is that of `lw.glm` with the binomial family.
+    For shares from 0 to 1, cbind(successes, failures) or fixed effects, the result is that of a binomial `lw.glm`.
 
     Args:
         alpha: A penalty on the mean log loss: a number, "cv", or a list to choose from. By default there is none.
@@ -80,11 +80,12 @@ def logistic(
         raise OptionError("Give a penalty or firth=True, not both.")
     paired, asked = isinstance(target, str) and _PAIRED.match(target), bool(robust or options.get("errors"))
     rest |= {"roles": roles | {Role.FOLD_GROUP: tuning.groups}, "penalised": tuning.penalised, "offsets": "linked"}
-    dataset = prepare(data, target, **rest, targets="numbers" if paired else "classes")
-    if paired or _holds_shares(dataset):
+    dataset = prepare(data, target, **rest, targets="numbers" if paired else "classes", takes=(Role.ABSORBED,))
+    shares = not paired and _holds_shares(dataset)
+    if paired or shares or dataset.design.formula.absorbed:
         if firth or positive is not None:
-            raise OptionError("firth and positive are for classes. Give a row for each outcome, with counts.")
-        dataset = Dataset(dataset.source, replace(dataset.design, labelled=False))
+            raise OptionError("firth and positive are for classes, without fixed effects. Leave them out.")
+        dataset = Dataset(dataset.source, replace(dataset.design, labelled=False)) if shares else dataset
         return fit_family(dataset, Binomial(), LINKS["logit"], tuning, errors if asked else None)  # type: ignore[return-value]
     errors = HC(1) if dataset.design.weights and not (asked or firth) else errors
     with posed(dataset, tuning, partial(_loss, positive, firth, errors)) as problem:
