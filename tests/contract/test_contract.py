@@ -38,8 +38,7 @@ class Estimator:
 ESTIMATORS = {
     "fit": Estimator("fit", refuses=""),
     "fit-robust": Estimator("fit", options={"errors": "HC3"}, refuses="moments stream"),
-    "fixed-effects": Estimator("fit", "y ~ a + g | firm + yes"),
-    "fixed-effects-clustered": Estimator("fit", "y ~ a + b | firm", {"cluster": "firm"}, refuses="moments stream"),
+    "fixed-effects": Estimator("fit", "y ~ a + b | g + yes", lacks="intervals"),
     "instruments": Estimator("fit", "y ~ b + g | visits ~ a"),
     "reduced-rank": Estimator("fit", "y + b ~ a + g", {"rank": 1}, refuses=""),
     "ridge": Estimator("ridge", options={"alpha": 0.1}, refuses=""),

@@ -39,7 +39,7 @@ from leastwise.sources.views import View
 Offsets = Literal["refused", "subtracted", "linked"]
 _AFTER_BAR = {
     Role.ABSORBED: "Fixed effects after '|' are for lw.fit and lw.glm, and need the rows, not moments. Use + C(g).",
-    Role.INSTRUMENT: "Instruments after '|' are for lw.fit, and need the rows. Leave them out here.",
+    Role.INSTRUMENT: "Instruments after '|' are for lw.fit, and need the rows, not moments. Leave them out here.",
 }
 
 

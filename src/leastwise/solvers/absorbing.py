@@ -89,7 +89,8 @@ class Absorber:
     @cached_property
     def _by_diagonal(self) -> Inverse:
         ties = self.ties
-        lost = type(ties)((np.square(ties.data), ties.indices, ties.indptr), ties.shape).T @ self.inverse
+        squares = np.square(ties.data / (unit := self.other_weights.max()))  # weights may be tiny or huge
+        lost = type(ties)((squares, ties.indices, ties.indptr), ties.shape).T @ (self.inverse * unit) * unit
         return partial(np.multiply, reciprocal(self.other_weights - lost, self.other_weights)[:, None])
 
     @cached_property
@@ -125,8 +126,7 @@ class Absorber:
         return effects, np.split(left, self.firsts[1:-1])
 
     def _size(self, residuals: Floats) -> Floats:
-        """The sum of squares that these sums would explain, if the levels were unrelated."""
-        return np.asarray(reciprocal(self.other_weights, self.other_weights) @ np.square(residuals))
+        return between_squares(residuals, self.other_weights)
 
     def _reduced_solution(self, right: Floats, goal: Floats) -> tuple[Floats, Floats]:
         """The solution, and its residual. Each method is tried for about as long as it takes to set up the next."""
@@ -190,6 +190,11 @@ class Absorber:
 
 
 Size = Callable[[Floats], Floats]
+
+
+def between_squares(sums: Floats, weights: Floats) -> Floats:
+    """For each column, the sum of squares that levels with these sums and weights would explain by themselves."""
+    return np.asarray(np.einsum("ij,ij->j", sums * reciprocal(weights, weights)[:, None], sums))
 
 
 def _refined(

@@ -15,8 +15,7 @@ from leastwise.moments.level_sums import LevelSums, Meetings, exactly_shifted
 from leastwise.numerics.extended import EXTENDED_ROUNDING, ROUNDING, Floats, two_sum
 from leastwise.numerics.level_rows import add_rows, crossed, in_parts, plus, subtract_rows
 from leastwise.numerics.threads import ordered_map, serial_blas
-from leastwise.solvers.absorbing import Absorber
-from leastwise.solvers.preconditioners import reciprocal
+from leastwise.solvers.absorbing import Absorber, between_squares
 from leastwise.solvers.products import Products
 
 Combiner = Callable[[Block, Sequence[Codes]], Floats]  # of a block, and its rows' levels of each effect
@@ -128,7 +127,7 @@ class Within:
         column, weights = self.products.keys.index(key), self.absorber.weights
         squares, blur = self.total.sums[0, column, column], 12 * (self.total.size * self.total.rounding)[column]
         for f, (sums, own) in enumerate(zip(self.sums.sums, weights, strict=True)):
-            if squares - reciprocal(own, own) @ np.square(sums[0, : len(own), column]) <= 1e-12 * squares + blur**2:
+            if squares - between_squares(sums[0, : len(own), column, None], own)[0] <= 1e-12 * squares + blur**2:
                 return [f]
         effects = [own[0, :, column] for own in self.centring.effects]
         spreads = [w @ np.square(own - own @ w / w.sum()) for own, w in zip(effects, weights, strict=True)]
@@ -146,7 +145,7 @@ def _judged(absorber: Absorber, effects: list[Floats], left: dict[int, Floats]) 
     weights = absorber.weights
     explained = [np.einsum("i,ij,ij->j", w, own[0], own[0]) for own, w in zip(effects, weights, strict=True)]
     none = np.zeros_like(explained[0])
-    residuals = sum((reciprocal(weights[f], weights[f]) @ np.square(own) for f, own in left.items()), none)
+    residuals = sum((between_squares(own, weights[f]) for f, own in left.items()), none)
     return _Effects(effects, left, explained, absorber.shortfall(residuals, sum(explained, none)))
 
 

@@ -191,3 +191,18 @@ def test_too_many_dummies_are_pointed_to_the_bar():
     rows = {"id": np.arange(26_000) // 2, "x": np.arange(26_000) % 7, "y": np.arange(26_000) % 5}
     with pytest.raises(lw.LimitError, match=r"y ~ x \| id"):
         lw.fit(rows, "y ~ x + C(id)")
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e-30, 1e100])
+@pytest.mark.parametrize("formula", [FORMULA, "y ~ x | unit:g + year:state"])
+def test_the_scale_of_the_weights_changes_nothing(panel, unit, formula):
+    plain, fit = (lw.fit(panel.assign(w=panel.w * by), formula, weights="w", errors="HC1") for by in (1, unit))
+    assert_allclose([*fit.coef, *fit.std_error, fit.r2], [*plain.coef, *plain.std_error, plain.r2], rtol=1e-10)
+
+
+def test_levels_in_text_files_keep_their_meaning(tmp_path):
+    (tmp_path / "rows.csv").write_text("v,x,y\n01,1,2\n1,2,1\n01,3,5\n1,4,4\n")
+    assert lw.fit(tmp_path / "rows.csv", "y ~ x | v").n_levels == {"v": 2}
+    fit = lw.fit({"v": ["NA", "b", "NA", "b", "NA"], "x": [1, 2, 3, 4, 5], "y": [2, 1, 5, 4, 9]}, "y ~ x | v")
+    (tmp_path / "new.csv").write_text("v,x\nNA,1\n")
+    assert fit.predict(tmp_path / "new.csv") == pytest.approx([29 / 15])

@@ -127,14 +127,15 @@ class FixedEffects(NamedTuple):
         import polars as pl
 
         terms, targets = design.formula.absorbed, [target.name for target in design.formula.targets]
-        values, groups = ([own[span] for span in self.spans] for own in (self.level_values[:, :-1], self.level_groups))
+        values = [self.level_values[span, :-1].copy() for span in self.spans]
+        groups = [self.level_groups[span] for span in self.spans]
         columns = [index.columns() for index in self.indexes]
         orders = [
             np.lexsort([_ranks(design, factor, column) for factor, column in zip(term, own, strict=True)][::-1])
             for term, own in zip(terms, columns, strict=True)
         ]
         orders = [order[own[order] >= 0] for order, own in zip(orders, groups, strict=True)]
-        values = _normalised([own.copy() for own in values], groups, orders, self.largest_effects.tolist())
+        values = _normalised(values, groups, orders, self.largest_effects.tolist())
         values[0] += offsets
         frames = []
         for t, target in enumerate(targets):

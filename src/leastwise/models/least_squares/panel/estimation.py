@@ -19,6 +19,7 @@ from leastwise.models.least_squares.panel.instruments import first_stage
 from leastwise.models.least_squares.panel.scores import PanelRows
 from leastwise.models.least_squares.result import smearing_factors, smearing_sums, warn_of_digits
 from leastwise.numerics.extended import Floats
+from leastwise.solvers.absorbing import between_squares
 from leastwise.solvers.least_squares import Solution
 from leastwise.solvers.level_graph import LevelGraph
 from leastwise.solvers.products import Products
@@ -128,9 +129,10 @@ def _variation(stage: Stage) -> tuple[Floats, Floats]:
     within, graph, layout = stage.rows.within, stage.rows.graph, stage.layout
     sums, places = (within.total if within else stage.products).sums[0], stage.products.places(_target_keys(layout))
     lone = graph.singletons if graph else np.empty((0, len(sums)))
-    squares = sums[places, places] - (np.square(lone[:, places]) / lone[:, :1]).sum(axis=0)
+    squares = sums[places, places] - between_squares(lone[:, places], lone[:, 0])
     if within or layout.intercept:
-        squares -= np.square(sums[0, places] - lone[:, places].sum(axis=0)) / (sums[0, 0] - lone[:, 0].sum())
+        totals = sums[0] - lone.sum(axis=0)
+        squares -= totals[places] * (totals[places] / totals[0])
     left = stage.products.sums[0, places, places] * ~within.explained[places] if within else np.nan * squares
     return squares, left
 
