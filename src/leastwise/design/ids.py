@@ -169,6 +169,10 @@ class LevelIndex:
         """The same, with -1 for a level that has not been met."""
         return self._codes(columns, False)
 
+    def words(self) -> Iterator[str]:
+        """The labels that are not whole numbers as they are usually written."""
+        return (text for text, key in self.texts.items() if key <= _LAST_TEXT)
+
     def columns(self) -> list[Levels]:
         """A row for each of its levels, in order."""
         parts = [np.arange(len(self))]

@@ -1,19 +1,22 @@
 """What every model with fixed effects has, whatever its loss."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from leastwise.design.blocks import Block
 from leastwise.design.design import term_name
+from leastwise.design.formula import Factor
 from leastwise.design.layout import Layout
+from leastwise.design.new_rows import knowing
 from leastwise.errors import OptionError, listing
 from leastwise.models.least_squares.panel.effects import FixedEffects
 from leastwise.numerics.extended import Floats
 from leastwise.results.inferential import Regression, Variances
 from leastwise.results.prediction import Predictor
 from leastwise.solvers.rule import Rule
+from leastwise.sources.spelling import MISSING_TEXT
 from leastwise.store.archive import require
 
 if TYPE_CHECKING:
@@ -87,7 +90,19 @@ class EffectsModel(Regression):
             groups.setdefault(f"the fixed effects of {reasons[i]}" if reasons[i] else others, []).append(self.terms[i])
         return [f"Not estimated, because aliased with {why}: {listing(names)}." for why, names in groups.items()]
 
+    @cached_property
+    def _written_levels(self) -> dict[Factor, list[str]]:
+        """The effects' levels, where some could be mistaken: NA for a gap, or 01 for another level than 1."""
+        indexes = self.absorbed_effects.indexes if self.absorbed_effects else ()
+        return {
+            factor: column.labels
+            for term, index in zip(self.layout.design.formula.absorbed, indexes, strict=True)
+            if any(text in MISSING_TEXT or text[:1].isdigit() for text in index.words())
+            for factor, column in zip(term, index.columns(), strict=True)
+        }
+
     def _effects_predictor(self, layout: Layout, effects: FixedEffects) -> Predictor:
+        layout = knowing(layout, self._written_levels)
         evaluate, unseen = (
             partial(fitted_with_effects, layout, self.rule, effects),
             partial(effects.unseen, layout.design),
