@@ -47,6 +47,8 @@ if TYPE_CHECKING:
     from leastwise.models.load import load
     from leastwise.models.logistic.fit import logistic
     from leastwise.models.logistic.result import Logistic
+    from leastwise.models.many_fits.groups import GroupFits, fit_by
+    from leastwise.models.many_fits.rolling import RollingFits, rolling
     from leastwise.models.moments import moments
     from leastwise.models.penalised import PenalisedFit, elastic_net, lasso, ridge
     from leastwise.models.singular_values import singular_values
@@ -83,6 +85,8 @@ _HOMES = {
     "models.glm.result": "GeneralisedLinear",
     "models.logistic.fit": "logistic",
     "models.logistic.result": "Logistic",
+    "models.many_fits.groups": "fit_by GroupFits",
+    "models.many_fits.rolling": "rolling RollingFits",
     "models.moments": "moments",
     "models.penalised": "ridge lasso elastic_net PenalisedFit",
     "models.singular_values": "singular_values",
@@ -109,6 +113,7 @@ __all__ = [
     "Fit",
     "FormulaError",
     "GeneralisedLinear",
+    "GroupFits",
     "KernelRegression",
     "LeastwiseError",
     "LeastwiseWarning",
@@ -123,6 +128,7 @@ __all__ = [
     "PanelFit",
     "PenalisedFit",
     "PrecisionWarning",
+    "RollingFits",
     "SeparationError",
     "compare",
     "conditional_mean",
@@ -131,6 +137,7 @@ __all__ = [
     "elastic_net",
     "examine",
     "fit",
+    "fit_by",
     "glm",
     "influence",
     "info",
@@ -146,6 +153,7 @@ __all__ = [
     "overturn",
     "read",
     "ridge",
+    "rolling",
     "side_by_side",
     "signal",
     "simulate",

@@ -41,6 +41,7 @@ ESTIMATORS = {
     "fixed-effects": Estimator("fit", "y ~ a + b | g + yes", lacks="intervals"),
     "instruments": Estimator("fit", "y ~ b + g | visits ~ a"),
     "reduced-rank": Estimator("fit", "y + b ~ a + g", {"rank": 1}, refuses=""),
+    "fit-by": Estimator("fit_by", "y ~ a + g", {"by": "yes"}),
     "ridge": Estimator("ridge", options={"alpha": 0.1}, refuses=""),
     "lasso-tuned": Estimator("lasso", lacks="copies"),
     "elastic-net": Estimator("elastic_net", options={"alpha": 0.05}, refuses=""),

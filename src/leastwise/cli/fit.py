@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import leastwise as lw
+from leastwise.cli.many_fits import Repeating, fit_many
 from leastwise.cli.options import (
     Inferring,
     Penalising,
@@ -38,6 +39,7 @@ def fit(
     weighing: Weighing | None = None,
     inferring: Inferring | None = None,
     penalising: Penalising | None = None,
+    repeating: Repeating | None = None,
     showing: Showing | None = None,
     reading: Reading = None,
 ) -> None:
@@ -61,10 +63,14 @@ def fit(
     penalty = (penalising or Penalising()).arguments()
     refuse("a fit with --family", **({} if family else {"link": link, "power": power, "theta": theta}))
     rows = source(data, reading)
+    shared = {"intercept": intercept, **keywords(weighing)}
+    if repeating and repeating.is_wanted():
+        refuse("a single fit", family=family, rank=rank, penalty=penalty or None)
+        options = repeating, inferring or Inferring(), showing or Showing()
+        return fit_many(data, rows, target, shared, *options, save, plot)
     check_outputs(files_of(data, rows), save=save, plot=plot)
     if plot and not (penalty or rows.repeatable):
         raise OptionError(f"--plot needs a second pass over the rows, and {rows.why_once}.")
-    shared = {"intercept": intercept, **keywords(weighing)}
     result: Any
     if family:
         refuse("least squares", rank=rank, nonnegative=penalty.pop("nonnegative", None))
@@ -84,4 +90,4 @@ def fit(
         result.plot(plot) if penalty else result.plot(rows, plot)
     if save:
         result.save(save)
-    (showing or Showing()).show_model(result)
+    return (showing or Showing()).show_model(result)

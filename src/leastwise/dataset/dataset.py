@@ -154,18 +154,20 @@ class Dataset:
         request = self.folds.request(self.design) if self.folds else self.design.request
         return request._replace(rows=rows) if rows else request
 
-    def _on_tables(self, function: Callable[[Block], T]) -> Callable[[Table], tuple[T | None, Census | None]]:
+    def _on_tables(
+        self, function: Callable[[Block], T], empty: bool = False
+    ) -> Callable[[Table], tuple[T | None, Census | None]]:
         census = self._census
         complete = census is not None and not census.dropped.rows
-        return partial(_apply, function, self.design, self.folds, census is None, complete)
+        return partial(_apply, function, self.design, self.folds, census is None, complete, empty)
 
-    def map(self, function: Callable[[Block], T], *, rows: int = 0) -> Iterator[T]:
-        """Apply a pure function to each block that has rows, and yield the results in row order.
+    def map(self, function: Callable[[Block], T], *, rows: int = 0, empty: bool = False) -> Iterator[T]:
+        """Apply a pure function to each block that has rows (with `empty`, to all), and yield the results in row order.
 
         `rows` is the length of block that suits the work. On Dask the function must pickle, so it should not hold this.
         """
         total: Census | None = None
-        for result, census in self.source.map(self._on_tables(function), self._request(rows)):
+        for result, census in self.source.map(self._on_tables(function, empty), self._request(rows)):
             total = _add_censuses(total, census)
             if result is not None:
                 yield result
@@ -247,11 +249,19 @@ class Dataset:
 
 
 def _apply(
-    function: Callable[[Block], T], design: Design, folds: Folds | None, counting: bool, complete: bool, table: Table
+    function: Callable[[Block], T],
+    design: Design,
+    folds: Folds | None,
+    counting: bool,
+    complete: bool,
+    empty: bool,
+    table: Table,
 ) -> tuple[T | None, Census | None]:
     encoder = Encoder(design, table)
     block = with_folds((complete and encoder.unchecked()) or encoder.block(), design, folds)
-    return function(block) if block.length else None, Census.of_block(design, block) if counting else None
+    return function(block) if block.length or (empty and table.length) else None, Census.of_block(
+        design, block
+    ) if counting else None
 
 
 _add_censuses = skipping_none(Census.plus)
@@ -272,9 +282,10 @@ class Summed(Dataset):
         source: Source | None = None,
         *,
         quiet: bool = False,
+        layout: Layout | None = None,
     ) -> None:
         super().__init__(source or Rowless(design.schema), design, quiet=quiet)
-        self._scatter = scatter
+        self._scatter, self._layout = scatter, layout
         self._counted(Census.of_scatter(design, scatter, dropped))
 
     def scatter(self, *, extended: bool = False, skip_target_products: bool = False) -> Scatter:

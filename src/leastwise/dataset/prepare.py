@@ -249,7 +249,7 @@ def _whole(target: Any) -> str:
 def _for_moments(source: MomentsSource, target: Any, given: Arguments, roles: bool) -> tuple[str, Any, Any, str]:
     """The formula, and the weights, counts and test of rows that the moments were made with."""
     if roles or (not isinstance(target, str | None) and not _is_names(target)):
-        raise OptionError("Moments hold no rows to pair an array or a group with. Name the target, as in 'y ~ a + b'.")
+        raise OptionError("Arrays, groups and clusters need the rows, and moments hold none. Give the rows themselves.")
     design = source.moments.design
     weights, counts = (factor and factor.name for factor in (design.weights, design.counts))
     kept = (("weights", given.weights, weights), ("counts", given.counts, counts), ("where", given.where, design.where))

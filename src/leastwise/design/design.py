@@ -27,6 +27,8 @@ class Role(StrEnum):
 
     CLUSTER = "cluster"  # rows whose errors may be correlated
     TIME = "time"  # the order of the rows, or the period of each
+    CLOCK = "clock"  # the time of each row, read as a number
+    GROUP = "by"  # rows that have a fit, or windows, of their own
     FOLD_GROUP = "groups"  # rows that stay together in cross-validation
     CLASS = "class"  # the least-squares classifier's target, which is read as a term
     ABSORBED = "absorbed"  # the factors of `Formula.absorbed`; whole numbers among them are read the quick way
@@ -78,7 +80,7 @@ class Design:
     @cached_property
     def groupings(self) -> tuple[Factor, ...]:
         """The factors that have a role, and those of fixed effects. They are read as levels."""
-        levelled = [factors for role, factors in self.roles.items() if role is not Role.INSTRUMENT]
+        levelled = [factors for role, factors in self.roles.items() if role not in (Role.INSTRUMENT, Role.CLOCK)]
         return tuple(dict.fromkeys(factor for factors in (*levelled, *self.formula.absorbed) for factor in factors))
 
     @cached_property
@@ -189,6 +191,7 @@ class Design:
         scalars = [
             *self.formula.targets,
             *self.formula.offsets,
+            *self.roles.get(Role.CLOCK, ()),
             *(factor for factor in (self.weights, self.counts) if factor),
         ]
         coded = {*self.categorical, *self.formula.targets} if self.labelled else {*self.categorical} - {*scalars}

@@ -96,10 +96,10 @@ class Encoder:
         return self._levels[factor]
 
     def _is_id(self, factor: Factor) -> bool:
-        """Whether a bare column is one of plain numbers that stand for effects or clusters. In text, 01 is not 1."""
+        """Whether a bare column is one of plain numbers that stand for groups of rows. In text, 01 is not 1."""
         column = self.design.schema[factor.columns[0]]
         plain = column.kind is Kind.NUMBER and not (factor.declared or column.spelling or column.codes)
-        return plain and factor in (*self.design.roles.get(Role.ABSORBED, ()), *self.design.clusters)
+        return plain and any(factor in self.design.roles.get(r, ()) for r in (Role.ABSORBED, Role.CLUSTER, Role.GROUP))
 
     def products(self, term: Term) -> list[Floats]:
         """The products of a term's numeric factors, one for each combination of their powers."""

@@ -18,6 +18,7 @@ from leastwise.design.design import Design, Key, Term, powers
 from leastwise.design.formula import Factor, Node, evaluate, names_in
 from leastwise.design.formula.factors import MAX_DEGREE, whole_number
 from leastwise.design.formula.syntax import ungroup
+from leastwise.design.layout import Layout
 from leastwise.numerics.extended import Floats, multiply_arrays
 from leastwise.sources.table import Table
 
@@ -92,6 +93,17 @@ def dense_monomials(design: Design) -> dict[Key, Monomial]:
         if term not in design.coded_terms
         for degrees, monomial in zip(product(*map(powers, term)), own, strict=True)
     }
+
+
+def input_powers(layout: Layout) -> Floats:
+    """A row for each input of the rounded products: its power in each of the model's columns."""
+    design, found = layout.design, dense_monomials(layout.design)
+    bases = list(dict.fromkeys(base for own in found.values() if own.is_rounded for base in own.bases))
+    exponents = {key: own.bases for key, own in found.items() if own.bases.keys() <= set(bases)}
+    plain = (term for term in design.formula.terms if design.bare(term) and term[0].node in bases)
+    exponents |= {design.key(term, (1,)): Counter([term[0].node]) for term in plain}
+    powers = [[exponents.get(key, Counter())[base] for key in layout.keys] for base in bases]
+    return np.array(powers, np.float64).reshape(len(bases), layout.size)
 
 
 @lru_cache(maxsize=64)

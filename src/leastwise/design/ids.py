@@ -44,6 +44,11 @@ def whole_numbers(labels: Sequence[str]) -> Indices | None:
     return labels.numbers if isinstance(labels, WholeLabels) else None
 
 
+def some_labels(labels: Sequence[str], places: Indices) -> list[str]:
+    numbers = whole_numbers(labels)
+    return [labels[i] for i in places.tolist()] if numbers is None else cast(list[str], WholeLabels(numbers[places]))
+
+
 def distinct(keys: Indices) -> tuple[Indices, Codes]:
     """The distinct keys in ascending order, and each key's place among them."""
     low, high = (int(keys.min()), int(keys.max())) if len(keys) else (0, 0)

@@ -2,15 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from leastwise.design.bases import Basis, Spline
 from leastwise.design.blocks import Dropped
 from leastwise.design.design import Design, Role, Term, flag_of
 from leastwise.design.formula import Factor, Formula, parse_factor
+from leastwise.design.ids import LevelIndex, whole_levels, whole_numbers
 from leastwise.design.layout import Layout
-from leastwise.sources.table import Column, Kind, Spelling
+from leastwise.sources.table import Column, Kind, Levels, Spelling
 from leastwise.store.archive import Archive, checked, require, texts
 from leastwise.store.fields import Codec, Sizes
 
@@ -147,3 +150,35 @@ class DroppedCodec(Codec):
 
     def read(self, name: str, archive: Archive, sizes: Sizes) -> Dropped:
         return read_dropped(archive.header[name])
+
+
+class IndexCodec(Codec):
+    """For each factor of each index: a code for each level, into a list of whole numbers or else of texts."""
+
+    def write(self, name: str, value: Sequence[LevelIndex], archive: Archive) -> None:
+        archive.header[name] = []
+        for f, index in enumerate(value):
+            archive.header[name].append(labels := [])
+            for i, column in enumerate(index.columns()):
+                archive.arrays[f"{name}_{f}_{i}_codes"] = column.codes
+                if (numbers := whole_numbers(column.labels)) is not None:
+                    archive.arrays[f"{name}_{f}_{i}_numbers"] = numbers
+                labels.append(column.labels if numbers is None else None)
+
+    def read(self, name: str, archive: Archive, sizes: Sizes) -> list[LevelIndex]:
+        indexes = []
+        for f, stored in enumerate(checked(archive.header[name], list)):
+            columns = [self._column(f"{name}_{f}_{i}", own, archive) for i, own in enumerate(checked(stored, list))]
+            require(len({len(column.codes) for column in columns}) == 1, "its levels differ in number")
+            indexes.append(LevelIndex.in_order(columns))
+            require(len(indexes[-1]) == len(columns[0].codes), "a level is repeated")
+        sizes["levels"] = sum(map(len, indexes))
+        return indexes
+
+    def _column(self, name: str, labels: object, archive: Archive) -> Levels:
+        none = np.empty(0, np.int32)
+        if labels is None:
+            column = whole_levels(none, archive.array(f"{name}_numbers", None, of="i"))
+        else:
+            column = Levels(none, list(texts(labels)))
+        return column._replace(codes=archive.indices(f"{name}_codes", len(column.labels)).astype(np.int32))

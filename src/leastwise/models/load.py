@@ -19,6 +19,7 @@ _MODELS = {
     "descent": "descent.fit:Descent",
     "glm-panel": "glm.panel_result:GeneralisedPanel",
     "glm": "glm.result:GeneralisedLinear",
+    "groups": "many_fits.groups:GroupFits",
     "least-squares": "least_squares.model:Fit",
     "panel": "least_squares.panel.result:PanelFit",
     "linear-classifier": "linear_classifier:LinearClassifier",

@@ -25,7 +25,7 @@ from leastwise.numerics.jit import kernel, run_kernel
 
 # A column is aliased if what is left of it is within this many roundings of the columns that explain it.
 # It covers a file written with fifteen digits.
-_ROUNDINGS = 12.0
+ROUNDINGS = 12.0
 
 
 class System(NamedTuple):
@@ -128,7 +128,7 @@ def factorise_quickly(system: System) -> Factorisation | None:
     offset = rows[0, :, constant] - rows[0] @ about[SHIFT] if constant >= 0 else np.zeros(count)
     square[:p, p:], square[p:, p:] = effects * roots[:, None], np.triu(gram[p:, p:] - effects.T @ effects)
     left = np.r_[roots**2, square.diagonal()[p:]]
-    if (left <= error + (_ROUNDINGS * blur) ** 2)[:p].any():
+    if (left <= error + (ROUNDINGS * blur) ** 2)[:p].any():
         return None
     return Factorisation(rows, np.array([left, error, offset]), np.full(count, NEEDED), noise)
 
@@ -194,7 +194,7 @@ def _eliminate(
         left = rows[0, j, own] if rank < most_rank else 0.0
         results[LEFT, j], results[ERROR, j], results[OFFSET, j] = left, error, 1.0 if own == constant else offset
         if j < predictors:
-            if rank >= most_rank or left + error <= (_ROUNDINGS * blur) ** 2:
+            if rank >= most_rank or left + error <= (ROUNDINGS * blur) ** 2:
                 state[j] = ALIASED
-            elif left <= error + (_ROUNDINGS * blur) ** 2:
+            elif left <= error + (ROUNDINGS * blur) ** 2:
                 state[j] = DOUBTFUL

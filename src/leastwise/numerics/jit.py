@@ -125,7 +125,7 @@ def compiled_as(loop: Callable[..., Any]) -> Callable[[F], F]:
     """For a piece of kernels that Python runs best on whole rows, and numba as this loop over them."""
 
     def register(function: F) -> F:
-        options = {"jit_options": {"error_model": "numpy"}, "strict": False}
+        options = {"jit_options": {"error_model": "numpy", "forceinline": True, "_nrt": False}, "strict": False}
         _unregistered.append(lambda extending: extending.overload(function, **options)(lambda *_: loop))
         return function
 

@@ -175,6 +175,28 @@ def _add_exactly(e: Emitter, high: Any, low: Any, row: Any, vectors: Any) -> Non
         e.store(e.ir.fsub(lost, e.ir.fsub(head, total)), second)
 
 
+def _add_outer(e: Emitter, high: Any, across: Any, pair: Any, other: Any, step: Any, width: Any) -> None:
+    """Add the lower triangle of the outer product of two double-double rows, without renormalising the sums."""
+    name = f"llvm.fma.v{LANES}f64"
+    with e.loop(width) as row:
+        a, a_low = (e.broadcast(e.at(e.at(e.ir.add(pair, other), part, step), row.index, 8)) for part in (0, 1))
+        with e.loop(e.ir.add(e.ir.udiv(row.index, _I64(LANES)), _I64(1))) as vector:
+            b, b_low = (e.load(e.at(e.at(pair, part, step), vector.index, 8 * LANES)) for part in (0, 1))
+            first = e.at(e.at(high, row.index, step), vector.index, 8 * LANES)
+            second, product = e.ir.add(first, across), e.ir.fmul(a, b)
+            rest = e.call(name, VECTOR, a, b, e.ir.fneg(product))
+            rest = e.call(name, VECTOR, a, b_low, e.call(name, VECTOR, a_low, b, rest))
+            total, lost = e.two_sum(e.load(first), product)
+            e.store(total, first)
+            e.store(e.ir.fadd(e.load(second), e.ir.fadd(lost, rest)), second)
+
+
+def _fetch_row(e: Emitter, start: Any, size: Any) -> None:
+    for end in (start, e.ir.add(start, size)):
+        line = e.ir.inttoptr(end, ir.IntType(8).as_pointer())
+        e.call("llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(3), _I32(1))
+
+
 def _scale_rows(e: Emitter, *args: Any) -> None:
     """Each row of a buffer times its own number."""
     source, by, out, step, count, vectors = args
@@ -211,6 +233,8 @@ prefetch = instruction(_prefetch)
 dot = instruction(_dot, result="float64")
 add_product = instruction(_add_product)
 add_exactly = instruction(_add_exactly)
+add_outer = instruction(_add_outer)
+fetch_row = instruction(_fetch_row)
 scale_rows = instruction(_scale_rows)
 tile1, tile2, tile3 = (instruction(_tile, vectors) for vectors in (1, 2, 3))
 exact_tile = instruction(_exact_tile)

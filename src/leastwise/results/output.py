@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -59,16 +59,19 @@ class Output:
 
         A path that ends in a slash becomes a folder of Parquet files, which a cluster's workers write themselves.
         """
-        if path is None and sys.stdout.isatty():
-            return write_table(self._each(_for_terminal), None)
         if path is None or not (os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(path)):
-            return write_table(self, None if path is None else Path(path), inputs=[*self.inputs, *self.source.paths])
+            return write_frames(self, None if path is None else Path(path), [*self.inputs, *self.source.paths])
         with replacing_folder(path) as draft:
             for index, name in enumerate(self._each(partial(_write_part, draft))):
                 name.rename(draft / f"part-{index:08}.parquet")
             for stray in set(draft.iterdir()).difference(draft.glob("part-*")):  # from a task that had to run again
                 stray.unlink()
         return None
+
+
+def write_frames(frames: Iterable[pl.DataFrame], path: Path | None, inputs: Sequence[Path]) -> None:
+    """As one file that is none of `inputs`, or as CSV on standard output."""
+    write_table(map(_for_terminal, frames) if path is None and sys.stdout.isatty() else frames, path, inputs=inputs)
 
 
 def _present(keep: list[str], schema: Mapping[str, Any], make: Any, finish: Any, table: Table, values: Floats) -> Any:

@@ -19,7 +19,7 @@ from leastwise.sources.source import Request, Source
 from leastwise.sources.table import Table
 
 Finish = Callable[[Block, Floats], Floats]
-_BROKEN_RELATION = (
+BROKEN_RELATION = (
     "{:,} of the new rows break a relation that held among the fit's columns and made terms "
     "aliased. Their predictions take those terms as zero, which is an arbitrary choice."
 )
@@ -101,7 +101,7 @@ def linear_predictor(layout: Layout, rule: Rule) -> Predictor:
         partial(_weighted_sums, layout, layout.block_shift(rule.shift), matrix, rule.matrix.shape[1]),
         rule.matrix.shape[1],
         new_level="Such a level adds nothing to a prediction." * layout.design.penalised,  # no level is a baseline
-        doubt=_BROKEN_RELATION * (rule.probe is not None),
+        doubt=BROKEN_RELATION * (rule.probe is not None),
         shows_gaps=True,
     )
 

@@ -1,7 +1,6 @@
 """Least squares from a scatter, with its whitener and the digits assured; and from a dataset, refined to ten digits."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from leastwise.dataset.dataset import ENOUGH_DIGITS, Dataset
 from leastwise.design.blocks import Block
-from leastwise.design.exact_terms import dense_monomials, has_low_parts
+from leastwise.design.exact_terms import dense_monomials, has_low_parts, input_powers
 from leastwise.design.layout import Layout
 from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import out_of_range
@@ -141,18 +140,14 @@ def _system(
 
 def _with_shared_inputs(about: Floats, means: Floats, weight: float, layout: Layout, order: Indices) -> Floats:
     """Rounding t moves t and t² together, and mostly in a way that the fit can follow. So it cannot alias them."""
-    design, found = layout.design, dense_monomials(layout.design)
-    bases = list(dict.fromkeys(base for own in found.values() if own.is_rounded for base in own.bases))
-    exponents = {key: own.bases for key, own in found.items() if own.bases.keys() <= set(bases)}
-    plain = (term for term in design.formula.terms if design.bare(term) and term[0].node in bases)
-    exponents |= {design.key(term, (1,)): Counter([term[0].node]) for term in plain}
-    shared = np.zeros((len(bases), len(order)))
+    powers = input_powers(layout)
+    shared = np.zeros((len(powers), len(order)))
     for i, place in enumerate(order.tolist()):
-        if place < layout.size and (own := exponents.get(layout.keys[place])):
+        if place < layout.size and (own := powers[:, place]).any():
             rounding, centred = layout.rounding[place], about[SIZE, i] ** 2 - weight * means[i] ** 2
             spread = about[VARIATION, i] if layout.intercept else centred + 4 * ROUNDING * about[SIZE, i] ** 2
-            about[BLUR, i] = rounding * own.total() * math.sqrt(abs(spread))
-            shared[:, i] = [rounding * own[base] * means[i] * math.sqrt(weight) for base in bases]
+            about[BLUR, i] = rounding * own.sum() * math.sqrt(abs(spread))
+            shared[:, i] = rounding * own * means[i] * math.sqrt(weight)
     return np.concatenate([about, shared])
 
 

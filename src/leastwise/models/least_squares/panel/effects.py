@@ -8,57 +8,23 @@ import numpy as np
 
 from leastwise.design.blocks import Block
 from leastwise.design.design import Design, term_name
-from leastwise.design.formula import Factor
-from leastwise.design.ids import LevelIndex, level_codes, whole_levels, whole_numbers
-from leastwise.design.levels import ordered_levels
+from leastwise.design.ids import LevelIndex, level_codes
 from leastwise.design.new_rows import Unseen
+from leastwise.design.saved import IndexCodec
+from leastwise.design.typed_levels import level_ranks
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.solvers.level_graph import LevelGraph
 from leastwise.solvers.within import Within
-from leastwise.sources.table import Levels
-from leastwise.store.archive import Archive, checked, require, texts
-from leastwise.store.fields import Array, Codec, Sizes
+from leastwise.store.fields import Array
 
 if TYPE_CHECKING:
     import polars as pl
 
 
-class _IndexCodec(Codec):
-    """For each factor of each effect: a code for each level, into a list of whole numbers or else of texts."""
-
-    def write(self, name: str, value: Sequence[LevelIndex], archive: Archive) -> None:
-        archive.header[name] = []
-        for f, index in enumerate(value):
-            archive.header[name].append(labels := [])
-            for i, column in enumerate(index.columns()):
-                archive.arrays[f"{name}_{f}_{i}_codes"] = column.codes
-                if (numbers := whole_numbers(column.labels)) is not None:
-                    archive.arrays[f"{name}_{f}_{i}_numbers"] = numbers
-                labels.append(column.labels if numbers is None else None)
-
-    def read(self, name: str, archive: Archive, sizes: Sizes) -> list[LevelIndex]:
-        indexes = []
-        for f, stored in enumerate(checked(archive.header[name], list)):
-            columns = [self._column(f"{name}_{f}_{i}", own, archive) for i, own in enumerate(checked(stored, list))]
-            require(len({len(column.codes) for column in columns}) == 1, "its levels differ in number")
-            indexes.append(LevelIndex.in_order(columns))
-            require(len(indexes[-1]) == len(columns[0].codes), "a level is repeated")
-        sizes["levels"] = sum(map(len, indexes))
-        return indexes
-
-    def _column(self, name: str, labels: object, archive: Archive) -> Levels:
-        none = np.empty(0, np.int32)
-        if labels is None:
-            column = whole_levels(none, archive.array(f"{name}_numbers", None, of="i"))
-        else:
-            column = Levels(none, list(texts(labels)))
-        return column._replace(codes=archive.indices(f"{name}_codes", len(column.labels)).astype(np.int32))
-
-
 class FixedEffects(NamedTuple):
     """Arrays have a row for each level of each effect in turn."""
 
-    indexes: Annotated[Sequence[LevelIndex], _IndexCodec()]
+    indexes: Annotated[Sequence[LevelIndex], IndexCodec()]
     # What a level adds to the sums of the shifted columns, for each target and then for the solution's probe.
     level_values: Annotated[Floats, Array("levels", None, finite=True)]
     # A level's connected group among the two largest effects; 0 in the others, and -1 for one that has no rows left.
@@ -131,7 +97,7 @@ class FixedEffects(NamedTuple):
         groups = [self.level_groups[span] for span in self.spans]
         columns = [index.columns() for index in self.indexes]
         orders = [
-            np.lexsort([_ranks(design, factor, column) for factor, column in zip(term, own, strict=True)][::-1])
+            np.lexsort([level_ranks(design, factor, column) for factor, column in zip(term, own, strict=True)][::-1])
             for term, own in zip(terms, columns, strict=True)
         ]
         orders = [order[own[order] >= 0] for order, own in zip(orders, groups, strict=True)]
@@ -149,14 +115,6 @@ class FixedEffects(NamedTuple):
                 )
                 frames.append(frame if len(targets) > 1 else frame.drop("target"))
         return pl.concat(frames)
-
-
-def _ranks(design: Design, factor: Factor, column: Levels) -> Indices:
-    """Each row's place in the usual order of levels."""
-    if whole_numbers(column.labels) is not None:
-        return column.codes.astype(np.int64)
-    place = {label: i for i, label in enumerate(ordered_levels(design, factor, set(column.labels)))}
-    return np.array([place[label] for label in column.labels])[column.codes]
 
 
 def _normalised(values: list[Floats], groups: list[Indices], orders: list[Indices], largest: list[int]) -> list[Floats]:

@@ -1,0 +1,1 @@
+"""Thousands of fits at once: one for each group, or for each window."""
