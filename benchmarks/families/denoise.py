@@ -51,6 +51,10 @@ def denoise(setting: Setting) -> Iterator[Row]:
     others = list(itertools.product(scenes.VOICES, NOISES, ANGLES))[: max(setting.rows(45), 1)]
     worst = min(score(scenes.mix(direct=False, speech=v, noise=n, angle=a)) for v, n, a in others)
     yield row(f"the worst of {len(others)} voices, noises and angles", worst, 25)
+    turns = 2 * np.pi * np.cumsum(50.1 + 0.05 * np.sin(np.arange(scenes.LENGTH) / scenes.RATE / 2)) / scenes.RATE
+    hum = sum(0.01 * np.sin(k * turns + k * k) / k for k in range(1, 20))
+    quiet = lw.signal.denoise(near.voice + hum, None, scenes.RATE, hum=50).cleaned
+    yield row("a voice under drifting hum as loud, with no reference", near.snr(quiet), 30)
     yield row("times real time at 16 kHz, median scene", statistics.median(speeds), 5, "x")
     yield row("times real time at 16 kHz, slowest scene", min(speeds), 5, "x")
 

@@ -257,6 +257,12 @@ def test_hum_needs_no_reference_and_may_drift(level, least, nominal, frequency, 
     assert "line removed" in str(result)
 
 
+def test_hum_that_is_switched_on_is_followed():
+    wanted, times = np.random.default_rng(0).normal(size=5000) / 30, np.arange(5000)
+    error = lw.signal.denoise(wanted + np.sin(np.pi * times / 5) * (times > 2500), None, 500, hum=50).cleaned - wanted
+    assert np.delete(error, range(2300, 2700)).std() < 0.01
+
+
 def test_hum_goes_beside_a_reference_and_spares_a_voice():
     primary, x, wanted = white(3 * RATE)
     voice, hum = talk(3 * RATE, 1) + wanted, 0.02 * mains(3 * RATE, RATE, 50.1, 0.05, range(1, 15))

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import inlined, kernel, run_kernel
+from leastwise.numerics.jit import inlined, kernel
 from leastwise.signal.inputs import Samples
 
-FIRST_REVIEW, LAST_REVIEW = 16, 2**16  # counts of samples
+FIRST_REVIEW, LAST_REVIEW = 16, 2**14  # counts of samples
+_PIECE = 2**16  # samples filtered at once after that, which stay in the cache
 
 
 class Offsets:
@@ -22,19 +23,20 @@ class Offsets:
         self.values: Samples = np.zeros(channels)  # zero unless it is large beside the signal
         # Once some mean is more than chance, however small, the fit gains an intercept, which moves at this rate.
         self.intercept_rate = 0.0
+        self.seen = 0
         self._opening: list[Samples] = []
 
-    def take(self, primary: Samples, reference: Samples, seen: int) -> Samples | None:
-        """Take in samples that pass no review, and make `seen` in all. Returns the change, if a review made one."""
+    def take(self, primary: Samples, reference: Samples) -> Samples | None:
+        """Take in samples that pass no review. Returns the change in the values, if a review at their end made one."""
+        self.seen = seen = self.seen + len(primary)
         if seen > LAST_REVIEW:
             return None
-        self._opening.append(np.column_stack([primary, reference]))
+        self._opening.append(np.vstack([primary, reference.T]))
         if seen < FIRST_REVIEW or seen.bit_count() > 1:
             return None
-        samples = np.concatenate(self._opening)
+        samples = np.ascontiguousarray(np.hstack(self._opening))
         self._opening = [samples] if seen < LAST_REVIEW else []
-        columns = samples.T.copy()
-        mean, spread, old = columns.mean(axis=1), columns.std(axis=1), self.values
+        mean, spread, old = samples.mean(axis=1), samples.std(axis=1), self.values
         if self.intercept_rate or (np.abs(mean) > 6 * spread / np.sqrt(seen)).any():
             self.intercept_rate = 1 / min(seen / 2, 512)
         if seen == FIRST_REVIEW:
@@ -44,9 +46,9 @@ class Offsets:
             self.values = np.where(large, np.where(np.abs(mean - old) > spread / 4, mean, old), 0)
         return self.values - old if (self.values != old).any() else None
 
-    @staticmethod
-    def until_review(seen: int) -> int:
-        return max(FIRST_REVIEW, 1 << seen.bit_length()) - seen if seen < LAST_REVIEW else LAST_REVIEW
+    def until_review(self) -> int:
+        seen = self.seen
+        return max(FIRST_REVIEW, 1 << seen.bit_length()) - seen if seen < LAST_REVIEW else _PIECE
 
 
 _QUICK, _MEAN, _EVIDENCE = 1 / 32, 1 / 1024, 1 / 1024  # the rates at which the gate's averages move
@@ -69,7 +71,7 @@ class Gate:
 
     def apply(self, primary: Samples, estimate: Samples) -> None:
         self.signals = self.signals.astype(estimate.dtype, copy=False)
-        run_kernel(_gate, 1e-5 * len(primary), primary, estimate, self.signals.reshape(-1), self.levels)
+        _gate(primary, estimate, self.signals.reshape(-1), self.levels)
 
 
 @inlined
@@ -90,6 +92,8 @@ def _gate(primary: Samples, estimate: Samples, signals: Samples, levels: Floats)
         guessed = (1 - _QUICK) * guessed + (_dot(y, y) + _TINY)
         left = (1 - _QUICK) * left + (_dot(d - y, d - y) + _TINY)
         steps = (1 - _QUICK) * steps + (_dot(d_step, d_step) + _dot(y_step, y_step) + _TINY)
+        if share == 1 and heard > _CLEAR * left and product > 0.9 * max(square, 1 / _EVIDENCE):
+            continue  # the evidence is as good as it gets
 
         weight, step_weight = 1 / (_QUICK * (heard + guessed)), 1 / (_QUICK * steps)
         news = _dot(y, y) * weight + _dot(y_step, y_step) * step_weight

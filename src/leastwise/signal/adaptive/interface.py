@@ -52,7 +52,7 @@ def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: i
 @inlined
 def noise_level(levels: Floats, weights: int) -> float:
     """How much of the primary's sum of squares may be noise. The less there is, the smaller a step must be."""
-    unproven = levels[PRIMARY] * min(_PATIENCE * weights / (levels[COUNT] + 1), 1.0)
+    unproven = levels[PRIMARY] * (_PATIENCE * weights) / (levels[COUNT] + 1)
     return min(levels[ESTIMATE] + unproven, levels[PRIMARY]) + TINY
 
 
@@ -107,10 +107,11 @@ class AdaptiveFilter(ABC):
         if len(primary):
             self._expect(reference.shape[1], np.result_type(primary, reference))
         estimate, start = np.empty(len(primary), self._weights.dtype), 0
+        reviewed = self._guarded and not self.frozen
         while start < len(primary):
-            part = slice(start, start + (Offsets.until_review(self.n) if self._guarded else len(primary)))
+            part = slice(start, start + (self._offsets.until_review() if reviewed else len(primary)))
             self._filter(primary[part], reference[part], estimate[part])
-            if self._guarded and not self.frozen:
+            if reviewed:
                 self._review(primary[part], reference[part])
             start = part.stop
         return Filtered(primary - estimate, estimate)
@@ -144,9 +145,9 @@ class AdaptiveFilter(ABC):
         self._past, self.n = history[:, len(primary) :].copy(), self.n + len(primary)
 
     def _review(self, primary: Samples, reference: Samples) -> None:
-        if (change := self._offsets.take(primary, reference, self.n)) is None:
+        if (change := self._offsets.take(primary, reference)) is None:
             return
-        if self.n == FIRST_REVIEW:  # all that was learnt so far is the offsets
+        if self._offsets.seen == FIRST_REVIEW:  # all that was learnt so far is the offsets
             kind, past = self._weights.dtype, self._past[:, -FIRST_REVIEW:] - change[1:, None]
             self._start(len(self._weights))
             self._expect(len(self._weights), kind)

@@ -19,8 +19,9 @@ _RANGE = 0.02  # of the nominal frequency, either way
 _MOST_HARMONICS = 100
 _GUIDES = 12  # the lowest harmonics, from which the frequency is judged
 _STEADY = 256  # beyond this span, the envelope is a constant
-_SPANS = 2.0 ** np.arange(9, 0, -1)  # of the smoothers to choose from, in frames
+_SPANS = 2.0 ** np.arange(9, -2, -1)  # of the smoothers to choose from, in frames
 _FOLDS = 4
+_NOTABLE = 0.01  # of the residual's power, in a tone's highest bin
 _CLEAR = 2  # a harmonic's power over that of the noise in its frames, if it is to give the phase
 _EVIDENT, _WORTHWHILE = 12.0, 5.0  # gains in log-likelihood: for a line to be there, and for each harmonic
 
@@ -63,7 +64,8 @@ def foreign_tones(residual: Array, references: Array) -> Array:
     length, window = len(residual), np.hanning(len(residual)).astype(np.float32)
     size = fft.next_fast_len(length, real=True)
     levels = power(fft.rfft(residual * window, size))
-    if not len(bins := peaks(levels, 100, 8)):
+    bins = peaks(levels, 100, 8)
+    if not len(bins := bins[levels[bins] > _NOTABLE * levels.sum()]):
         return np.zeros(0)
     for own in power(fft.rfft(references * window, size)):
         bins = bins[ndimage.maximum_filter1d(own, 5)[bins] < 20 * surroundings(own)[bins]]
@@ -183,10 +185,11 @@ class _Envelope(NamedTuple):
 
     @staticmethod
     def of(values: Array, cover: Array) -> "_Envelope":
-        weights = _weights(values, cover)
-        if not weights.any():
+        if not cover.any():
             return _Envelope(0 * values, 0 * values, 0.0, 0.0)
-        weights = _weights(values - _smoothed(values, weights, 4), cover)
+        # A running median ignores a heartbeat, and keeps the step where a hum is switched on.
+        typical = ndimage.median_filter(values.real, 15) + 1j * ndimage.median_filter(values.imag, 15)
+        weights = _weights(values - typical, cover)
         folds = np.arange(len(values)) // (1 + (len(values) > 32)) % _FOLDS
         best = _Envelope(0 * values, 0 * values, -math.inf, 0.0)
         for span in _SPANS[(_SPANS > _STEADY) | (len(values) >= _SPANS)]:
