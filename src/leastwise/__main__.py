@@ -1,7 +1,18 @@
-"""`python -m leastwise`."""
+"""The process of the `leastwise` command."""
 
+import gc
 import sys
 
-from leastwise.cli import main
 
-sys.exit(main())
+def run() -> None:
+    # Imports make many objects and no garbage. Searching them, now and at exit, would be a fifth of a small job.
+    gc.set_threshold(200_000)
+    from leastwise.cli import main
+
+    status = main()
+    gc.freeze()
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    run()

@@ -18,10 +18,12 @@ from leastwise.design.saved import DroppedCodec
 from leastwise.errors import DataError, LimitError, OptionError, warn
 from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import ScatterPass, Tally, no_rows, with_folds
+from leastwise.numerics.jit import always_compile
 from leastwise.sources.source import Request, Rowless, Source, merge_in_order, skipping_none
 from leastwise.sources.table import Table
 from leastwise.store.fields import UNSAVED
 
+_LARGE_ROWS = 500_000
 _WORRYING_LOSS = 0.05
 _MOST_OBSERVATIONS = 9 * 10**18  # kernels count in 64 bits
 T = TypeVar("T")
@@ -100,6 +102,8 @@ class Dataset:
     def __init__(self, source: Source, design: Design, *, quiet: bool = False) -> None:
         """`quiet` leaves out the warning, as for a refit of rows that have had it."""
         self.source, self.design, self.quiet = source, design, quiet
+        if (source.most_rows or 0) > _LARGE_ROWS or source.stored_bytes > 100 * _LARGE_ROWS:
+            always_compile()  # or its first blocks would take the slow way for nothing
         self.folds: Folds | None = None
         self._census: Census | None = None
         self._layout: Layout | None = None

@@ -17,6 +17,7 @@ Indices = NDArray[np.int64]
 ZERO: Any = np.int64(0)  # given a literal 0, numba would compile a second copy of the function it calls
 ROUNDING = 2.0**-53
 EXTENDED_ROUNDING = ROUNDING**2
+_SLICED_ROWS = 4095  # at a time, so that the slices stay in the cache
 ROW_SECONDS = 5e-5  # what Python takes for one extended operation on a row
 
 
@@ -116,13 +117,14 @@ def exact_cross(left: Floats, right: Floats, weights: Floats | None) -> Floats:
     Each column is cut into three slices, so short that the sums of their products are exact, and a remainder.
     """
     weigh: Any = multiply  # which takes arrays as it does numbers
-    high, low = (left, 0.0) if weights is None else weigh(left, 0.0, weights[:, None], 0.0)
-    bits = (53 - len(left).bit_length()) // 2
-    products = _slices(high, low, bits).T @ _slices(right, 0.0, bits)
-    blocks = products.reshape(4, left.shape[1], 4, right.shape[1])
-    total = np.zeros((2, left.shape[1], right.shape[1]))
-    for i, j in sorted(np.ndindex(4, 4), key=sum, reverse=True):
-        total = np.array(add(total[0], total[1], blocks[i, :, j], 0.0))
+    total, bits = np.zeros((2, left.shape[1], right.shape[1])), (53 - min(len(left), _SLICED_ROWS).bit_length()) // 2
+    for start in range(0, len(left), _SLICED_ROWS):
+        rows = slice(start, start + _SLICED_ROWS)
+        high, low = (left[rows], 0.0) if weights is None else weigh(left[rows], 0.0, weights[rows, None], 0.0)
+        products = _slices(high, low, bits).T @ _slices(right[rows], 0.0, bits)
+        blocks = products.reshape(4, left.shape[1], 4, right.shape[1])
+        for i, j in sorted(np.ndindex(4, 4), key=sum, reverse=True):
+            total = np.array(add(total[0], total[1], blocks[i, :, j], 0.0))
     return total
 
 

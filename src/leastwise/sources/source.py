@@ -68,6 +68,11 @@ class Source(ABC):
         """A bound on the number of rows, where one is known."""
         return self.length
 
+    @property
+    def stored_bytes(self) -> int:
+        """The size of its files, as judged by the first."""
+        return len(self.paths) * self.paths[0].stat().st_size if self.paths and self.paths[0].exists() else 0
+
     def marks(self) -> Sequence[Mark]:
         return [Mark(path, getattr(self, "name", path.name)) for path in self.paths if self.repeatable]
 
