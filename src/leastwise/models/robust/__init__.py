@@ -1,0 +1,1 @@
+"""Fits that resist outliers in the target: quantile regression, and Huber's M-estimate."""
