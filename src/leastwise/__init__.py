@@ -51,6 +51,8 @@ if TYPE_CHECKING:
     from leastwise.models.many_fits.rolling import RollingFits, rolling
     from leastwise.models.moments import moments
     from leastwise.models.penalised import PenalisedFit, elastic_net, lasso, ridge
+    from leastwise.models.robust.huber import HuberFit, huber
+    from leastwise.models.robust.quantile import QuantileFit, quantile_regression
     from leastwise.models.singular_values import singular_values
     from leastwise.models.smoothers.conditional_mean import ConditionalMean, conditional_mean
     from leastwise.models.smoothers.kernel import KernelRegression, kernel_regression
@@ -89,6 +91,8 @@ _HOMES = {
     "models.many_fits.rolling": "rolling RollingFits",
     "models.moments": "moments",
     "models.penalised": "ridge lasso elastic_net PenalisedFit",
+    "models.robust.huber": "huber HuberFit",
+    "models.robust.quantile": "quantile_regression QuantileFit",
     "models.singular_values": "singular_values",
     "models.smoothers.conditional_mean": "ConditionalMean conditional_mean",
     "models.smoothers.kernel": "KernelRegression kernel_regression",
@@ -114,6 +118,7 @@ __all__ = [
     "FormulaError",
     "GeneralisedLinear",
     "GroupFits",
+    "HuberFit",
     "KernelRegression",
     "LeastwiseError",
     "LeastwiseWarning",
@@ -128,6 +133,7 @@ __all__ = [
     "PanelFit",
     "PenalisedFit",
     "PrecisionWarning",
+    "QuantileFit",
     "RollingFits",
     "SeparationError",
     "compare",
@@ -139,6 +145,7 @@ __all__ = [
     "fit",
     "fit_by",
     "glm",
+    "huber",
     "influence",
     "info",
     "kernel_regression",
@@ -151,6 +158,7 @@ __all__ = [
     "mlp",
     "moments",
     "overturn",
+    "quantile_regression",
     "read",
     "ridge",
     "rolling",

@@ -20,6 +20,8 @@ _MODELS = {
     "glm-panel": "glm.panel_result:GeneralisedPanel",
     "glm": "glm.result:GeneralisedLinear",
     "groups": "many_fits.groups:GroupFits",
+    "huber": "robust.huber:HuberFit",
+    "quantile": "robust.quantile:QuantileFit",
     "least-squares": "least_squares.model:Fit",
     "panel": "least_squares.panel.result:PanelFit",
     "linear-classifier": "linear_classifier:LinearClassifier",

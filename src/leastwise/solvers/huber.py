@@ -94,7 +94,9 @@ def fit_huber(rows: Dataset, whitening: Whitening, line: Floats, threshold: floa
             if (slope := float(np.hypot.reduce(gradient, initial=0.0))) > 0.9 * last_slope:
                 line, reweightings, patience = fallback, patience, 2 * patience
                 continue
-            jacobian = weight * identity - outer + np.outer(by_bend, central * threshold / NORMAL_MEDIAN / max(count, 1))
+            jacobian = (
+                weight * identity - outer + np.outer(by_bend, central * threshold / NORMAL_MEDIAN / max(count, 1))
+            )
             step = np.linalg.solve(jacobian + 1e-7 * weight * identity, gradient)  # a level may have no row within
             fallback, last_slope = line, slope
         line, reach = whitening.moved(line, step), float(np.hypot.reduce(step, initial=0.0)) * root_weight

@@ -36,7 +36,7 @@ class Band(NamedTuple):
     def __add__(self, other: "Band") -> "Band":  # type: ignore[override]
         if (size := self.size + other.size) > MOST_HELD:
             raise LimitError(
-                f"So many different rows lie on or beside the fitted quantile that they pass the limit of {MOST_HELD:,} "
+                f"So many rows lie on or beside the fitted quantile that they pass the limit of {MOST_HELD:,} "
                 "numbers. Fit a sample or fewer terms or, if the target has few values, use lw.glm."
             )
         return Band(self.parts + other.parts, self.far + other.far, size)
@@ -116,7 +116,9 @@ def fit_quantile(rows: Dataset, whitening: Whitening, line: Floats, quantile: fl
         if length <= 2 * size:
             width, share = math.inf, 1.0
         exact = share * length <= 2 * size
-        reader = _Pass(whitening, line, width, math.inf if exact else size / (share * length), rows.census.weight / length)
+        reader = _Pass(
+            whitening, line, width, math.inf if exact else size / (share * length), rows.census.weight / length
+        )
         band = whitening.total(rows, reader.band)
         held = np.concatenate([*band.parts, band.far])
         step = minimise_check_loss(held[:, :-1], held[:, -1], quantile, exact=exact)

@@ -8,11 +8,11 @@ import numpy as np
 
 from leastwise.dataset.cache import cached
 from leastwise.dataset.dataset import Dataset
+from leastwise.dataset.prepare import prepare
 from leastwise.errors import FormulaError, listing
 from leastwise.inference.estimates import Estimates
 from leastwise.inference.kinds import choose_errors
 from leastwise.inference.sandwich import Errors, Sandwich
-from leastwise.dataset.prepare import prepare
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.threads import serial_blas
 from leastwise.solvers.least_squares import Solution

@@ -139,7 +139,9 @@ def quantile_regression(
         lines = [fit_quantile(rows, problem.whitening, problem.start, own) for own in wanted]
         kernels, losses, tied = zip(*map(partial(_Kernel.of, problem), lines, wanted), strict=True)
         estimates = _estimates(problem, kernels)
-        return QuantileFit(rows.layout, rows.training, problem.rule(lines), estimates, *map(np.array, (wanted, losses, tied)))
+        return QuantileFit(
+            rows.layout, rows.training, problem.rule(lines), estimates, *map(np.array, (wanted, losses, tied))
+        )
 
 
 def _checked(quantile: Any) -> list[float]:
@@ -234,7 +236,10 @@ def _hall_sheather(quantile: float, n: int) -> float:
 
 def _estimates(problem: RobustProblem, kernels: Sequence[_Kernel]) -> Estimates:
     (rows, errors, whitening, _), n = problem, problem.rows.census.n
-    lines, variances = [own.line for own in kernels], [own.quantile * (1 - own.quantile) / own.peak**2 for own in kernels]
+    lines, variances = (
+        [own.line for own in kernels],
+        [own.quantile * (1 - own.quantile) / own.peak**2 for own in kernels],
+    )
     if not all(own.bandwidth for own in kernels):
         return problem.estimates(lines, whitening, [math.nan] * len(lines), None)
     if isinstance(errors, Classical):  # every row has the same density
