@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leastwise.display.numbers import number
 from leastwise.display.report import Grid, Report, Summarises
 from leastwise.signal.denoising.changes import SteadyStretch
 from leastwise.signal.denoising.frames import Array
@@ -115,7 +114,7 @@ class Denoised(Summarises):
             text.append(f"The path changes at {shown} s")
         if self.lines:
             loudest = sorted(sorted(self.lines, key=lambda line: -line.amplitude)[:_MOST_ROWS])
-            rows = [[f"{line.frequency:,.2f}", number(line.amplitude)] for line in loudest]
+            rows = [[f"{line.frequency:,.2f}", f"{line.amplitude:.3g}"] for line in loudest]
             rows += [[f"{more} fainter", ""]] if (more := len(self.lines) - len(rows)) else []
             tables.append(Grid(["line removed, Hz", "amplitude"], rows))
         firsts = np.arange(0, len(self.times), -(-len(self.times) // _MOST_ROWS))
@@ -136,7 +135,7 @@ class Denoised(Summarises):
 
 
 class RunningReport:
-    """Powers are added over the primary's channels. Clocks, filters, lines and pictures are those of the first."""
+    """Powers and lines are pooled over the primary's channels. Clocks, filters and pictures are those of the first."""
 
     def __init__(self, length: int, rate: float, references: Sequence[str]) -> None:
         self.length, self.rate, self.references, self.taps = length, rate, tuple(references), 0
