@@ -21,8 +21,6 @@ LOWEST_RATE, HIGHEST_RATE, MOST_REFERENCES = 4000, 96_000, 4
 _DELAY, _HOP = 0.02, 0.0045  # seconds
 _STYLE = Style(taps=16, taper=1.5, caution=2.0, memory=0.8, wander=3e-3)
 _REPLAY = 30  # frames that the early filter learns from again when it starts afresh
-_LIM = (0.2, 0.5), (0.15, 2.0)
-_LOOS = 3.0
 
 
 class Canceller:
@@ -61,7 +59,7 @@ class Canceller:
     def reset(self) -> None:
         """Forget the path and the samples that are held, for another call."""
         self._stages: _Stages | None = None
-        self._held = np.zeros(1 + self.delay)  # of the primary, with the last sample that was given back
+        self._held = np.zeros(self.delay)  # of the primary
         # The estimate of a hop is complete a frame after its start. The rest of the delay lets the reference lead.
         self._ready, self._lead = np.zeros(self._hop), self.delay - OVERLAP * self._hop
         self._waiting = np.zeros((0, 0))  # less than a hop, with a row for each channel
@@ -73,15 +71,13 @@ class Canceller:
             raise DataError("The live canceller takes real signals. For complex ones, use an adaptive filter.")
         count, hop, stages = len(primary), self._hop, self._stages_for(reference.shape[1])
         held = np.concatenate([self._held, primary])
-        arrived = np.vstack([held[1 + self.delay - self._lead :][:count], reference.T])
+        arrived = np.vstack([held[self.delay - self._lead :][:count], reference.T])
         waiting, estimates = np.hstack([self._waiting, arrived]), [self._ready]
         whole = waiting.shape[1] // hop * hop
         estimates += [stages.estimate(waiting[:, start : start + hop].copy()) for start in range(0, whole, hop)]
         ready = np.concatenate(estimates)
         self._held, self._waiting, self._ready = held[count:].copy(), waiting[:, whole:].copy(), ready[count:].copy()
-        silent = held[: count + 2] == 0
-        estimate = np.where(silent[1:-1] & (silent[:-2] | silent[2:]), 0.0, ready[:count])  # muted stays muted
-        return Filtered(held[1 : count + 1] - estimate, estimate)
+        return Filtered(held[:count] - ready[:count], ready[:count])
 
     def flush(self) -> Filtered:
         """End the call: return the last `delay` samples, and reset."""
@@ -127,6 +123,7 @@ class _Stages:
     def __init__(self, framing: Framing) -> None:
         self._framing = framing
         self._synthesis = framing.window / np.tile((framing.window**2).reshape(OVERLAP, -1).sum(axis=0), OVERLAP)
+        self._primary = np.zeros((1 + OVERLAP, framing.hop))  # its last hops, as they were given
         self._start()
 
     def _start(self) -> None:
@@ -137,7 +134,7 @@ class _Stages:
         self._changes = ChangeDetector(memory=0.835, sureness=8.0, least=0.1)
         self._towards_early = Blend(bands, memory=0.97, reach=4, start=0.5)
         self._worth_taking = Blend(bands, memory=0.95, reach=4, start=1.0, favour=1.3)
-        self._frame_limiter, self._hop_limiter = _Limiter(*_LIM[0]), _Limiter(*_LIM[1])
+        self._frame_limiter, self._hop_limiter = _Limiter(0.2, 0.0), _Limiter(0.12, 0.25)
         self._sum = np.zeros(framing.size)  # of the frames' estimates
 
     def estimate(self, block: Floats) -> Floats:
@@ -146,14 +143,16 @@ class _Stages:
             self._start()
             self._history.add(block)
         framing, history, hop = self._framing, self._history, self._framing.hop
+        self._primary = np.concatenate([self._primary[1:], block[:1]])
         echoes = self.room.advance()
         self._follow_room()
         primary, references = history.primary(history.now, framing.size), self._references(history.now)
         spectra = framing.spectrum(np.concatenate([primary[None], references, echoes]))
         echo = self._echo(spectra[0], spectra[1 : 1 + len(references)], spectra[1 + len(references) :])
         self._sum += fft.irfft(self._frame_limiter(spectra[0], echo)) * self._synthesis
-        # A frame's estimate can spread into a silence that begins or ends within it.
-        done = self._hop_limiter(primary[:hop].astype(float), self._sum[:hop]) * history.scale
+        # A frame's estimate can spread into a quiet that begins or ends within it. Next to a mute, none is taken.
+        scale = history.scale if self._primary[:3].any(axis=1).all() else 0.0
+        done = self._hop_limiter(self._primary[1], self._sum[:hop] * scale)
         self._sum = np.concatenate([self._sum[hop:], np.zeros(hop)])
         return done
 
@@ -161,13 +160,13 @@ class _Stages:
         early, target = self._early, primary - echoes[1] * bool(primary[1])
         early.hear(references)
         early_error = early.learn(target)
-        if not primary[1]:  # muted
+        if not primary[1]:  # muted: there is nothing to cancel, or to judge by
             return primary
         error = self.room.judge(primary, echoes, early.noise)
         self._changes.add(early_error, target - early_error, early.noise)
         if slope := self._changes.slope():
             kept = min(max(1 + slope, 0.0), 2.0)
-            early.unsettle(kept, _LOOS * min(abs(1 - kept**2), 1.0))
+            early.unsettle(kept, 3 * min(abs(1 - kept**2), 1.0))
             for judge in (self._changes, self._towards_early, self._worth_taking):
                 judge.forget()
         echo = primary - error + self._towards_early(error, error - early_error, early.noise)

@@ -10,7 +10,7 @@ from leastwise.signal.live.bands import TINY, BandFilter, Bands
 
 OVERLAP = 4  # frames that cover each sample
 
-_DECAYS = ((0.6, 0.03), (0.4, 0.1))  # a typical room: shares of its energy, and the seconds in which they fall by e
+_DECAYS = ((0.5, 0.03), (0.5, 0.09))  # a typical room: shares of its energy, and the seconds in which they fall by e
 _LATE_SECONDS, _LATE_HERTZ = 0.22, 4000  # the air and the walls leave little that is both later and higher
 _WANDER_EVERY = 8  # frames
 _WANDER_FLOOR = 0.01  # so that an echo can appear where there was none

@@ -21,17 +21,16 @@ STYLE = Style(taps=26, taper=1.0, caution=3.0, memory=0.65, wander=1e-3)
 BREADTH = 8.0  # a first prior over the gain: too narrow a prior costs more than too broad a one
 EARLY_HOPS = 12  # short hops of the response that count as early
 
-_FITTED_BREADTH = 4.0
+_FITTED_BREADTH = 4.0  # the same for a fitted prior
 _LEAD = 0.008  # seconds of response that are kept before the first arrival
-_CATCH_UP = 20  # the most frames that a rival learns from in one frame's time, which keeps every block quick
+_CATCH_UP = 32  # the most frames that a rival learns from in one frame's time, which keeps every block quick
 _PROTECTED, _TRIAL = 0.4, 0.5  # seconds before a rival may be replaced, and before the loser is dropped
 _FIRST_REFIT, _LAST_REFIT = 0.25, 3.0  # seconds of audible echo; each refit waits for twice as much as the last
 _FURTHEST_REPLAY = 5.5  # seconds; with the lag and the response, it must be within the history
 _PROVEN = 0.1  # an advantage over the primary that shows an echo to have been found
-_OVER = 4.0  # a change is caught before the slope shows its whole size
+_UNDERSTATED = 4.0  # a change is caught before the slope shows its whole size
 _BACK = 3  # frames by which a change precedes its detection
-_AGE = 0.3
-_SURE, _LEAST, _REPLAY = 8.0, 0.1, 0.35
+_YOUNG = 0.3  # seconds in which a candidate's errors are its own ignorance, and no sign of a change
 
 
 class Reason(Enum):
@@ -39,7 +38,7 @@ class Reason(Enum):
 
     LEVEL = "the signals' levels suggest another gain"
     LAG = "the echo is at another lag"
-    LOST = "an echo is plainly there, and is not being cancelled"
+    LOST = "an echo is plainly there, and is not being cancelled, as when a loudspeaker comes on"
     CHANGE = "the path has changed"
     REFIT = "the decay and the gains are better known"
 
@@ -55,7 +54,7 @@ class Candidate:
             path.hear(framing.spectrum(history.references(end - lag, framing.size)))
         self.audible_seconds, self.next_refit = 0.0, _FIRST_REFIT
         self.proof = 0.0  # its advantage over the primary, where an echo would be audible
-        self.changes = ChangeDetector(memory=0.915, sureness=_SURE, least=_LEAST)
+        self.changes = ChangeDetector(memory=0.915, sureness=8.0, least=0.1)
         self.response = np.zeros((framing.references, STYLE.taps * framing.hop), np.float32)
         self.echo = np.zeros((2, framing.hop), np.float32)  # its early and late parts, over the last short frame
 
@@ -163,15 +162,15 @@ class Room:
         elif protected in (Reason.LAG, Reason.LOST):
             return
         elif leader.proof < _PROVEN and not leader.path.gain / 4 <= gain <= 4 * leader.path.gain:
-            self.leader, self._rival = self._fresh(Reason.LEVEL, gain, _REPLAY, leader.lag, 0.0), None
+            self.leader, self._rival = self._fresh(Reason.LEVEL, gain, 0.55, leader.lag, 0.0), None
             self.leader.echo = leader.echo
             self.leader.catch_up()
-        elif protected not in (None, Reason.REFIT):
-            return
-        elif arrival is not None and self._is_lost(gain):
+        elif slope > 1 or (arrival is not None and leader.proof < _PROVEN / 2 and now - leader.made > 2 * rate):
             self._challenge(self._fresh(Reason.LOST, gain, 0.1, leader.lag, drift))
-        elif slope and now - leader.start > _AGE * rate:
-            kept = max(1 + _OVER * slope, 0.0) if slope < 0 else min(1 + slope, 2.0)
+        elif protected is Reason.CHANGE:
+            return
+        elif slope and now - leader.start > _YOUNG * rate:
+            kept = max(1 + _UNDERSTATED * slope, 0.0) if slope < 0 else 1 + slope
             prior = leader.path.fitted_prior() * (_FITTED_BREADTH * abs(1 - kept**2))
             path = PathFilter(framing, prior, leader.path.gain, copy.copy(leader.path.clock))
             path.bands.weights[:] = kept * leader.path.bands.weights
@@ -191,12 +190,6 @@ class Room:
         lag = max(arrival - round(_LEAD * rate), 0)
         tried = rival is not None and rival.reason is Reason.LAG and abs(rival.lag - lag) < _LEAD * rate
         return None if tried or lag == leader.lag or 0.001 * rate <= arrival - leader.lag <= 0.025 * rate else lag
-
-    def _is_lost(self, gain: float) -> bool:
-        """Whether the leader has long found nothing or, as after a muted loudspeaker, is sure of a path too faint."""
-        leader, age = self.leader, (self._history.now - self.leader.made) / self._framing.rate
-        faint = np.vdot(leader.response, leader.response) < 0.003 * gain
-        return bool(age > _PROTECTED and faint) or (age > 2 and leader.proof < _PROVEN / 2)
 
     def _fresh(self, reason: Reason, gain: float, replay: float, lag: int, drift: float) -> Candidate:
         """One that knows nothing but the gain, and learns from the last `replay` seconds."""
