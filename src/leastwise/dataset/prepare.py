@@ -239,7 +239,7 @@ def _whole(target: Any) -> str:
     with suppress(FormulaError):
         for layer in layers(parse_expression(target)) if isinstance(target, str) else ():
             for node in layer:
-                if node.kind == "call" and node.value in ("poly", "bs"):
+                if node.kind == "call" and node.value in ("poly", "bs", "ns", "scale", "center"):
                     factor = parse_factor(render(node), dict.fromkeys(names_in(node), Column(Kind.NUMBER)))
                     if factor.lacks:
                         return f"{factor.name} without {factor.lacks}"

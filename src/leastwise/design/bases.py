@@ -1,4 +1,4 @@
-"""Orthogonal polynomials and B-splines, as R's poly() and bs() make them."""
+"""Orthogonal polynomials and splines, as R's poly(), bs() and ns() make them."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -83,12 +83,13 @@ def quadrature(x: Floats, weights: Floats, degree: int) -> Quadrature:
 class Spline(NamedTuple):
     degree: int
     knots: tuple[float, ...]  # in order, with the two bounds
+    natural: bool = False
 
     @staticmethod
     def of(factor: Factor, found: Floats | None = None) -> "Spline":
         """From the knots that the formula gives, and for the others those `found` at `shares(factor)`."""
         assert factor.spline
-        degree, given, bounds = factor.spline
+        degree, given, bounds, natural = factor.spline
         own = np.zeros(2) if found is None else found
         low, high = bounds or (own[0], own[-1])
         inner = np.array(own[1:-1] if given is None else given)
@@ -100,13 +101,34 @@ class Spline(NamedTuple):
             inside = inner[(low < inner) & (inner < high)]
             inner[inner == low] = low + (inside.min(initial=high) - low) / 8
             inner[inner == high] = high - (high - inside.max(initial=low)) / 8
-        return Spline(degree, (float(low), *np.sort(inner).tolist(), float(high)))
+        return Spline(degree, (float(low), *np.sort(inner).tolist(), float(high)), natural)
 
     def columns(self, x: Floats) -> list[Floats]:
+        return self._natural_columns(x) if self.natural else self._b_splines(x)
+
+    @property
+    def _padded_knots(self) -> Floats:
+        return np.pad(np.array(self.knots), self.degree, "edge")
+
+    def _natural_columns(self, x: Floats) -> list[Floats]:
+        """The combinations of B-splines that have no curvature at the bounds, and go straight on from there."""
+        from scipy.interpolate import BSpline
+
+        knots, (low, high) = self._padded_knots, (self.knots[0], self.knots[-1])
+        knots, x = (knots - low) / (high - low), (x - low) / (high - low)  # in any units, curvatures stay in range
+        functions = np.eye(len(knots) - self.degree - 1)[:, 1:]
+        curvatures = BSpline(knots, functions, self.degree)([0.0, 1.0], nu=2)
+        straight = np.linalg.qr(curvatures.T + 0.0, "complete")[0][:, 2:]  # -0.0 would turn a reflection from R's
+        spline, inside = BSpline(knots, functions @ straight, self.degree), np.clip(x, 0, 1)
+        values, beyond = spline(inside), np.flatnonzero(x != inside)
+        values[beyond] += (x - inside)[beyond, None] * spline(inside[beyond], nu=1)
+        return list(np.ascontiguousarray(values.T))
+
+    def _b_splines(self, x: Floats) -> list[Floats]:
         """All but the first basis function. Beyond the bounds, the end pieces continue."""
         from scipy.interpolate import BSpline
 
-        knots = np.r_[[self.knots[0]] * self.degree, self.knots, [self.knots[-1]] * self.degree]
+        knots = self._padded_knots
         known, out = np.isfinite(x), np.zeros((len(knots) - self.degree - 1, len(x)))
         if known.any():
             rows = BSpline.design_matrix(np.where(known, x, knots[0]), knots, self.degree, extrapolate=True)
@@ -118,4 +140,4 @@ class Spline(NamedTuple):
 def shares(factor: Factor) -> Floats:
     """The quantiles that a spline needs: both ends, and evenly between them unless it has its knots."""
     assert factor.spline
-    return np.linspace(0, 1, 2 + (factor.degree - factor.spline.degree) * (factor.spline.knots is None))
+    return np.linspace(0, 1, 2 + (factor.degree - factor.spline.least_df) * (factor.spline.knots is None))

@@ -74,7 +74,7 @@ def make_design(
         skipped,
         tuple(name for name in dot if name not in used),
         positional,
-        bases={f: Spline.of(f) for term in encoded for f in term if f.spline and not f.lacks},
+        bases={f: Spline.of(f) for term in encoded for f in term if f.spline and not f.basis_lacks},
         penalised=penalised,
         labelled=labelled,
         where=where,

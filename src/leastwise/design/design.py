@@ -7,7 +7,8 @@ from functools import cached_property
 from itertools import groupby, product
 
 from leastwise.design.bases import Basis, Spline
-from leastwise.design.formula import Factor, Formula, render
+from leastwise.design.formula import Factor, Formula, Node, render
+from leastwise.design.formula.scaling import known
 from leastwise.sources.source import Request
 from leastwise.sources.table import MAX_COLUMNS, MAX_WIDE_COLUMNS, Kind, Schema
 
@@ -103,9 +104,20 @@ class Design:
         return tuple(factor for factor in self.factors if factor.categorical)
 
     @cached_property
+    def lacking(self) -> tuple[Factor, ...]:
+        """The factors that depend on whole columns, wherever in the formula they stand."""
+        factors = (*self.formula.targets, *self.factors, *self.formula.offsets, *self.groupings)
+        return tuple(dict.fromkeys(factor for factor in factors if factor.lacks))
+
+    @cached_property
+    def unlearnt_scalings(self) -> tuple[Node, ...]:
+        calls = (call for factor in self.lacking for call in factor.scalings)
+        return tuple(dict.fromkeys(call for call in calls if None in known(call, self.schema)))
+
+    @cached_property
     def learnt(self) -> bool:
         """Whether it knows all that it needs to of whole columns."""
-        return all(
+        return not self.unlearnt_scalings and all(
             (factor in self.bases or factor.raw or not factor.degree)
             and (factor in self.fills or not self.keep_missing)
             for factor in self.factors

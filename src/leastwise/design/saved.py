@@ -34,6 +34,7 @@ def design_header(design: Design) -> dict[str, Any]:
         "codes": {name: column.codes for name, column in design.schema.items() if column.codes},
         "zones": {name: column.zone for name, column in design.schema.items() if column.zone},
         "spellings": {name: _shown(column.spelling) for name, column in design.schema.items() if column.spelling},
+        "scalings": {name: column.scalings for name, column in design.schema.items() if column.scalings},
         "targets": [factor.text for factor in formula.targets],
         "terms": _texts_of(formula.terms),
         **{name: _texts_of(terms) for name in _PARTS if (terms := getattr(formula, name))},
@@ -81,6 +82,10 @@ def read_design(header: Mapping[str, Any]) -> Design:
     for name, codes in header.get("codes", {}).items():
         pairs = tuple((checked(label, str), checked(code, float)) for label, code in codes)
         schema[name] = schema[name]._replace(codes=pairs)
+    for name, stored in header.get("scalings", {}).items():
+        own = tuple((checked(text, str), checked(centre, float), checked(size, float)) for text, centre, size in stored)
+        require(all(math.isfinite(centre) and 0 < size < math.inf for _, centre, size in own), "a scaling is not valid")
+        schema[name] = schema[name]._replace(scalings=own)
     flags = {flag_of(factor): factor for factor in (parse_factor(text, schema) for text in texts(header["flagged"]))}
     known = {flag.text: flag for flag in flags}
 
@@ -99,9 +104,9 @@ def read_design(header: Mapping[str, Any]) -> Design:
     for text, stored in header["bases"].items():
         if spline := factor(text).spline:
             knots = tuple(checked(knot, float) for knot in stored[1])
-            fits = len(knots) == factor(text).degree - spline.degree + 2 and all(map(math.isfinite, knots))
+            fits = len(knots) == factor(text).degree - spline.least_df + 2 and all(map(math.isfinite, knots))
             require(fits and list(knots) == sorted(knots) and knots[0] < knots[-1], "a spline has the wrong knots")
-            bases[factor(text)] = Spline(spline.degree, knots)
+            bases[factor(text)] = Spline(spline.degree, knots, spline.natural)
             continue
         origin, first, centres, norms = stored
         require(len(centres) == len(norms) == factor(text).degree, "a polynomial has the wrong degree")

@@ -1,5 +1,6 @@
-"""Learns what a design needs of whole columns before the fit: exact quantiles, bases and means."""
+"""Learns what a design needs of whole columns before the fit: exact quantiles, bases, means and spreads."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,9 @@ import numpy as np
 from leastwise.design.bases import Quadrature, Spline, quadrature, shares
 from leastwise.design.design import Design, flag_of
 from leastwise.design.encoder import row_weights
-from leastwise.design.formula import Factor, evaluate, evaluate_levels
+from leastwise.design.formula import Factor, Node, evaluate, evaluate_levels, names_in, parse_factor, render
+from leastwise.design.formula.scaling import asked, learning_calls
+from leastwise.design.formula.syntax import cite
 from leastwise.errors import DataError
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.sources.source import Request, Source, require_repeatable
@@ -103,13 +106,56 @@ def _spline(source: Source, design: Design, factor: Factor) -> Spline:
     return Spline.of(factor, quantiles(source, design.request, values, shares(factor).tolist()))
 
 
+def _scaling(call: Node, rule: Quadrature) -> tuple[str, float, float]:
+    """As in R, the spread is the root mean square about the centre, with n - 1: by default, the standard deviation."""
+    (centre, spread), count = asked(call), float(rule.weights.sum())
+    if not count:
+        raise DataError(f"{cite(call)} has no value to learn from, since every row lacks one. Leave it out.")
+    middle = float(np.average(rule.points, weights=rule.weights)) if centre is None else centre - rule.origin
+    if spread is None:
+        gaps = (rule.points - middle) * np.sqrt(rule.weights / max(count - 1, 1))
+        if not (spread := math.hypot(*gaps)):
+            raise DataError(f"{cite(call)} needs at least two distinct values. Leave it out.")
+    return render(call), rule.origin + middle if centre is None else centre, spread
+
+
+def _with_scalings(source: Source, design: Design) -> Design:
+    """One pass, which learns each scale() and center() that has no unlearnt one inside it."""
+    waiting = set(design.unlearnt_scalings)
+    calls = [call for call in design.unlearnt_scalings if waiting.isdisjoint(learning_calls(call.args[0]))]
+    subjects = [parse_factor(f"as.numeric({render(call.args[0])})", design.schema) for call in calls]
+    weighing = replace(design, keep_missing=False)  # which would read the targets, and they may be scaled themselves
+
+    def summarise(table: Table) -> list[Quadrature]:
+        kept, rules = _repeats(weighing, table), []
+        for subject in subjects:
+            x = evaluate(subject, table, design.schema)
+            known = np.isfinite(x) & (kept > 0)
+            rules.append(quadrature(x[known], kept[known], 1))
+        return rules
+
+    def merge(first: list[Quadrature], second: list[Quadrature]) -> list[Quadrature]:
+        return [p + q for p, q in zip(first, second, strict=True)]
+
+    if (rules := source.reduce(summarise, design.request, merge)) is None:
+        raise DataError(f"There are no rows to learn {cite(calls[0])} from. Check the data, and any where=.")
+    schema = dict(design.schema)
+    for call, rule in zip(calls, rules, strict=True):
+        column = schema[name := names_in(call)[0]]
+        schema[name] = column._replace(scalings=(*column.scalings, _scaling(call, rule)))
+    return replace(design, schema=schema)
+
+
 def learn(source: Source, design: Design) -> Design:
-    """Fill in what depends on whole columns: orthogonal polynomials, splines' knots and stand-in means."""
+    """Fill in what depends on whole columns: scalings, orthogonal polynomials, splines' knots and stand-in means."""
     if design.learnt:
         return design
-    needs = (f"{factor.name} without {factor.lacks}" for factor in design.factors if factor.lacks)
+    needs = (f"{factor.name} without {factor.lacks}" for factor in design.lacking)
     require_repeatable(source, 'missing="indicator"' * design.keep_missing, *needs)
-    wanted = [f for f in design.factors if not f.categorical and (design.keep_missing or (f.lacks and not f.spline))]
+    while design.unlearnt_scalings:
+        design = _with_scalings(source, design)
+    polynomials = {f for f in design.factors if f.basis_lacks and not f.spline}
+    wanted = [f for f in design.factors if not f.categorical and (design.keep_missing or f in polynomials)]
 
     def summarise(table: Table) -> list[tuple[Quadrature, int]]:
         kept, parts = _repeats(design, table), []
@@ -123,10 +169,10 @@ def learn(source: Source, design: Design) -> Design:
         return [(p + q, m + n) for (p, m), (q, n) in zip(first, second, strict=True)]
 
     found = source.reduce(summarise, design.request, merge) if wanted else None
-    bases = {**design.bases, **{f: _spline(source, design, f) for f in design.factors if f.spline and f.lacks}}
+    bases = {**design.bases, **{f: _spline(source, design, f) for f in design.factors if f.spline and f.basis_lacks}}
     fills, flags = {}, {}
     for factor, (rule, gaps) in zip(wanted, found or (), strict=False):
-        if factor.lacks and not factor.spline:
+        if factor in polynomials:
             if (basis := rule.basis()) is None:
                 raise DataError(f"{factor.name} needs more than {factor.degree} distinct values. Use a lower degree.")
             bases[factor] = basis

@@ -49,7 +49,7 @@ def moments(
             raise OptionError("These are moments already, with terms and weights of their own. Choose in the fit.")
         return source.moments
     source, design = bind(source, formula, Arguments(weights, counts, where=where), targets="optional")
-    if whole := next((factor for factor in design.factors if factor.lacks), None):
+    if whole := next(iter(design.lacking), None):
         raise FormulaError(f"{whole.name} depends on all the rows, so its moments could not merge. Add {whole.lacks}.")
     marks = source.marks()
     origins = distinct(map(Origin.of, marks))

@@ -67,6 +67,7 @@ class Column(NamedTuple):
     spelling: Spelling | None = None  # None where values come typed, and not as text
     codes: tuple[tuple[str, float], ...] = ()  # for a labelled variable of Stata or SPSS: each label and its number
     levels: tuple[str, ...] = ()  # those that a model knows, when it reads new rows
+    scalings: tuple[tuple[str, float, float], ...] = ()  # a model's calls to scale(), each with its centre and spread
 
 
 Schema = Mapping[str, Column]

@@ -84,7 +84,7 @@ def test_saved_text_keeps_the_meaning_of_pi(schema):
         "I(x == '3')": "text with a number",
         "I(g = 'q')": "write ==",
         "I(a:b)": "Multiply",
-        "I(g %in% 'p')": '| g == "b"',
+        "I(g %in% x)": 'g %in% c("a", "b")',
         "I(day > '31/01/2024')": "not a date",
         "I(moment - day)": "86400",
         "I(moment > day + 1)": "86400",

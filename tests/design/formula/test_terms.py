@@ -135,7 +135,7 @@ def test_backticks_need_no_note():
         ("y ~ a | g * b", "cannot be a fixed effect"),
         ("y ~ a | b ~ a", "too few instruments"),
         ("y ~ a + (1 | g)", "random effects"),
-        ("y ~ ns(a, df=3)", "'ns'"),
+        ("y ~ cr(a, df=3)", "'cr'"),
         ("y ~ I(a - mean(a))", "whole column"),
         ("y ~ sqr(a)", "sqrt()"),
         ("y ~ a/1000", "I(x/1000)"),

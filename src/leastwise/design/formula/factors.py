@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from leastwise.design.formula.backticks import backtick_advice
 from leastwise.design.formula.functions import bind, literal_label, require_numbers, standard_call, typed, usable
+from leastwise.design.formula.scaling import learning_calls
+from leastwise.design.formula.sets import is_list, is_membership, members
 from leastwise.design.formula.syntax import (
     SPELLINGS,
     Node,
@@ -32,6 +34,12 @@ class SplineOptions(NamedTuple):
     degree: int
     knots: tuple[float, ...] | None  # the inner ones
     bounds: tuple[float, ...] | None
+    natural: bool = False  # straight beyond the bounds
+
+    @property
+    def least_df(self) -> int:
+        """Its columns without any inner knot. Each knot adds one."""
+        return 1 if self.natural else self.degree
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,13 +52,23 @@ class Factor:
     categorical: bool
     declared: bool = False  # wrapped in C() or its kin
     baseline: str | None = None
-    degree: int = 0  # of poly(); for bs(), its number of columns
+    degree: int = 0  # of poly(); for bs() and ns(), its number of columns
     raw: bool = False
     spline: SplineOptions | None = None
 
     @property
     def lacks(self) -> str:
         """What it would need in order not to depend on the whole column; empty if it does not."""
+        return " and ".join(filter(None, (self.basis_lacks, "numbers for center= and scale=" * bool(self.scalings))))
+
+    @property
+    def scalings(self) -> list[Node]:
+        """The calls to scale() and center() within it that are learnt from the rows."""
+        return [] if self.column else learning_calls(self.node)
+
+    @property
+    def basis_lacks(self) -> str:
+        """The part of `lacks` that concerns a polynomial or a spline."""
         if self.spline:
             return "" if self.spline.knots is not None and self.spline.bounds else "knots= and Boundary.knots="
         return "raw=True" if self.degree and not self.raw else ""
@@ -88,7 +106,7 @@ def build_factor(node: Node, names: Names) -> Factor:
         return _declared(node, names)
     if node.kind == "call" and node.value == "poly":
         return _polynomial(node, names)
-    if node.kind == "call" and node.value == "bs":
+    if node.kind == "call" and node.value in ("bs", "ns"):
         return _spline(node, names)
     whole, inner, kind = _expression(node, names)
     return _factor(render(whole, shown=True), whole, inner, kind in _LEVELLED)
@@ -116,6 +134,14 @@ def _resolve(node: Node, names: Names) -> Node:
     if node.kind == "constant":
         shadowed = node.value in names.schema and not node.value.startswith("np.")
         return Node("name", node.value) if shadowed else Node("constant", SPELLINGS[node.value])
+    if is_membership(node):
+        members(node)  # so that a level without its quotes is not reported as a missing column
+        *before, right = node.args
+        if is_list(right := ungroup(right)):
+            right = right._replace(args=tuple(_resolve(value, names) for value in right.args))
+        else:
+            right = _resolve(right, names)
+        return node._replace(args=(*(_resolve(child, names) for child in before), right))
     if node.kind == "call":
         node = standard_call(node)
     return node._replace(args=tuple([_resolve(child, names) for child in node.args]))
@@ -197,22 +223,26 @@ def _polynomial(call: Node, names: Names) -> Factor:
 def _spline(call: Node, names: Names) -> Factor:
     synonyms = {"boundary": "Boundary.knots", "bounds": "Boundary.knots"}
     args = tuple(a._replace(value=synonyms.get(a.value, a.value)) if a.kind == "keyword" else a for a in call.args)
-    given = bind(call._replace(args=args), ("x", "df", "knots", "degree", "Boundary.knots"), 1)
+    natural = call.value == "ns"
+    given = bind(call._replace(args=args), ("x", "df", "knots", *["degree"] * (not natural), "Boundary.knots"), 1)
     degree = whole_number(given.get("degree", number(3)))
     knots, bounds = (_numbers(call, given[name]) if name in given else None for name in ("knots", "Boundary.knots"))
-    df = whole_number(given["df"]) if "df" in given else degree + len(knots or ())
-    if not 1 <= degree <= df or (knots is not None and df != degree + len(knots)) or (bounds and len(bounds) != 2):
+    options = SplineOptions(degree, knots, bounds or None, natural)
+    least = options.least_df
+    df = whole_number(given["df"]) if "df" in given else least + len(knots or ())
+    if not 1 <= least <= df or (knots is not None and df != least + len(knots)) or (bounds and len(bounds) != 2):
+        sizes = "a df of one" if natural else "a whole degree from 1, a df of that"
         raise FormulaError(
-            f"{cite(call)} needs a whole degree from 1, a df of that plus the number of knots, and two bounds if any, "
-            "as in bs(x, df=5) or bs(x, knots=c(1, 2), Boundary.knots=c(0, 9))."
+            f"{cite(call)} needs {sizes} plus the number of knots, and two bounds if any, "
+            f"as in {call.value}(x, df=5) or {call.value}(x, knots=c(1, 2), Boundary.knots=c(0, 9))."
         )
     if degree > MAX_DEGREE or df > MAX_DF:
         raise LimitError(f"{cite(call)} is past the limit of degree {MAX_DEGREE} and df {MAX_DF}. Use fewer.")
     whole, inner, kind = _expression(given.pop("x"), names)
     require_numbers(call, [(inner, kind)])
-    spelled = Node("call", "bs", (whole, *(Node("keyword", name, (value,)) for name, value in given.items())))
+    spelled = Node("call", call.value, (whole, *(Node("keyword", name, (value,)) for name, value in given.items())))
     factor = _factor(render(spelled, shown=True), spelled, inner, False, degree=df)
-    return replace(factor, spline=SplineOptions(degree, () if df == degree else knots, bounds or None))
+    return replace(factor, spline=options._replace(knots=()) if df == least else options)
 
 
 def _numbers(call: Node, node: Node) -> tuple[float, ...]:

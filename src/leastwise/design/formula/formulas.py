@@ -6,6 +6,7 @@ from functools import cached_property
 
 from leastwise.design.formula.backticks import backtick_advice, unquoted_columns
 from leastwise.design.formula.factors import Factor, bare_factor, build_factor, checked, whole_number
+from leastwise.design.formula.sets import is_membership
 from leastwise.design.formula.syntax import COMPARISONS, Node, cite, layers, names_in, parse_expression, render, ungroup
 from leastwise.errors import FormulaError, LimitError
 from leastwise.sources.names import Names
@@ -58,7 +59,7 @@ class Expansion:
             return {}
         if node.kind == "unary" and node.value in ("+", "-"):
             return self._sum([(node.value, node.args[0])], adding)
-        if node.ops and _ALGEBRA.issuperset(node.ops):
+        if node.ops and _ALGEBRA.issuperset(node.ops) and not is_membership(node):
             if node.ops[0] in ("+", "-"):
                 return self._sum(list(zip(("+", *node.ops), node.args, strict=True)), adding)
             return self._power(node, adding) if node.ops[0] == "**" else self._product(node, adding)
@@ -76,7 +77,8 @@ class Expansion:
         node = ungroup(node)
         if node.kind == "name":
             return self.names.schema[self.names.match(node.value)].kind is Kind.BOOLEAN
-        return bool({*COMPARISONS, "&", "|"}.intersection(node.ops)) or (node.kind, node.value) == ("unary", "!")
+        negated = (node.kind, node.value) == ("unary", "!")
+        return bool({*COMPARISONS, "&", "|"}.intersection(node.ops)) or negated or is_membership(node)
 
     def _add_offset(self, node: Node, adding: bool) -> None:
         factor = (

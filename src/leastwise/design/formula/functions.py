@@ -1,5 +1,6 @@
 """The functions and operators of formulas, and the kinds of value that each takes and gives."""
 
+import difflib
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import reduce
@@ -8,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leastwise.design.formula.periods import first_day
+from leastwise.design.formula.scaling import SCALINGS, arithmetic, is_scaling, scaling_call
+from leastwise.design.formula.sets import is_membership, members, subject_of
 from leastwise.design.formula.syntax import COMPARISONS, Node, cite, number, ungroup
 from leastwise.errors import DataError, FormulaError, listing
-from leastwise.sources.names import nearest
 from leastwise.sources.table import Column, Kind, Schema, label_of
 
 Operation = Callable[..., Any]
@@ -80,6 +82,12 @@ def _round(x: Any, digits: Any = 0.0) -> Any:
     return np.where((np.abs(steps) >= 2.0**52) | np.isinf(scale), x, nearer)
 
 
+@_stepwise
+def _among(x: Any, *values: Any) -> Any:
+    """As in R, the answer is never missing: a gap is among the values only if NA is."""
+    return (np.isin(x, values) | (np.isnan(x) & np.isnan(values).any())).astype(np.float64)
+
+
 def _misplaced_date(_: Any) -> Any:
     raise FormulaError("as.Date() cannot be used here. Compute it as a column first.")
 
@@ -126,6 +134,7 @@ FUNCTIONS = {
     "ifelse": Function(_ifelse, ("test", "yes", "no"), 3),
     "pmin": Function(lambda *args: reduce(np.minimum, args), ()),
     "pmax": Function(lambda *args: reduce(np.maximum, args), ()),
+    "%in%": Function(_among, ()),  # `typed` makes this call of the operator
 }
 _ALIASES = {
     **{f"arc{name}": f"a{name}" for name in (*_TRIGONOMETRIC, "tan2")},
@@ -137,18 +146,21 @@ _ALIASES = {
     "minimum": "pmin",
     "maximum": "pmax",
     "as.double": "as.numeric",
+    "centre": "center",
 }
 
 _REMEDIES = {
     name: remedy
     for names, remedy in {
         "offset": "An offset stands alone on the right side, as in y ~ x + offset(z).",
-        "C factor as.factor relevel poly": "It must be a whole term, not part of an expression.",
+        "C factor as.factor relevel poly bs ns": "It must be a whole term, not part of an expression.",
         "cbind": "It can only be the whole left side, as in cbind(y1, y2) ~ x.",
         "min max": "For the smaller or larger value in each row, use pmin() or pmax().",
-        "mean median sd std var sum scale center standardize": "It needs the whole column. Write in the numbers, "
-        "as in I((x - 10)/2).",
-        "bs ns cr s te lo": "Use poly(), or hinges such as pmax(x - 10, 0).",
+        "mean median sd std var sum standardize": "It needs the whole column. Use center(x) or scale(x), "
+        "or write in the numbers.",
+        "cr rcs s te lo": "For a smooth curve, use ns(x, df=4), bs() or poly().",
+        "c": 'It lists knots, or the values after %in%, as in g %in% c("a", "b").',
+        "logit qlogis": "Write log(p/(1 - p)).",
         "cut": "Use comparisons, such as I(x > 10), or C(floor(x/10)).",
         "interaction": "Write a:b.",
         "as.character ordered": "Use C() to treat a column as levels.",
@@ -183,9 +195,10 @@ def standard_call(call: Node) -> Node:
     """A call under its name in `FUNCTIONS`, with its arguments by position."""
     name = call.value.removeprefix("np.").removeprefix("numpy.")
     name = _ALIASES.get(name, name)
+    if name in SCALINGS:
+        return scaling_call(name, bind(call, SCALINGS[name], 1))
     if name not in FUNCTIONS:
-        close = nearest(name, [*FUNCTIONS, "C", "factor", "poly"])
-        usual = f"Did you mean {close[0]}()?" if close else "Compute it as a column first."
+        usual = f"Did you mean {meant}()?" if (meant := _misspelt(name)) else "Compute it as a column first."
         raise FormulaError(
             f"The function {cite(call.value)} is not supported in {cite(call)}. {_REMEDIES.get(name, usual)}"
         )
@@ -197,10 +210,19 @@ def standard_call(call: Node) -> Node:
     return Node("call", name, call.args)
 
 
+def _misspelt(name: str) -> str | None:
+    """The function that differs from `name` only in case, in the order of its letters, or by a fifth of them."""
+    names = (*FUNCTIONS, *SCALINGS, "C", "factor", "as.factor", "relevel", "poly", "bs", "ns", "offset", "cbind")
+    known, wanted = {own.lower(): own for own in names}, name[:100].lower()
+    shuffled = [own for own in known if own[0] == wanted[:1] and sorted(own) == sorted(wanted)]
+    close = shuffled or difflib.get_close_matches(wanted, known, 1, 0.8)
+    return known[close[0]] if close else None
+
+
 def operator(table: dict[str, Operation], symbol: str, node: Node) -> Operation:
     """The operation for a symbol that the grammar knows, unless it has no meaning in arithmetic."""
     if symbol not in table:
-        remedy = {":": "Multiply with *.", "%in%": 'Write g == "a" | g == "b".', "=": "To compare, write ==."}
+        remedy = {":": "Multiply with *.", "%in%": 'Write g %in% c("a", "b").', "=": "To compare, write ==."}
         advice = remedy.get(symbol, "It belongs between the target and the terms.")
         raise FormulaError(f"{symbol!r} cannot be used inside the expression {cite(node)}. {advice}")
     return table[symbol]
@@ -229,6 +251,11 @@ def typed(node: Node, schema: Schema) -> Typed:
         return node, Kind.TEXT
     if node.kind in ("number", "constant"):
         return node, Kind.BOOLEAN if node.value in ("True", "False") else Kind.NUMBER
+    if is_membership(node):
+        return _membership(node, schema), Kind.BOOLEAN
+    if is_scaling(node):
+        require_numbers(node, [subject := typed(node.args[0], schema)])
+        return arithmetic(node, subject[0], schema), Kind.NUMBER
     parts = [typed(child, schema) for child in node.args]
     if node.kind == "group" or node.value == "I":
         return parts[0]
@@ -248,6 +275,15 @@ def typed(node: Node, schema: Schema) -> Typed:
         require_numbers(node, parts)
         kind = _arithmetic_kind(node, parts)
     return node._replace(args=tuple(child for child, _ in parts)), kind
+
+
+def _membership(node: Node, schema: Schema) -> Node:
+    """Each value is read as it would be after ==."""
+    subject, values = typed(subject_of(node), schema), []
+    for member in members(node):
+        value = _coded(typed(member, schema), subject, schema)
+        values.append(member if member == _MISSING else _compared(node, subject, value)[1][0])
+    return Node("call", "%in%", (subject[0], *values))
 
 
 def _as_date(call: Node, value: Node, kind: Kind) -> Node:
@@ -326,7 +362,7 @@ def _compared(whole: Node, left: Typed, right: Typed) -> list[Typed]:
             f"{cite(whole)} compares text with a number. Write numbers, True and False without quotes, "
             "and quote a column with backticks."
         )
-    if texts and whole.ops[0] not in ("==", "!="):
+    if texts and whole.ops[-1] not in ("==", "!=", "%in%"):
         raise FormulaError(f"{cite(whole)} puts text in order. Text can be compared only by == and !=.")
     _require_one_unit(whole, parts)
     return parts

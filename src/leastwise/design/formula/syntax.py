@@ -42,6 +42,8 @@ _REMEDIES = {
     "&&": "Write &.",
     "||": "Write |.",
     "<-": "Write '< -' to compare with a negative number.",
+    "in": 'Write g %in% c("a", "b").',
+    "[": 'List values with c(), as in g %in% c("a", "b"), and put a name with symbols in backticks.',
     "$": "Name the column alone.",
     ")": "Check the parentheses, and that each operator has its operands.",
     ",": "Join terms with +.",

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from leastwise.design.formula.factors import Factor
 from leastwise.design.formula.functions import BINARY, FUNCTIONS, UNARY, operator, standard_call, typed
 from leastwise.design.formula.periods import first_day
+from leastwise.design.formula.scaling import is_scaling, unlearnt
 from leastwise.design.formula.syntax import CONSTANTS, SPELLINGS, Node, cite
 from leastwise.errors import DataError, FormulaError, excerpt
 from leastwise.sources.table import Column, Kind, Levels, Schema, Table, as_levels, label_of, levels_of_numbers
@@ -43,7 +44,8 @@ def compiled(node: Node) -> Callable[[Any, Any], Any]:
             unary, only = operator(UNARY, text, node), compiled(node.args[0])
             return lambda lookup, encode: unary(only(lookup, encode))
         case "call":
-            call = standard_call(node)
+            if is_scaling(call := standard_call(node)):
+                raise unlearnt(call)
             function, args = FUNCTIONS[call.value].apply, list(map(compiled, call.args))
             return lambda lookup, encode: function(*[arg(lookup, encode) for arg in args])
         case "chain":

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from leastwise.design.formula import Factor, Node, compiled, names_in, parse_expression, parse_factor, quote, render
+from leastwise.design.formula.scaling import is_scaling
+from leastwise.design.formula.sets import is_membership
 from leastwise.design.formula.syntax import cite
 from leastwise.errors import FormulaError, OptionError, listing
 from leastwise.numerics.extended import Floats
@@ -129,7 +131,8 @@ def _parsed(texts: tuple[str, ...], terms: tuple[str, ...], columns: tuple[tuple
             return Node("name", str(places[node.value]))
         if node.kind == "name" or (node.kind == "constant" and node.value in schema):
             return place(numeric(_column(node.value, names), schema))
-        if any(child.kind == "string" for child in node.args):  # as in (species == "Gentoo")
+        has_text = any(child.kind == "string" for child in node.args)  # as in (species == "Gentoo")
+        if has_text or is_membership(node) or is_scaling(node):
             return place(parse_factor(f"as.numeric({render(node)})", schema))
         return node._replace(args=tuple(map(resolve, node.args)))
 
