@@ -19,7 +19,14 @@ from leastwise.errors import LeastwiseError
 COLUMNS = ["x", "z", "A", "big", "g", "h", "flag", "day", "moment", "`unit price`"]
 LITERALS = ["0", "1", "2", "0.5", "1e308", "pi", "NA", "Inf", "TRUE", "'q'", "'2024-01-31'", ".", "blob"]
 OPERATORS = [*BINARY, *"+++-:*^~=", "%in%"]
-CALLS = [*FUNCTIONS, *["I", "C", "poly", "ifelse", "round", "log"] * 5, "factor", "relevel", "Treatment", "cbind"]
+CALLS = [
+    *(name for name in FUNCTIONS if name not in OPERATORS),
+    *["I", "C", "poly", "ifelse", "round", "log"] * 5,
+    "factor",
+    "relevel",
+    "Treatment",
+    "cbind",
+]
 KEYWORDS = [""] * 30 + ["x=", "base=", "raw=", "degree=", "ref="]
 NOISE = [*"()`'\"\\,.%=~!-[]{}$#;@ \n\x00\ud800é", "<-", "1e", ""]
 
@@ -59,6 +66,8 @@ def test_a_formula_is_refused_or_works_throughout(table, schema, seed):
         accepted += 1
         for factor in {*formula.targets, *(factor for term in formula.terms for factor in term)}:
             assert parse_factor(factor.text, schema) == factor, text
+            if "as.Date(" in factor.text and {"g", "h"} & set(factor.columns):
+                continue  # their text is not dates, which only the rows can show
             if factor.categorical:
                 codes, labels = evaluate_levels(factor, table, schema)
                 assert codes.shape == (4,), text

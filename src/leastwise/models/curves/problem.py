@@ -8,7 +8,7 @@ from scipy.linalg.lapack import dgeqrf
 
 from leastwise.dataset.dataset import Dataset
 from leastwise.dataset.gather import Gathered, gather
-from leastwise.dataset.prepare import Arguments, bind
+from leastwise.dataset.prepare import Arguments, bind, dataset_of
 from leastwise.design.formula import Factor, Formula
 from leastwise.design.levels import refuse_text
 from leastwise.errors import LimitError, OptionError, warn
@@ -76,7 +76,7 @@ def bind_curve(
     source, design = bind(data, target, given, make_formula=formula)
     for factor in design.categorical:
         refuse_text(source, factor.columns[0], "Column")
-    return Dataset(source, design), curves[0]
+    return dataset_of(source, design), curves[0]
 
 
 def gather_curve(rows: Dataset, repeated: bool = False) -> Gathered:
