@@ -81,6 +81,10 @@ class CachedDataset(Dataset):
         self.parts = self.source.persisted(look, self._request())
         if self.parts:
             return self.parts.reduce(operator.itemgetter(1), Request(()), reader.merge) or Tally({})  # type: ignore[arg-type]
+        if table := self.source.lone_table(self._request()):  # spares small fits the machinery
+            block, tally = look(table)
+            self.blocks = [block][: block.length]
+            return tally
         blocks, size = [], 0
 
         def tallies() -> Iterator[Tally]:

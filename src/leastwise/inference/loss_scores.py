@@ -9,7 +9,7 @@ import numpy as np
 from leastwise.design.blocks import Block
 from leastwise.inference.estimates import Estimates
 from leastwise.inference.heteroskedastic import HC
-from leastwise.inference.sandwich import Errors, Sandwich, Scores, Scoring, is_graded
+from leastwise.inference.sandwich import Classical, Errors, Sandwich, Scores, Scoring, is_graded
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.solvers.loss import Objective
 from leastwise.solvers.maximum import Maximum
@@ -66,6 +66,8 @@ def loss_estimates(
     assert outcome.value.hessian is not None
     rows, theta, root = setup.rows, outcome.theta, inverse_hessian_root(objective, setup.live, outcome.value.hessian)
     coef, whitener = coef.T.reshape(-1, 1), objective.whitener(root)
+    if isinstance(errors, Classical):
+        return Estimates.of(names, coef, whitener, np.array([variance]), freedom)
     score = partial(_scores, objective, theta, root if errors.needs_leverage else None)
     width = len(root) if errors.needs_leverage else len(theta) * len(objective.block_shift)
     scoring, own_root = (

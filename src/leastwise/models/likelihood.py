@@ -74,7 +74,7 @@ class Tuning(NamedTuple):
 
     @property
     def penalised(self) -> bool:
-        return self.alphas is None or bool(self.alphas.any())
+        return self.alphas is None or bool(self.alphas[0])
 
     @property
     def tuned(self) -> bool:

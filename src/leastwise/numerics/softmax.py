@@ -66,13 +66,22 @@ def softmax_sums(
         matrix = np.r_[coef[:, :free], np.zeros((size - len(coef), free)), sparse_coef]
         own = classes[dense.panels[-1].reshape(-1).astype(np.int64)]
         with array_form():
-            by = _array_derivatives(rows_written @ matrix, own, weights, offset, allowed, sums.totals)
-            add_products(rows_written, by[:free], by[free : free + pairs], sums)
+            found = _array_derivatives(rows_written @ matrix, own, weights, offset, allowed, sums.totals)
+            add_products(rows_written, found[:free], found[free : free + pairs], sums)
         return sums
     buffers, lines = dense.buffers(2)
     rows, work = sparse or NO_SPARSE, (np.empty((CHUNK, coef.shape[1])), np.empty((free + 7, CHUNK)))
-    given = (_NO_VALUES if own is None else np.require(own, np.float64, ["C", "W"]) for own in (weights, offset))
-    data = (dense.table, dense.length, *rows[:3], places, classes, *given, _ALL_ALLOWED if allowed is None else allowed)
+    by, offsets = (_NO_VALUES if own is None else np.require(own, np.float64, ["C", "W"]) for own in (weights, offset))
+    data = (
+        dense.table,
+        dense.length,
+        *rows[:3],
+        places,
+        classes,
+        by,
+        offsets,
+        _ALL_ALLOWED if allowed is None else allowed,
+    )
     _sweep(*data, shift, coef, sparse_coef, buffers, lines, *work, *sums)
     return sums
 

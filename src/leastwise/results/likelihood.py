@@ -186,7 +186,7 @@ class LikelihoodModel(Regression):
         infinite = [name for name, own in zip(self.terms, self.infinite_part, strict=True) if np.isinf(own).any()]
         return super().to_dict() | {"infinite": infinite}
 
-    def _coefficients(self, k: int, title: str, level: float, full: bool) -> Grid:
+    def _ratio_grid(self, k: int, title: str, level: float, full: bool) -> Grid:
         names = self.layout.names
         values = np.hstack(list(self.estimates.columns(level).values()))[k * len(names) :]
         header = estimate_header(title, self.estimates, level, *filter(None, [self._ratio]))
@@ -248,7 +248,7 @@ class LikelihoodModel(Regression):
             headings, room = list(shown) if several else ["estimate"], None if full else _MOST_ROWS
             grid = sparse_grid("term", self.terms, coefs, shrinkage.scales, self.intercept, headings, room)
             return [grid, [*shrinkage.path.lines(0, self.loss_name), f"On the training rows: {self._deviances()}"]]
-        grids = [self._coefficients(k, label if several else "term", level, full) for k, label in enumerate(shown)]
+        grids = [self._ratio_grid(k, label if several else "term", level, full) for k, label in enumerate(shown)]
         return [*grids, self._fit_lines()]
 
     def _closing(self, full: bool) -> list[str]:

@@ -22,7 +22,7 @@ class _Generalised(Front):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         given = self._given(X, y, sample_weight, y_numeric=True)
-        options = {"intercept": given.intercept, "weights": given.weights, "standardize": False}
+        options: dict[str, Any] = {"intercept": given.intercept, "weights": given.weights, "standardize": False}
         options |= self._family() | {"tolerance": min(max(float(self.tol), 1e-11), 1e-4)}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Separation", DataWarning)  # it is an error below

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,7 +77,8 @@ class Deviance(Loss):
             sums = [rows.reduce(partial(self._of_constant, point.theta[0])) for point in points]
             return [Value(own[0], own[1:2], own[2:3, None], 1, rows.census.weight) for own in sums]
 
-        lowest, highest = rows.reduce(_offset_range, np.maximum) * [-1, 1]
+        ends: Floats = rows.reduce(_offset_range, lambda ours, theirs: np.maximum(ours, theirs))
+        lowest, highest = -ends[0], ends[1]
         starts = [Point(self.constant[None] - offset) for offset in (highest, (lowest + highest) / 2, lowest)]
         start = starts[int(np.argmin([value.loss for value in evaluate(starts)]))].theta
         score, unit = self.units.score, self.units.loss
@@ -102,8 +103,31 @@ class Deviance(Loss):
         return Units(self.typical / slope, slope**2 / variance)
 
     @property
+    def is_canonical(self) -> bool:
+        """Whether the curvature is the expected one, whatever the target."""
+        return self.link.name == self.family.canonical
+
+    @property
+    def has_even_curvature(self) -> bool:
+        return self.link.name == self.family.even
+
+    @property
+    def link_slope(self) -> float:
+        """Zero where a step might leave the link's domain."""
+        return (
+            float(1 / np.ravel(self.link.means(self.constant).slope)[0])
+            if self._always_inside and not self.classes
+            else 0.0
+        )
+
+    @property
+    def _always_inside(self) -> bool:
+        """Whether every score gives a mean in the family's range."""
+        return 0 < len(self.link.ends) >= len(self.family.ends)
+
+    @property
     def is_convex(self) -> bool:
-        return self.link.name == self.family.canonical or self.family.is_convex(self.link.name)
+        return self.is_canonical or self.family.is_convex(self.link.name)
 
     def terms(self, block: Block, scores: Floats) -> RowTerms:
         """`scores` lack the offset. A row that a limit decides is fitted exactly, and counts for nothing."""
@@ -114,22 +138,24 @@ class Deviance(Loss):
             if undecided is not None:
                 scores = np.where(undecided, scores, self.link.score(self.typical))
             (low, high), unclipped = self.link.reach, scores
-            if scores.min() < low or scores.max() > high:
+            if np.abs(scores).max() > high:
                 scores = np.clip(scores, low, high)
             means = self.link.means(scores)
+            curvature: Any
             loss, slope = family.loss(y, means), family.misses(y, means)
             if self.link.name == family.canonical == "log":
                 curvature = means.value
             else:
                 gain = means.slope / family.variance(means)
                 slope, curvature = slope * gain, means.slope * gain
-                if not self.expected and self.link.name != family.canonical and self.is_convex:
+                if not self.expected and not self.is_canonical and self.is_convex:
                     curvature = np.maximum(curvature - slope * (means.bend - gain * family.variance_slope(means)), 0)
             if scores is not unclipped:  # beyond the link's reach, the loss goes on in a straight line
                 loss = loss - slope * (unclipped - scores)
-            if np.shape(curvature) != y.shape:
+            if isinstance(curvature, float) or len(curvature) < len(y):
                 curvature = np.full(len(y), curvature)
-            found = [loss if family.allows(means) else np.inf + loss**2, slope, curvature]
+            inside = self._always_inside or family.allows(means)
+            found = [loss if inside else np.inf + loss**2, slope, curvature]
         loss, slope, curvature = found if undecided is None else (values * undecided for values in found)
         return RowTerms(loss, slope, curvature, means)
 
@@ -146,7 +172,7 @@ class Deviance(Loss):
             if sweep.held is not None:
                 assert weights is not None
                 out = weights < 0
-                held, weights = [-weights[out] @ terms.loss[out], -weights[out].sum()], np.maximum(weights, 0)
+                held, weights = [-total(weights[out], terms.loss[out]), -weights[out].sum()], np.maximum(weights, 0)
             loss, weight = total(weights, terms.loss), len(terms.loss) if weights is None else weights.sum()
             totals = np.array(
                 [np.inf if np.isnan(loss) else loss, self._bounding(sweep.original, terms), *held, weight]

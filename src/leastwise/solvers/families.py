@@ -34,6 +34,7 @@ class Family(ABC):
     name: ClassVar[str]
     links: ClassVar[tuple[str, ...]]  # the default first
     canonical: ClassVar[str] = ""  # the link under which the curvature does not depend on the target
+    even: ClassVar[str] = ""  # the link under which the expected curvature is one in every row
     ratio: ClassVar[str] = "mean ratio"  # what the exponential of a coefficient is, under a log link
     dispersed: ClassVar[bool] = False  # whether the variance has a factor to estimate
     range: ClassVar[str] = "numbers from 0"
@@ -92,7 +93,7 @@ def _log_factorial(y: Floats) -> Floats:
 
 class Gaussian(Family):
     name, links, canonical = "gaussian", ("identity", "log", "inverse"), "identity"
-    dispersed, range, ends = True, "any numbers", ()
+    even, dispersed, range, ends = "identity", True, "any numbers", ()
 
     def holds(self, y: Floats) -> Mask:
         return np.ones(len(y), bool)
@@ -212,7 +213,7 @@ class NegativeBinomial(Family):
 
 class Gamma(Family):
     name, links, canonical = "gamma", ("log", "inverse", "identity"), "inverse"
-    dispersed, range, ends = True, "numbers above 0", ()
+    even, dispersed, range, ends = "log", True, "numbers above 0", ()
 
     def holds(self, y: Floats) -> Mask:
         return y > 0

@@ -69,6 +69,16 @@ class Loss(ABC):
     @abstractmethod
     def units(self) -> Units: ...
 
+    @property
+    def link_slope(self) -> float:
+        """Of the score by the mean of a block's last column, at the constant; zero where that has no meaning."""
+        return 0.0
+
+    @property
+    def has_even_curvature(self) -> bool:
+        """Whether the expected curvature is the same in every row, so that the scatter gives the Hessian."""
+        return False
+
     @abstractmethod
     def sums(self, sweep: Sweep) -> Sums:
         """A block's loss, gradient and Hessian. `Sums.totals` also tells whether the loss can fall for ever."""
@@ -92,11 +102,8 @@ class Loss(ABC):
 
     def target(self, block: Block) -> Floats:
         """A block's last column or, for classes, their places, which mean the same in every block."""
-        return (
-            class_codes(block, self.classes).astype(float)
-            if self.classes
-            else block.dense.last(1)[:, 0].astype(float, copy=False)
-        )
+        last = class_codes(block, self.classes) if self.classes else block.dense.panels[-1]
+        return np.asarray(last if last.ndim == 1 else last[:, -1], np.float64)
 
 
 L = TypeVar("L", bound=Loss)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, Self
 
@@ -22,6 +22,7 @@ from leastwise.solvers.problems import GramProblem
 
 _WHITEN_FROM = 1e5  # a variance inflation factor
 _LARGE = 3e7  # rows times squared parameters, from which Hessians are taken sparingly
+_FEW_ROWS, _SHORT_STEP = 1_000, 1.5  # a root mean square at which none of so many scores can move by 50
 _PATIENCE = 12  # iterations before looking for columns that separate
 
 
@@ -33,6 +34,7 @@ class Maximisation(Generic[L]):
     squares: GramProblem
     objective: Objective[L]
     live: Indices
+    slopes: Floats | None = None  # of least squares, if they are in the parameters' own terms
 
     @staticmethod
     def of(rows: Dataset, loss: L, solution: Solution | None) -> "Maximisation[L]":
@@ -47,7 +49,8 @@ class Maximisation(Generic[L]):
             if inflation > _WHITEN_FROM and not len(whitener.absorbed):
                 objective, moving = Objective(layout, loss, solution.shift, whitener.root), moving[moving]
         live = np.flatnonzero(np.concatenate([moving] * loss.scores))
-        return Maximisation(rows, GramProblem.of(rows.scatter(), layout), objective, live)
+        slopes = solution.centred[0][1:, -1] if solution and objective.basis is None and layout.intercept else None
+        return Maximisation(rows, GramProblem.of(rows.scatter(), layout), objective, live, slopes)
 
     @property
     def intercept(self) -> bool:
@@ -68,6 +71,7 @@ class Maximisation(Generic[L]):
         places = self.rows.scatter().positions(self.rows.layout.keys)
         return np.where(places >= 0, self.rows.scatter().means()[places], 0.0)
 
+    @cached_property
     def _gram(self) -> Floats:
         """The mean products of the parameters' own columns."""
         if self.objective.basis is not None:
@@ -80,7 +84,7 @@ class Maximisation(Generic[L]):
 
     def size(self) -> Callable[[Floats], float]:
         """The root mean square of the scores that parameters give, in the loss's units."""
-        gram, unit = self._gram(), self.loss.units.score
+        gram, unit = self._gram, self.loss.units.score
         return lambda theta: abs(float(np.vdot(theta @ gram, theta))) ** 0.5 / unit
 
     def start(self) -> Floats:
@@ -95,7 +99,7 @@ class Maximisation(Generic[L]):
         theta, live = self.start(), self.live[self.live < self.objective.width]
         if not self.intercept and self.loss.scores == 1:
             means = self.mean_row() if self.objective.basis is None else self.mean_row() @ self.objective.basis
-            nearest = minimum(self._gram()[np.ix_(live, live)], means[live], theta[0, live], 1.0, None)[0]
+            nearest = minimum(self._gram[np.ix_(live, live)], means[live], theta[0, live], 1.0, None)[0]
             theta[0, live] = nearest * self.loss.constant
         return theta
 
@@ -133,12 +137,28 @@ class Maximisation(Generic[L]):
         ]
         return replace(self, rows=self.rows.holding(blocks))
 
+    def known_hessian(self) -> Floats | None:
+        """The expected one, of the live parameters, where it does not depend on them."""
+        if self.objective.basis is not None or not self.loss.has_even_curvature:
+            return None
+        return self._gram[self.live][:, self.live] * self.squares.weight
+
+    def _first_step(self) -> Floats:
+        """From the intercept alone, Newton's first step is least squares. A short one needs no line search."""
+        theta = self.level_start()
+        if self.slopes is None or self.rows.census.rows > _FEW_ROWS or self.rows.design.formula.offsets:
+            return theta
+        step = np.zeros_like(theta)
+        step[0, 1:] = self.slopes * self.loss.link_slope
+        step[0, 0] = -self._gram[0] @ step[0]
+        return theta + step if self.size()(step) < _SHORT_STEP else theta
+
     def warm_start(self) -> tuple[Floats, Floats | None]:
-        """The sample's fit and Hessian, if it has them."""
+        """A sample's fit and Hessian, if it has them."""
         outcome = sample.search(self.level_start(), tolerance=1e-2, most=25) if (sample := self.sample()) else None
         if outcome and outcome.ending is Ending.CONVERGED:
-            return outcome.theta, outcome.value.hessian
-        return self.level_start(), None
+            return outcome.theta, outcome.value.hessian if (known := self.known_hessian()) is None else known
+        return self._first_step(), None
 
 
 def _medians(block: Block) -> tuple[int, Floats]:

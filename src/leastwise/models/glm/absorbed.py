@@ -179,7 +179,7 @@ def _informative_rows(rows: Dataset, loss: Deviance) -> tuple[Dataset, int, Floa
 def _refuse_bias(loss: Deviance, group_sizes: Floats) -> None:
     """Only Poisson's model and the linear one let the effects be taken out and leave no noise behind."""
     family, smallest = loss.family, int(group_sizes.argmin())
-    exact = isinstance(family, Poisson | Gaussian) and loss.link.name == family.canonical
+    exact = isinstance(family, Poisson | Gaussian) and loss.is_canonical
     if not exact and group_sizes[smallest] < LARGE_GROUP:
         raise DataError(
             f"The levels of {term_name(loss.design.formula.absorbed[smallest])!r} have {group_sizes[smallest]:.3g} "
@@ -286,7 +286,7 @@ def _only_effects_move(step: Step, stage: Stage, before: Scorer, loss: Deviance)
 
 
 def _search(rows: Dataset, loss: Deviance) -> Search:
-    canonical, free = loss.link.name == loss.family.canonical, loss.family == NegativeBinomial()
+    canonical, free = loss.is_canonical, loss.family == NegativeBinomial()
     tolerance, scorer, theta, settled = _TOLERANCE if canonical else _TOLERANCE / 100, None, math.inf, not free
     for steps in range(1, _MOST_STEPS + 1):
         stage = read_stage(Remade(rows, partial(_working, loss, scorer)), False)

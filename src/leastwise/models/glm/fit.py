@@ -1,6 +1,7 @@
 """`lw.glm`."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Unpack
@@ -33,7 +34,7 @@ from leastwise.solvers.penalty import Alpha
 from leastwise.solvers.separation import describe_culprits
 from leastwise.sources.inputs import Data, Values
 
-_NEAR, _NEAR_IN_EVERY_ROW = 3e-5, 3e-4  # a step after which one more is enough: its root mean square, and its most
+_NEAR, _NEAR_IN_EVERY_ROW = 1e-4, 8e-4  # a step after which one more is enough: its root mean square, and its most
 _DOUBT = "Some means may lie at an end of their range, or an offset may lack its log()"
 _THETA_ROUNDS, _TUNED_THETA_ROUNDS = 50, 3
 _MOSTLY_UPDATED = 30.0  # a Hessian cost at which BFGS updates nearly always take the place of a new one
@@ -168,8 +169,8 @@ def _surveyed(problem: Posed[Deviance], matrices: int) -> tuple[Maximum[Deviance
         survey = Survey.of(maximum := _maximum(problem, tolerance=_NEAR), matrices)
         if maximum.outcome.ending is Ending.CONVERGED and survey.last_move < _NEAR_IN_EVERY_ROW:
             theta, live = maximum.outcome.theta.copy(), maximum.setup.live
-            hessian = survey.matrices[0][live][:, live]
-            theta[0, live] += minimum(hessian, survey.negative_gradient[live], theta[0, live], 1.0, None)[0]
+            assert survey.information is not None
+            theta[0, live] += minimum(survey.information, survey.negative_gradient[live], theta[0, live], 1.0, None)[0]
             return maximum._replace(outcome=maximum.outcome._replace(theta=theta)), survey
     return (maximum := _maximum(problem, tolerance=1e-8)), Survey.of(maximum, matrices)
 
@@ -178,13 +179,13 @@ def _unpenalised(problem: Posed[Deviance], asked: Errors | None) -> GeneralisedL
     rows, rank = problem.setup.rows, problem.rank
     errors = asked or default_errors(rows, problem.setup.loss, rank)
     maximum, survey = _surveyed(problem, 1 + (errors in (HC(0), HC(1))))
-    (setup, outcome, _), (information, *products) = maximum, survey.matrices
+    setup, outcome, _ = maximum
 
     def estimate(coef: Floats) -> Estimates:
-        value = outcome.value._replace(hessian=information[setup.live][:, setup.live])
-        at = Maximum(setup.with_loss(expected=True), outcome._replace(value=value))
+        value = outcome.value._replace(hessian=survey.information)
+        at = Maximum(replace(setup, objective=survey.objective), outcome._replace(value=value))
         variance, freedom = error_scale(setup.loss.family, survey.closeness, rank)
-        return loss_estimates(at, rows.layout.names, coef, errors, rank, variance, freedom, *products)
+        return loss_estimates(at, rows.layout.names, coef, errors, rank, variance, freedom, survey.products)
 
     return GeneralisedLinear(
         **result_fields(maximum, problem.solution, estimate, RIDGE, _DOUBT),

@@ -50,15 +50,21 @@ class Closeness(NamedTuple):
 class Survey(NamedTuple):
     """Matrices are by the objective's parameters."""
 
+    objective: Objective[Deviance]  # with the expected curvature
     closeness: Closeness
     last_move: float  # the most that the search's last step changed any row's score, in the loss's units
     negative_gradient: Floats
-    matrices: list[Floats]  # as many as were asked for of: the expected Hessian, and the scores' sum of products
+    information: Floats | None  # the expected Hessian, of the live parameters
+    products: Floats | None = None  # the sum of those of the rows' scores
 
     @staticmethod
     def of(maximum: Maximum[Deviance], matrices: int) -> "Survey":
-        (setup, outcome, _), objective = maximum, maximum.setup.objective.with_loss(expected=True)
-        points = Point(outcome.theta), Point(outcome.step)
+        """`matrices` is how many are wanted of the information and the products."""
+        (setup, outcome, _), objective = maximum, maximum.setup.objective
+        if not setup.loss.is_canonical:
+            objective = objective.with_loss(expected=True)
+        points, known = (Point(outcome.theta), Point(outcome.step)), setup.known_hessian() if matrices == 1 else None
+        matrices -= known is not None
         closeness, moves, sums = setup.rows.reduce(partial(_survey, objective, points, matrices))
         values = [
             objective.value(
@@ -67,7 +73,15 @@ class Survey(NamedTuple):
             for k in range(max(matrices, 1))
         ]
         hessians = [value.hessian for value in values if value.hessian is not None]
-        return Survey(closeness, max(moves) / setup.loss.units.score, values[0].negative_gradient, hessians)
+        information = hessians.pop(0)[setup.live][:, setup.live] if hessians else known
+        return Survey(
+            objective,
+            closeness,
+            max(moves) / setup.loss.units.score,
+            values[0].negative_gradient,
+            information,
+            *hessians,
+        )
 
 
 def _survey(objective: Objective[Deviance], points: tuple[Point, Point], matrices: int, block: Block) -> Summaries:

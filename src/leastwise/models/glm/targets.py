@@ -1,5 +1,6 @@
 """The target of a generalised linear model: its range, and successes out of trials."""
 
+import operator
 from dataclasses import replace
 
 import numpy as np
@@ -59,7 +60,10 @@ def _labels(block: Block) -> set[str]:
 
 def two_classes(rows: Dataset) -> tuple[str, ...]:
     """None if the target holds numbers."""
-    classes = classes_of(rows.design, rows.reduce(_labels, set.union)) if rows.design.labelled else ()
+    if not rows.design.labelled:
+        return ()
+    labels: set[str] = rows.reduce(_labels, operator.or_)
+    classes = classes_of(rows.design, labels)
     if len(classes) > 2:
         raise DataError(f"The binomial family takes two classes, but there are {listing(classes)}. Use lw.logistic.")
     return classes

@@ -1,5 +1,6 @@
 """`lw.logistic`."""
 
+import operator
 import os
 import re
 import shlex
@@ -109,7 +110,7 @@ def _holds_shares(rows: Dataset) -> bool:
         return False
     look, request = partial(_has_shares, rows.design), Request(target.columns, rows=1 << 22)
     if source.in_memory:
-        return bool(source.reduce(look, request, max))
+        return bool(source.reduce(look, request, operator.or_))
     return any(islice(source.map(look, request._replace(rows=1 << 16)), 1))
 
 

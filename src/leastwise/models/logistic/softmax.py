@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,7 @@ def _two_classes(scores: Floats, out: Floats) -> None:
 class ClassCensus(NamedTuple):
     rows: Counter[str]  # by class
     weights: dict[str, float]
+    coding: tuple[str, ...]  # the label of each code, if all the blocks agree on that
 
     @staticmethod
     def of(block: Block) -> "ClassCensus":
@@ -56,13 +58,13 @@ class ClassCensus(NamedTuple):
         labels = [block.classes[code] for code in present.tolist()]
         weights = rows if block.scale is None else np.bincount(codes, block.scale)
         counted = (dict(zip(labels, values[present].tolist(), strict=True)) for values in (rows, weights))
-        return ClassCensus(Counter(next(counted)), next(counted))
+        return ClassCensus(Counter(next(counted)), next(counted), tuple(block.classes))
 
     def plus(self, other: "ClassCensus") -> "ClassCensus":
         weights = {
             label: self.weights.get(label, 0) + other.weights.get(label, 0) for label in self.weights | other.weights
         }
-        return ClassCensus(self.rows + other.rows, weights)
+        return ClassCensus(self.rows + other.rows, weights, self.coding if self.coding == other.coding else ())
 
     def weights_of(self, classes: Sequence[str]) -> Floats:
         return np.array([self.weights[label] for label in classes], float)
@@ -76,10 +78,15 @@ class Softmax(Loss):
     def scores(self) -> int:
         return len(self.classes) - 1
 
-    @property
+    @cached_property
     def units(self) -> Units:
         shares = (weights := self.census.weights_of(self.classes)) / weights.sum()
         return Units(curvature=float((shares * (1 - shares)).max()))
+
+    @property
+    def link_slope(self) -> float:
+        coding = self.census.coding if self.scores == 1 else ()
+        return ((coding == self.classes) - (coding[::-1] == self.classes)) / self.units.curvature
 
     def sums(self, sweep: Sweep) -> Sums:
         block, weights, recode = sweep.block, sweep.weights, class_places(sweep.original, self.classes)
