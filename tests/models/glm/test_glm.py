@@ -1,5 +1,7 @@
 """Generalised linear models against R and statsmodels."""
 
+from pathlib import Path
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -262,3 +264,9 @@ def test_heavy_tails_need_no_start(seed):
     mean = np.exp(np.minimum(x @ fit.coef, 600))
     slopes = (y - mean) / (1 + mean / fit.theta)
     assert (np.abs(slopes @ x) < 1e-7 * (np.abs(slopes) @ np.abs(x))).all()
+
+
+@pytest.mark.parametrize("kind", ["glm", "glm-panel"])
+def test_a_saved_file_still_opens(kind):
+    fit = lw.load(Path(__file__).parents[2] / "fixtures" / f"{kind}-v2.lw")
+    assert_allclose(fit.predict({"x": [0, 1], "g": ["a", "b"], "t": [5, 2]}), [5, 24])
