@@ -55,6 +55,9 @@ ESTIMATORS = {
     "gamma": Estimator("glm", "exp(y/4) ~ a + b + g", {"family": "gamma"}),
     "poisson-effects": Estimator("glm", "visits ~ a + b | g + yes", {"family": "poisson"}, lacks="intervals"),
     "poisson-lasso": Estimator("glm", "visits ~ a + b + g", {"family": "poisson", "alpha": 0.01, "l1_ratio": 1}),
+    "median": Estimator("quantile_regression"),
+    "quartiles": Estimator("quantile_regression", options={"quantile": [0.25, 0.75]}),
+    "huber": Estimator("huber"),
     "linear-classifier": Estimator("linear_classifier", "yes ~ a + b + g", refuses=""),
     "curve": Estimator("curve_fit", "y = c + d*exp(e*a)", {"start": {"c": 1, "d": 1, "e": 0.5}}, "moments indicator"),
     "conditional-mean": Estimator("conditional_mean", "y ~ g + yes"),
@@ -233,8 +236,8 @@ def test_standard_errors_come_with_tests_and_intervals(estimator, rows, errors, 
     fit = lw.load(tmp_path / "model.lw")
     assert errors.get("errors", "clustered by firm") in fit.errors
     assert 0.5 < np.median(fit.std_error / plain.std_error) < 2
-    last = np.eye(np.size(fit.coef))[-1]
-    assert fit.test(last).p_value == pytest.approx(np.ravel(fit.p)[-1], rel=1e-6)
+    last = np.eye(np.size(fit.coef) // len(fit.equations))[-1]
+    assert fit.test(last, target=fit.equations[-1]).p_value == pytest.approx(np.ravel(fit.p)[-1], rel=1e-6)
     if "intervals" in estimator.lacks:
         return
     limits = fit.predictions(rows, "confidence").collect()

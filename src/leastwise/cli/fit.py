@@ -32,6 +32,8 @@ def fit(
     link: str | None = None,
     power: float | None = None,
     theta: float | None = None,
+    quantile: tuple[float, ...] = (),
+    huber: bool = False,
     intercept: bool = True,
     rank: int | None = None,
     save: Path | None = None,
@@ -43,7 +45,7 @@ def fit(
     showing: Showing | None = None,
     reading: Reading = None,
 ) -> None:
-    """Fit a linear model, by least squares or with a family, and print its summary.
+    """Fit a linear model, by least squares, with a family or robustly, and print its summary.
 
     Args:
         data: A CSV, TSV, Excel, Parquet or Arrow file; a folder or a quoted glob; saved moments; or - for CSV on
@@ -53,6 +55,8 @@ def fit(
         link: identity, log, logit, probit, cloglog, inverse or sqrt. By default, the family's own.
         power: For tweedie, the power of the mean that the variance grows as (default 1.5).
         theta: For negative-binomial, a known theta. By default it is estimated.
+        quantile: Fit this quantile of the target, such as 0.5 for the median. Give it again for several.
+        huber: Fit Huber's M-estimate, in which far rows count for less.
         intercept: Whether the model has an intercept (default: it has).
         rank: With several targets, the highest rank of the coefficients.
         save: Write the model to this file.
@@ -62,10 +66,14 @@ def fit(
     refuse("a fit without --rank", plot=plot if rank is not None else None)
     penalty = (penalising or Penalising()).arguments()
     refuse("a fit with --family", **({} if family else {"link": link, "power": power, "theta": theta}))
+    if quantile or huber:
+        others = {"family": family, "rank": rank, "penalty": penalty or None, "plot": plot}
+        refuse("a fit without --quantile or --huber", **others)
+        refuse("a fit without --quantile", huber=huber and bool(quantile))
     rows = source(data, reading)
     shared = {"intercept": intercept, **keywords(weighing)}
     if repeating and repeating.is_wanted():
-        refuse("a single fit", family=family, rank=rank, penalty=penalty or None)
+        refuse("a single fit", family=family, quantile=quantile, huber=huber, rank=rank, penalty=penalty or None)
         options = repeating, inferring or Inferring(), showing or Showing()
         return fit_many(data, rows, target, shared, *options, save, plot)
     check_outputs(files_of(data, rows), save=save, plot=plot)
@@ -78,6 +86,10 @@ def fit(
         result = lw.glm(
             rows, target, family, link, power=power, theta=theta, **shared, **keywords(inferring), **penalty
         )
+    elif quantile:
+        result = lw.quantile_regression(rows, target, quantile, **shared, **keywords(inferring))
+    elif huber:
+        result = lw.huber(rows, target, **shared, **keywords(inferring))
     elif penalty:
         refuse_errors("a fit without a penalty", inferring)
         refuse("a fit without a penalty", rank=rank)

@@ -9,6 +9,7 @@ Each class derives from its namesake, and so has its parameters, defaults and pr
 
 from leastwise.sklearn.classifiers import LogisticRegression, RidgeClassifier
 from leastwise.sklearn.generalised import GammaRegressor, PoissonRegressor, TweedieRegressor
+from leastwise.sklearn.quantile import QuantileRegressor
 from leastwise.sklearn.regressors import ElasticNet, Lasso, LinearRegression, Ridge
 from leastwise.sklearn.tuned import ElasticNetCV, LassoCV, RidgeCV
 
@@ -21,6 +22,7 @@ __all__ = [
     "LinearRegression",
     "LogisticRegression",
     "PoissonRegressor",
+    "QuantileRegressor",
     "Ridge",
     "RidgeCV",
     "RidgeClassifier",
