@@ -40,9 +40,13 @@ class Meetings(NamedTuple):
         from scipy.sparse import coo_array
 
         first, second, counts = (np.concatenate([piece[i] for piece in pieces]) for i in range(3))
+        if pieces[0].weights is None and 4 * shape[0] * shape[1] <= len(counts):  # counting beats sorting
+            cells = np.flatnonzero(table := np.bincount(first.astype(np.int64) * shape[1] + second, counts))
+            rows, columns = np.divmod(cells.astype(np.int32), shape[1])
+            return Meetings(rows, columns, table[cells].astype(float), None)
         matrix = coo_array((counts, (first, second)), shape).tocsr()
         rows = np.repeat(np.arange(shape[0], dtype=np.int32), np.diff(matrix.indptr))
-        joined = Meetings(rows, matrix.indices.astype(np.int32), matrix.data.copy(), None)
+        joined = Meetings(rows, matrix.indices.astype(np.int32, copy=False), matrix.data, None)
         if pieces[0].weights is None:
             return joined
         weights = np.concatenate([piece.weights for piece in pieces], axis=1)
@@ -246,7 +250,7 @@ def _sparse_sums(sparse: SparseRows, weights: Floats | None, codes: Codes, size:
 def _homes(codes: Codes, clusters: Codes, size: int) -> Codes:
     homes = np.full(size, _UNMET, np.int32)
     homes[codes] = clusters
-    homes[codes[homes.take(codes) != clusters]] = _SEVERAL
+    homes[np.bincount(codes, homes.take(codes) != clusters, size) > 0] = _SEVERAL
     return homes
 
 
