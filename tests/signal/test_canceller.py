@@ -49,7 +49,7 @@ def test_it_finds_the_lag_and_the_drift(call, ppm):
     canceller = lw.signal.Canceller(RATE)
     canceller.process(echo[: 2 * RATE], far[: 2 * RATE])
     assert canceller.process(echo[2 * RATE :], far[2 * RATE :]).reduction > 25
-    assert (canceller.lag, canceller.drift) == (pytest.approx(0.4, abs=0.002), pytest.approx(ppm, abs=5))
+    assert (canceller.lag, canceller.drift) == (pytest.approx(0.4, abs=0.002), pytest.approx(ppm, rel=0.05))
 
 
 def test_blocks_change_no_sample(call):
@@ -141,3 +141,11 @@ def test_a_pipe_answers_before_its_input_ends(call, header):
         rest, report = job.communicate(sent[4000:])
     np.testing.assert_allclose(np.frombuffer(first + rest, "<i2"), cancelled(*samples.T), atol=1)
     assert b"The echo is" in report
+
+
+@pytest.mark.parametrize("samples", [0, 5, 4000])
+def test_a_call_without_an_echo_says_so(samples, tmp_path, capsys):
+    soundfile.write(tmp_path / "in.wav", np.random.default_rng(0).normal(0, 0.1, (samples, 2)), RATE)
+    assert main(["denoise", str(tmp_path / "in.wav"), "-o", str(tmp_path / "out.wav"), "--live"]) == 0
+    assert "No echo" in capsys.readouterr().out
+    assert soundfile.info(tmp_path / "out.wav").frames == samples

@@ -208,4 +208,5 @@ class _Limiter:
         self._saved = max(room - growth, 0.0)
         if growth <= room or not energy:
             return echo
-        return echo * ((match + math.sqrt(match**2 + energy * room)) / energy)
+        root = math.hypot(match, math.sqrt(energy) * math.sqrt(room))  # of the quadratic for the share to take
+        return echo * ((match + root) / energy if match >= 0 else room / (root - match))

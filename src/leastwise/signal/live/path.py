@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.jit import inlined, kernel
 from leastwise.signal.live.bands import TINY, BandFilter, Bands
 
 OVERLAP = 4  # frames that cover each sample
@@ -69,6 +69,34 @@ def _overlap_add(pieces: Bands, overlap: Bands) -> Bands:
     return response[:, ::-1].copy()
 
 
+@kernel
+def split_convolution(signals: Bands, response: Bands, early: int) -> Bands:
+    """The signals through the first `early` samples of a response, and through the rest, wherever they cover it."""
+    length = response.shape[1]
+    parts = np.zeros((2, signals.shape[1] - length + 1), np.float32)
+    for channel in range(len(signals)):
+        _add_correlation(parts[0], signals[channel, length - early :], response[channel, length - early :])
+        _add_correlation(parts[1], signals[channel], response[channel, : length - early])
+    return parts
+
+
+def _add_correlation(total: Bands, signal: Bands, weights: Bands) -> None:
+    """Four outputs at a time, so that each weight is loaded once for them all."""
+    last = len(total) - 1
+    for start in range(0, len(total), 4):
+        x0, x1 = signal[start:], signal[min(start + 1, last) :]
+        x2, x3 = signal[min(start + 2, last) :], signal[min(start + 3, last) :]
+        a = b = c = d = np.float32(0)
+        for n in range(len(weights)):
+            a, b, c, d = a + weights[n] * x0[n], b + weights[n] * x1[n], c + weights[n] * x2[n], d + weights[n] * x3[n]
+        sums = a, b, c, d
+        for n in range(min(4, len(total) - start)):
+            total[start + n] += sums[n]
+
+
+inlined(_add_correlation, "reassoc", "contract")
+
+
 class Clock:
     """A Kalman filter over two numbers that all bands share: how late the echo has become, and how fast that grows."""
 
@@ -122,7 +150,7 @@ class PathFilter:
         )
         self.bands.correct(error, doubt, style.caution * self.noise)
         self._owed += self.clock.advance(framing.seconds, slope, information)
-        if abs(self._owed) > 3e-7:  # less would turn no audible band by a hundredth of a radian
+        if abs(self._owed) > 1e-6:  # seconds; less is not worth a pass over the weights
             self.bands.weights *= framing.turn(self._owed)
             self.lateness, self._owed = self.lateness + self._owed, 0.0
         self._frames += 1

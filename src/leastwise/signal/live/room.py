@@ -15,7 +15,7 @@ from leastwise.signal.live.bands import Bands
 from leastwise.signal.live.evidence import Blend, ChangeDetector, advantage
 from leastwise.signal.live.history import History
 from leastwise.signal.live.lag import LagFinder
-from leastwise.signal.live.path import OVERLAP, Clock, Framing, PathFilter, Style
+from leastwise.signal.live.path import OVERLAP, Clock, Framing, PathFilter, Style, split_convolution
 
 STYLE = Style(taps=26, taper=1.0, caution=3.0, memory=0.65, wander=1e-3)
 BREADTH = 8.0  # a first prior over the gain: too narrow a prior costs more than too broad a one
@@ -30,6 +30,7 @@ _FURTHEST_REPLAY = 5.5  # seconds; with the lag and the response, it must be wit
 _PROVEN = 0.1  # an advantage over the primary that shows an echo to have been found
 _UNDERSTATED = 4.0  # a change is caught before the slope shows its whole size
 _BACK = 3  # frames by which a change precedes its detection
+_SLIGHT, _REST = 0.25, 1.2  # a path that is never still gets a rival for a slight slope only once in these seconds
 _YOUNG = 0.3  # seconds in which a candidate's errors are its own ignorance, and no sign of a change
 
 
@@ -80,13 +81,8 @@ class Candidate:
     def predicted(self, count: int) -> Bands:
         """The early and the late echo in the last `count` samples."""
         early, length = EARLY_HOPS * self.path.framing.hop // OVERLAP, self.response.shape[1]
-        parts, signals = np.zeros((2, count), np.float32), self.history.references
-        for signal, response in zip(
-            signals(self.history.now - self.lag, count + length - 1), self.response, strict=True
-        ):
-            parts[0] += np.correlate(signal[length - early :], response[-early:])
-            parts[1] += np.correlate(signal[:-early], response[:-early])
-        return parts
+        signals = self.history.references(self.history.now - self.lag, count + length - 1)
+        return split_convolution(np.ascontiguousarray(signals), self.response, early)
 
 
 class Room:
@@ -100,6 +96,7 @@ class Room:
         self.leader = self._fresh(Reason.LEVEL, 0.0, 0.0, 0, 0.0)
         self._rival: Candidate | None = None
         self._blend = Blend(len(short.radians), memory=0.95, reach=8, start=0.5)
+        self._rested = 0  # the time from which a slight change gets a rival
         self._lead = 0.0  # the rival's recent advantage over the leader
 
     @property
@@ -155,7 +152,7 @@ class Room:
         spectra = framing.spectrum(np.vstack([history.primary(now, size), history.references(now, size)]))
         self._lags.add(spectra)
         gain, slope = self._gain(spectra[0]), leader.changes.slope()
-        arrival = None if now // framing.hop % (6 if self.has_echo else 3) else self._lags.lag()
+        arrival = None if now // framing.hop % (12 if self.has_echo else 3) else self._lags.lag()
         protected = rival.reason if rival and now - rival.made < _PROTECTED * rate else None
         if arrival is not None and (lag := self._better_lag(arrival)) is not None:
             self._challenge(self._fresh(Reason.LAG, gain, 1.5, lag, drift))
@@ -169,7 +166,8 @@ class Room:
             self._challenge(self._fresh(Reason.LOST, gain, 0.1, leader.lag, drift))
         elif protected is Reason.CHANGE:
             return
-        elif slope and now - leader.start > _YOUNG * rate:
+        elif slope and now - leader.start > _YOUNG * rate and (abs(slope) > _SLIGHT or now >= self._rested):
+            self._rested = now + round(_REST * rate)
             kept = max(1 + _UNDERSTATED * slope, 0.0) if slope < 0 else 1 + slope
             prior = leader.path.fitted_prior() * (_FITTED_BREADTH * abs(1 - kept**2))
             path = PathFilter(framing, prior, leader.path.gain, copy.copy(leader.path.clock))

@@ -52,7 +52,7 @@ class Call(Summarises):
         return {"rate": self.rate, "samples": self.samples, "delay": self._cancellers[0].delay} | found
 
     def summary(self) -> Report:
-        echo = f"The echo is {1000 * self.lag:.1f} ms after the reference, and drifts by {round(self.drift)} ppm."
+        echo = f"The echo is {1000 * self.lag:.1f} ms after the reference, and drifts by {self.drift:z.0f} ppm."
         lines = [
             f"Cancelled live: {self.samples / self.rate:.1f} s at {self.rate:g} Hz",
             f"The power fell by {self.to_dict()['reduction']:.1f} dB.",
@@ -144,7 +144,7 @@ def _write_raw(blocks: Iterable[Floats]) -> None:
     for block in blocks:
         steps = np.rint(block * _FULL_SCALE)
         kept = np.clip(steps, -_FULL_SCALE, _FULL_SCALE - 1)
-        clipped += np.count_nonzero(kept != steps)
+        clipped += int(np.count_nonzero(kept != steps))
         sys.stdout.buffer.write(kept.astype("<i2").tobytes())
         sys.stdout.buffer.flush()
     if clipped:
