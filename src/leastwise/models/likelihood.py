@@ -134,8 +134,8 @@ def posed(
             if tuning.forward:
                 setup = replace(setup, objective=replace(setup.objective, forward=True))
             coverage = rows.folds and Coverage.of(setup, rows.folds)
-            unseen = coverage.rows[:, coverage.unseen].sum(axis=0) if coverage else np.empty(0)
-            if not (unseen > 1).any() or tuning.forward or not dataset.source.repeatable or deal == _DEALS:
+            unseen = coverage.rows[:, coverage.unseen].sum(axis=0) if coverage else ()
+            if max(unseen, default=0) < 2 or tuning.forward or not dataset.source.repeatable or deal == _DEALS:
                 if coverage and len(unseen):
                     _report_unseen(coverage, loss.outcome_names)
                 yield Posed(setup, tuning, solution, coverage)
@@ -186,7 +186,7 @@ def result_fields(
         advice = f"use {RIDGE}" if solution else "penalise every term, or use a larger alpha"
         warn(f"The fit did not converge in {outcome.iterations} iterations. {doubt}: {advice}.", ConvergenceWarning)
     rule = Rule(objective.shift, np.ascontiguousarray(objective.matrix(outcome.theta)))
-    infinite_part, aliased = np.zeros_like(rule.matrix), np.zeros(len(rule.shift), bool)
+    infinite_part, aliased = np.zeros(rule.matrix.shape), np.zeros(len(rule.shift), bool)
     if solution:
         if setup.loss.limits:
             infinite_part, note = _separated(maximum, solution, remedy)

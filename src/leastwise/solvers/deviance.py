@@ -30,7 +30,7 @@ class RowTerms(NamedTuple):
 
 
 def total(weights: Floats | None, values: Floats) -> float:
-    return float(values.sum() if weights is None else weights @ values)
+    return float(np.add.reduce(values) if weights is None else weights @ values)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,7 +92,10 @@ class Deviance(Loss):
         """Of the intercept alone or, without one, of scores of zero. Any offset stays in."""
         loss, formula = replace(self, limits=()) if self.limits else self, self.design.formula
         score = self.constant * bool(formula.intercept or formula.absorbed)
-        return 2 * float(rows.reduce(partial(loss._of_constant, score))[0])
+        return 2 * rows.reduce(partial(loss._total_at, score))
+
+    def _total_at(self, score: Floats, block: Block) -> float:
+        return total(block.scale, self.terms(block, score).loss)
 
     @cached_property
     def units(self) -> Units:
@@ -138,7 +141,7 @@ class Deviance(Loss):
             if undecided is not None:
                 scores = np.where(undecided, scores, self.link.score(self.typical))
             (low, high), unclipped = self.link.reach, scores
-            if np.abs(scores).max() > high:
+            if high < np.inf and np.maximum.reduce(np.abs(scores)) > high:
                 scores = np.clip(scores, low, high)
             means = self.link.means(scores)
             curvature: Any

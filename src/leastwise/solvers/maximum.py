@@ -78,7 +78,7 @@ class Maximisation(Generic[L]):
             return np.eye(self.objective.width) / self.squares.weight
         if not self.intercept:
             return self.squares.gram
-        gram = np.outer(row := self.mean_row(), row)
+        gram = (row := self.mean_row())[:, None] * row
         gram[1:, 1:] += self.squares.gram
         return gram
 
@@ -113,9 +113,9 @@ class Maximisation(Generic[L]):
 
     def search(self, theta: Floats, hessian: Floats | None = None, **options: Any) -> Outcome:
         cost = self.hessian_cost()
-        settings = Settings(self.live, self.size(), 4e-7 if cost else 1e-8, 100 + 100 * bool(cost), cost)
-        settings = settings._replace(finite=self.loss.has_minimum, unit=self.loss.units.loss)
-        search = newton(theta, settings._replace(**options), hessian)
+        defaults = {"tolerance": 4e-7 if cost else 1e-8, "most": 100 + 100 * bool(cost), "hessian_cost": cost}
+        options = defaults | {"finite": self.loss.has_minimum, "unit": self.loss.units.loss} | options
+        search = newton(theta, Settings(self.live, self.size(), **options), hessian)
         return run([search], partial(self.objective.at, self.rows))[0]
 
     def sample(self) -> Self | None:
@@ -148,7 +148,7 @@ class Maximisation(Generic[L]):
         theta = self.level_start()
         if self.slopes is None or self.rows.census.rows > _FEW_ROWS or self.rows.design.formula.offsets:
             return theta
-        step = np.zeros_like(theta)
+        step = np.zeros(theta.shape)
         step[0, 1:] = self.slopes * self.loss.link_slope
         step[0, 0] = -self._gram[0] @ step[0]
         return theta + step if self.size()(step) < _SHORT_STEP else theta

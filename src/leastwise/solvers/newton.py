@@ -53,7 +53,7 @@ def newton(theta: Floats, settings: Settings, hessian: Floats | None = None) -> 
     """`hessian`, of the live parameters, is a guess that may save passes. Between new ones, BFGS updates it."""
     live, explicit = settings.live, settings.stepper is None
     value = yield Point(theta, explicit and (hessian is None or not settings.hessian_cost), settings.held)
-    ending, previous, step, iteration = Ending.UNFINISHED, math.inf, np.zeros_like(theta), 0
+    ending, previous, step, iteration = Ending.UNFINISHED, math.inf, np.zeros(theta.shape), 0
     for iteration in range(1, settings.most + 1):
         fresh = value.hessian is not None
         if value.hessian is not None:

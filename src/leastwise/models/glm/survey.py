@@ -37,7 +37,8 @@ class Closeness(NamedTuple):
         with np.errstate(all="ignore"):
             pearson = np.where(terms.curvature > 0, terms.slope * (terms.slope / terms.curvature), 0.0)
         weighted = (total(weights, own) for own in (2 * terms.loss, pearson, loss.family.saturated(y, trials), ones))
-        return Closeness._make([*weighted, total(block.counts, trials * ones), total(block.counts, ones)])
+        n = total(block.counts, ones)
+        return Closeness._make([*weighted, n if isinstance(trials, float) else total(block.counts, trials), n])
 
     def __add__(self, other: "Closeness") -> "Closeness":  # type: ignore[override]
         return Closeness._make(ours + theirs for ours, theirs in zip(self, other, strict=True))

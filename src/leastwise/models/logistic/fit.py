@@ -82,7 +82,7 @@ def logistic(
     paired, asked = isinstance(target, str) and _PAIRED.match(target), bool(robust or options.get("errors"))
     rest |= {"roles": roles | {Role.FOLD_GROUP: tuning.groups}, "penalised": tuning.penalised, "offsets": "linked"}
     dataset = prepare(data, target, **rest, targets="numbers" if paired else "classes", takes=(Role.ABSORBED,))
-    shares = not paired and _holds_shares(dataset)
+    shares = not paired and _holds_shares(dataset, target)
     if paired or shares or dataset.design.formula.absorbed:
         if firth or positive is not None:
             raise OptionError("firth and positive are for classes, without fixed effects. Leave them out.")
@@ -103,8 +103,10 @@ def logistic(
         return _result(problem, maximum, errors, firth=bool(firth))
 
 
-def _holds_shares(rows: Dataset) -> bool:
+def _holds_shares(rows: Dataset, given: Values) -> bool:
     """Whether the target has a fraction between 0 and 1: anywhere in memory, or else in the first rows of a file."""
+    if type(given) is np.ndarray and given.dtype.kind in "fi":
+        return _has_fraction(given)
     source, target = rows.source, rows.design.formula.targets[0]
     if target.categorical or not source.repeatable:
         return False
@@ -115,8 +117,11 @@ def _holds_shares(rows: Dataset) -> bool:
 
 
 def _has_shares(design: Design, table: Table) -> bool:
-    y = evaluate(design.formula.targets[0], table, design.schema)
-    return bool(((y > 0) & (y < 1)).any())
+    return _has_fraction(evaluate(design.formula.targets[0], table, design.schema))
+
+
+def _has_fraction(y: Floats) -> bool:
+    return bool(np.count_nonzero((y > 0) & (y < 1)))
 
 
 def _two_class_deviance(rows: Dataset, classes: tuple[str, ...]) -> Deviance:
