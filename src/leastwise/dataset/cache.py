@@ -116,7 +116,8 @@ class CachedDataset(Dataset):
                 buffered.seek(0)
                 yield from (pickle.load(buffered) for _ in range(self.spilled))
 
-    def map(self, function: Callable[[Block], T], *, rows: int = 0) -> Iterator[T]:
+    def map(self, function: Callable[[Block], T], *, rows: int = 0, empty: bool = False) -> Iterator[T]:
+        assert not empty, "blocks without rows are not kept"
         if self.parts:
             return chain.from_iterable(self.parts.map(partial(_on_part, function, rows), Request(())))
         count = len(self.blocks) + self.spilled

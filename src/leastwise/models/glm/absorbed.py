@@ -80,8 +80,9 @@ class Remade(Dataset):
         self.base, self.change = base, change
         self._census, self._layout = base.census._replace(**counted), base.layout
 
-    def map(self, function: Callable[[Block], T], *, rows: int = 0) -> Iterator[T]:
-        return (own for own in self.base.map(partial(_after, self.change, function), rows=rows) if own is not None)
+    def map(self, function: Callable[[Block], T], *, rows: int = 0, empty: bool = False) -> Iterator[T]:
+        results = self.base.map(partial(_after, self.change, function), rows=rows, empty=empty)
+        return (own for own in results if own is not None)
 
     def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = operator.add, *, rows: int = 0) -> T:
         found: T = self.base.reduce(partial(_after, self.change, function), skipping_none(merge), rows=rows)
