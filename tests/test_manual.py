@@ -17,6 +17,11 @@ def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"))
 
 
+def comparable(output):
+    """Without the digits that a fit assures, which depend on the CPU."""
+    return re.sub(r"assures\s\d+", "", output).split()
+
+
 @pytest.fixture
 def elsewhere(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -24,11 +29,13 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_the_python_examples_run(page, elsewhere):
-    namespace = {}
+def test_the_python_examples_print_what_the_page_shows(page, elsewhere, capsys):
+    namespace, examples = {}, r"(?ms)^```python\n(.*?)^```(?:\n\n```text\n(.*?)^```)?"
     with warnings.catch_warnings(action="ignore", category=lw.LeastwiseWarning):
-        for block in blocks(page, "python"):
-            exec(compile(block, page.name, "exec"), namespace)
+        for code, shown in re.findall(examples, page.read_text(encoding="utf-8")):
+            exec(compile(code, page.name, "exec"), namespace)
+            printed = capsys.readouterr().out
+            assert not shown or comparable(printed) == comparable(shown)
 
 
 def test_the_commands_on_the_example_table_run(elsewhere):

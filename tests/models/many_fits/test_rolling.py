@@ -105,6 +105,8 @@ def test_later_rows_change_no_bit(window):
     ("formula", "options", "cause"),
     [
         ("y ~ poly(a, 2)", {}, "later rows"),
+        ("scale(y) ~ a", {}, "later rows"),
+        ("y ~ I(center(a)^2)", {}, "later rows"),
         ("y ~ bs(a, df=5)", {}, "later rows"),
         ("y ~ a", {"missing": "indicator"}, "later rows"),
         ("y ~ a", {"window": "30d"}, "needs time="),

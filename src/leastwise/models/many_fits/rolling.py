@@ -94,12 +94,11 @@ def _refuse_hindsight(design: Design) -> None:
         raise OptionError(
             'missing="indicator" fills gaps from later rows too, which a window must not see. Leave it out.'
         )
-    for factor in design.factors:
-        if factor.lacks:
-            raise FormulaError(
-                f"{factor.name} is learnt from the whole column, and a window must not see later rows. Use the column "
-                "as it is, poly(x, k, raw=True), or a spline with its knots and boundary given."
-            )
+    for factor in design.lacking:
+        raise FormulaError(
+            f"{factor.name} is learnt from the whole column, and a window must not see later rows. Use the column as "
+            f"it is, or give {factor.lacks}."
+        )
 
 
 class _Part(NamedTuple):
