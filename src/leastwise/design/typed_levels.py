@@ -14,6 +14,8 @@ from leastwise.sources.table import Kind, Levels, label_of
 if TYPE_CHECKING:
     import polars as pl
 
+MICROSECONDS = {Kind.DATE: 86_400e6, Kind.DATETIME: 1e6}  # in one unit of the number that such a column is read as
+
 
 def typed_column(design: Design, factor: Factor, levels: Levels) -> "pl.Series":
     """A value for each code, and null for -1."""
@@ -42,7 +44,7 @@ def typed_times(design: Design, factor: Factor, times: Floats) -> "pl.Series":
     if kind is Kind.DATE:
         return values.cast(pl.Int32).cast(pl.Date)
     if kind is Kind.DATETIME:
-        return (values * 86_400e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
+        return (values * MICROSECONDS[kind]).round().cast(pl.Int64).cast(pl.Datetime("us"))
     return values.cast(pl.Int64) if (values.abs() < 2**53).all() and (values == values.round()).all() else values
 
 

@@ -99,6 +99,7 @@ def test_a_group_without_the_baseline_compares_with_its_first_level():
     rows = table(groups=2).filter((pl.col("firm") == 0) | (pl.col("f") != "p"))
     fits = lw.fit_by(rows, "y ~ a*f", by="firm")
     assert_like_separate_fits(fits, rows, "y ~ a*f")
+    assert fits.reasons == [None, "no rows with f = p, so the baseline is q; collinear or constant: a:f[q]"]
 
 
 def test_each_row_is_predicted_by_its_own_group():

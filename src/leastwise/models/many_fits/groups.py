@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial, reduce
+from itertools import compress
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Unpack
 
 import numpy as np
@@ -247,15 +248,29 @@ class GroupFits(Model):
         answers, reasons = self._answers, list[str | None]([None] * len(self))
         rows, statistics = self.sizes[:, 0], answers.statistics
 
-        @lru_cache
-        def aliased(pattern: bytes) -> str:
-            return f"collinear or constant: {', '.join(self.terms[i] for i, gone in enumerate(pattern) if gone)}"
+        levels, keys = self.layout.levels, _all_keys(self.layout)
+        mains = [(term[0], label) for term in self.layout.spans if len(term) == 1 for label in levels.get(term[0], ())]
+        places = [keys.index(self.layout.design.key((factor,), (label,))) for factor, label in mains]
+        absent = self.triangles[:, 0, [entry(place, place) for place in places]] == 0
+
+        @lru_cache(maxsize=4096)
+        def aliased(unknown: bytes, lacking: bytes) -> str:
+            names, parts = [term for term, gone in zip(self.terms, unknown, strict=True) if gone], []
+            for factor in dict.fromkeys(factor for factor, _ in compress(mains, lacking)):
+                gone = [label for own, label in compress(mains, lacking) if own == factor]
+                first = next(label for label in levels[factor] if label not in gone)
+                moved = first != levels[factor][0] and f"{factor.name}[{first}]" in names
+                parts.append(
+                    f"no rows with {factor.name} = {', '.join(gone)}" + f", so the baseline is {first}" * moved
+                )
+                names = [name for name in names if name not in {f"{factor.name}[{own}]" for own in [*gone, first]}]
+            return "; ".join(parts + [f"collinear or constant: {', '.join(names)}"] * bool(names))
 
         for i in np.flatnonzero(np.isnan(answers.std_error).any(axis=1)).tolist():
             if rows[i] < max(statistics[i, PRESENT], 1):
                 reasons[i] = "too few rows" if rows[i] else "no complete rows"
             elif statistics[i, RANK] < self.layout.size:
-                reasons[i] = aliased(np.isnan(answers.coef[i]).tobytes())
+                reasons[i] = aliased(np.isnan(answers.coef[i]).tobytes(), absent[i].tobytes())
             else:
                 reasons[i] = "too few rows for standard errors"
         return reasons

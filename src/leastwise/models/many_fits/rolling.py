@@ -76,7 +76,7 @@ def rolling(
     _refuse_hindsight(design)
     clock = next(iter(design.roles.get(Role.TIME, ())), None)
     kind = design.schema[clock.columns[0]].kind if clock else None
-    reach.require_clock(clock.name if clock else None, kind)
+    reach = reach.measured_by(clock.name if clock else None, kind)
     if clock and kind not in (Kind.TEXT, Kind.CATEGORY):
         design = replace(design, roles={Role.CLOCK if r is Role.TIME else r: own for r, own in design.roles.items()})
     rows = dataset_of(source, design)

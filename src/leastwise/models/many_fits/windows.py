@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from leastwise.design.typed_levels import MICROSECONDS
 from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.sources.table import Kind
 
 Window = int | float | str | datetime.timedelta | np.timedelta64 | None
 
-_MICROSECONDS_A_DAY = 86_400e6
 _UNITS = {  # as polars spells them, and as people do
     "ms": "ms|milliseconds?",
     "s": "s|secs?|seconds?",
@@ -34,6 +34,7 @@ class Reach(NamedTuple):
     amount: float
     unit: str
     label: str
+    clock: Kind = Kind.NUMBER  # what the time column holds
 
     @staticmethod
     def of(window: Window) -> "Reach":
@@ -57,11 +58,11 @@ class Reach(NamedTuple):
     def is_span(self) -> bool:
         return self.unit not in ("rows", "")
 
-    def require_clock(self, name: str | None, kind: Kind | None) -> None:
-        """That the time column can measure it."""
+    def measured_by(self, name: str | None, kind: Kind | None) -> "Reach":
+        """On a time column, which must be able to measure it."""
         if not self.is_span:
-            return
-        if name is None:
+            return self
+        if name is None or kind is None:
             raise OptionError(f"A window of {self.label} needs time= (--time), the column that dates each row.")
         if self.unit == "i" and kind is not Kind.NUMBER:
             raise OptionError(f'time={name!r} does not hold plain numbers. Give a window such as "30d", or of rows.')
@@ -70,6 +71,7 @@ class Reach(NamedTuple):
                 f"time={name!r} holds no dates, so {self.label} cannot be measured. Give a number of rows, "
                 '"5 units" of a numeric column, or dates.'
             )
+        return self._replace(clock=kind)
 
     def earlier(self, times: Floats) -> Floats:
         """The latest time that is too old for a window that ends at each of these."""
@@ -77,9 +79,9 @@ class Reach(NamedTuple):
             return times - self.amount + 4 * np.spacing(np.maximum(np.abs(times), self.amount))
         import polars as pl
 
-        moments = pl.Series(np.rint(times * _MICROSECONDS_A_DAY).astype(np.int64)).cast(pl.Datetime("us"))
+        moments = pl.Series(np.rint(times * MICROSECONDS[self.clock]).astype(np.int64)).cast(pl.Datetime("us"))
         before = moments.dt.offset_by(f"-{int(self.amount)}{self.unit}").cast(pl.Int64).to_numpy()
-        return np.asarray((before + 0.5) / _MICROSECONDS_A_DAY)
+        return np.asarray((before + 0.5) / MICROSECONDS[self.clock])
 
 
 def bounds(reach: Reach, groups: Indices | None, times: Floats | None, length: int) -> tuple[Indices, Indices]:
