@@ -44,7 +44,9 @@ def typed_times(design: Design, factor: Factor, times: Floats) -> "pl.Series":
     if kind is Kind.DATE:
         return values.cast(pl.Int32).cast(pl.Date)
     if kind is Kind.DATETIME:
-        return (values * MICROSECONDS[kind]).round().cast(pl.Int64).cast(pl.Datetime("us"))
+        zone = design.schema[factor.columns[0]].zone  # polars has no zones that are only an offset
+        shown = pl.Datetime("us", "UTC" if zone.startswith(("+", "-")) else zone or None)
+        return (values * MICROSECONDS[kind]).round().cast(pl.Int64).cast(shown)
     return values.cast(pl.Int64) if (values.abs() < 2**53).all() and (values == values.round()).all() else values
 
 

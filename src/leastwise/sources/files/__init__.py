@@ -59,10 +59,12 @@ def open_file(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> "Sourc
     if kind in (Format.DELTA, Format.ICEBERG):
         from leastwise.sources.files.lakes import open_lake
 
+        if chosen.na_values:
+            raise OptionError(f"na_values does not apply to a {kind} table. Leave such rows out with where= (--where).")
         return open_lake(origin, kind)
     from leastwise.sources.files.columnar import ColumnarSource
 
-    return ColumnarSource(origin, kind)
+    return ColumnarSource(origin, kind, missing=chosen.na_values)
 
 
 def write_table(frames: Iterable["pl.DataFrame"], path: Path | None, *, inputs: Iterable[Path] = ()) -> None:
