@@ -22,10 +22,10 @@ from leastwise.sources.table import (
 )
 
 BLOCK_CELLS = 1 << 21
+HALF_FLOAT = Column(Kind.NUMBER, 2.0**-11)
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 _SIMPLE: dict[object, Column] = {
     pl.Float32: Column(Kind.NUMBER, 2.0**-24),
-    pl.Float16: Column(Kind.NUMBER, 2.0**-11),
     pl.Null: Column(Kind.NUMBER),
     pl.Boolean: Column(Kind.BOOLEAN),
     pl.String: Column(Kind.TEXT),
@@ -34,6 +34,8 @@ _SIMPLE: dict[object, Column] = {
     pl.Duration: Column(Kind.DURATION),
     pl.Time: Column(Kind.DURATION),
 }
+if hasattr(pl, "Float16"):  # older releases widen half floats as they read them
+    _SIMPLE[pl.Float16] = HALF_FLOAT
 
 
 def describe(name: str, dtype: pl.DataType) -> Column:
@@ -77,9 +79,7 @@ class PolarsTable(Table):
         if isinstance(column.dtype, pl.Enum):
             return as_levels(_codes(column), column.dtype.categories)
         if column.dtype == pl.String or column.dtype == pl.Categorical:
-            own = pl.Categories.random()  # the global categories would grow for ever
-            coded = column.cast(pl.String).cast(pl.Categorical(own))  # `own` is emptied when this is freed
-            return as_levels(_codes(coded), own.to_series())
+            return _levels_of_text(column.cast(pl.String))
         distinct = column.drop_nulls().unique().sort()
         return as_levels(_codes(column.rank("dense") - 1), distinct)
 
@@ -91,6 +91,15 @@ class FileTable(PolarsTable):
 
     def where(self, row: int) -> str:
         return f"row {self.skipped + self.start + row + 1} of {self.place}"
+
+
+def _levels_of_text(text: pl.Series) -> Levels:
+    if not hasattr(pl, "Categories"):  # before polars 1.32
+        labels = text.drop_nulls().unique(maintain_order=True)
+        return as_levels(_codes(text.cast(pl.Enum(labels))), labels)
+    own = pl.Categories.random()  # the global categories would grow for ever
+    coded = text.cast(pl.Categorical(own))  # `own` is emptied when this is freed
+    return as_levels(_codes(coded), own.to_series())
 
 
 def _codes(column: pl.Series) -> NDArray[np.int32]:
