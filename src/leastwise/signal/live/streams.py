@@ -1,7 +1,6 @@
 """The live canceller on sound files and pipes, for the command."""
 
 import math
-import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -107,8 +106,8 @@ class _PipedAudio(Audio):
                 "subtype": "PCM_16",
                 "format": "RAW",
             }
-        try:
-            self.file = stack.enter_context(soundfile.SoundFile(os.dup(sys.stdin.fileno()), **raw))
+        try:  # by libsndfile's own name for it, since on Windows it cannot use our descriptors
+            self.file = stack.enter_context(soundfile.SoundFile(b"-", **raw))
         except soundfile.LibsndfileError:
             raise DataError("Standard input is not a WAV stream. For bare 16-bit samples, give --rate.") from None
         self.name, self.length = "standard input", 0
