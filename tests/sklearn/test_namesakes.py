@@ -20,6 +20,10 @@ X, W = X * 20 + 1, np.random.default_rng(0).uniform(0.5, 2, len(Y))
 FLOWERS, KINDS = load_iris(return_X_y=True)
 FLOWERS = StandardScaler().fit_transform(FLOWERS)
 TIGHT = {"tol": 1e-13, "max_iter": 10**6}
+# Parameters that scikit-learn has added, renamed or retired since 1.6.
+COUNT = "n_alphas" if linear_model.LassoCV().alphas is None else "alphas"
+NET = {"penalty": "elasticnet"} if linear_model.LogisticRegression().get_params().get("penalty") == "l2" else {}
+LOOSE = [ours.LinearRegression(tol=0.1)] if "tol" in linear_model.LinearRegression().get_params() else []
 
 
 def failures(estimator):
@@ -60,8 +64,8 @@ def same_attributes(name, options, x, y, weights=None, tolerance=1e-6):
         ("RidgeCV", {"cv": 3, "scoring": "neg_mean_absolute_error"}),
         ("Lasso", TIGHT),
         ("ElasticNet", {"l1_ratio": 0.8, "positive": True, **TIGHT}),
-        ("LassoCV", {"alphas": 12, **TIGHT}),
-        ("ElasticNetCV", {"alphas": 6, "l1_ratio": [0.5, 0.9], "cv": TimeSeriesSplit(3), **TIGHT}),
+        ("LassoCV", {COUNT: 12, **TIGHT}),
+        ("ElasticNetCV", {COUNT: 6, "l1_ratio": [0.5, 0.9], "cv": TimeSeriesSplit(3), **TIGHT}),
     ],
 )
 def test_regressors_match(name, options, intercept, weights):
@@ -93,8 +97,8 @@ def test_collinear_columns_get_the_least_norm(shape):
     ("name", "options"),
     [
         ("LogisticRegression", {"solver": "newton-cholesky", "class_weight": "balanced", **TIGHT}),
-        ("LogisticRegression", {"solver": "saga", "C": 0.1, "l1_ratio": 0.5, **TIGHT}),
-        ("LogisticRegression", {"solver": "saga", "C": 0.1, "l1_ratio": 1, "fit_intercept": False, **TIGHT}),
+        ("LogisticRegression", {"solver": "saga", "C": 0.1, "l1_ratio": 0.5, **NET, **TIGHT}),
+        ("LogisticRegression", {"solver": "saga", "C": 0.1, "l1_ratio": 1, "fit_intercept": False, **NET, **TIGHT}),
         ("RidgeClassifier", {"class_weight": {1: 3}}),
     ],
 )
@@ -135,7 +139,7 @@ def test_pipelines_searches_and_names():
         ours.RidgeCV(store_cv_results=True),
         ours.RidgeCV(scoring="r2"),
         ours.Lasso(precompute=np.eye(4)),
-        ours.LinearRegression(tol=0.1),
+        *LOOSE,
     ],
 )
 def test_what_cannot_be_honoured_is_an_error(model):

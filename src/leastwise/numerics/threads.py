@@ -29,8 +29,9 @@ class _Blas:
 
         for library, count in zip(self.libraries, counts, strict=True):
             library.set_num_threads(count)
-        # Otherwise only this thread could change it again, and another may be the last to finish.
-        OpenBLASController.clear_controlling_thread()
+        # Recent releases would let only this thread change it again, and another may be the last to finish.
+        if hasattr(OpenBLASController, "clear_controlling_thread"):
+            OpenBLASController.clear_controlling_thread()
 
     @contextmanager
     def single(self) -> Iterator[int]:

@@ -1,5 +1,6 @@
 """Logistic regression and the ridge classifier, as scikit-learn's estimators."""
 
+import inspect
 import warnings
 from dataclasses import replace
 from typing import Any, Self
@@ -21,6 +22,7 @@ from leastwise.sources.source import MemorySource
 from leastwise.sources.table import Column, Kind, Levels, Table
 
 _RATIOS = {"l2": 0.0, "l1": 1.0}
+_BALANCES_WEIGHTS = "sample_weight" in inspect.signature(compute_class_weight).parameters
 
 
 class _Classes(MemorySource, Table):
@@ -61,9 +63,9 @@ class LogisticRegression(Front, linear_model.LogisticRegression):  # type: ignor
         check_classification_targets(given.y if 2 * len(self.classes_) > len(given.y) else self.classes_.repeat(3))
         codes = np.searchsorted(self.classes_, given.y).astype(np.int32)
         if self.class_weight is not None:
-            by_class = compute_class_weight(
-                self.class_weight, classes=self.classes_, y=given.y, sample_weight=given.weights
-            )
+            # The namesake balances the classes' weights if scikit-learn can (from 1.7), and otherwise their rows.
+            weighted = {"sample_weight": given.weights} if _BALANCES_WEIGHTS else {}
+            by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=given.y, **weighted)
             given = given._replace(weights=by_class[codes] * (1.0 if given.weights is None else given.weights))
         if len(self.classes_) < 2 or not (given.weights is None or np.bincount(codes, given.weights).all()):
             raise DataError("There is only one class, or a class has no weight. Give rows of at least two classes.")

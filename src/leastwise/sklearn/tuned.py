@@ -123,16 +123,23 @@ class _NetCV(Sparsifying):
         self._fit_net(given, problem, ratios[which], self.alpha_)
         return self
 
+    def _wanted(self) -> Any:
+        """The alphas, or how many. Until scikit-learn 1.9, that number may be `n_alphas`."""
+        if not (self.alphas is None or isinstance(self.alphas, str)):  # "warn" is the default of some releases
+            return self.alphas
+        count = getattr(self, "n_alphas", 100)
+        return 100 if count == "deprecated" else count
+
     def _grid(self, problem: PenalisedProblem, penalty: Penalty) -> Any:
-        if np.ndim(self.alphas):
-            if np.min(self.alphas) < 0:
-                raise OptionError(f"alphas must be >= 0.0, and one is {np.min(self.alphas)}.")
-            return np.sort(self.alphas)[::-1].astype(float)
+        if np.ndim(alphas := self._wanted()):
+            if np.min(alphas) < 0:
+                raise OptionError(f"alphas must be >= 0.0, and one is {np.min(alphas)}.")
+            return np.sort(alphas)[::-1].astype(float)
         if not penalty.l1_ratio:
             raise OptionError("Automatic alpha grid generation is not supported for l1_ratio=0. Give alphas.")
         negative_gradient = problem.whole.negative_gradient(0, penalty)
         top = float(np.max(negative_gradient if self.positive else np.abs(negative_gradient))) / penalty.l1_ratio
-        return np.geomspace(top, top * self.eps, self.alphas) if top > 1e-15 else np.full(self.alphas, 1e-15)
+        return np.geomspace(top, top * self.eps, alphas) if top > 1e-15 else np.full(alphas, 1e-15)
 
 
 class ElasticNetCV(_NetCV, linear_model.ElasticNetCV):  # type: ignore[misc]
