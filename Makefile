@@ -2,9 +2,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+INSTALL := $(BIN)/python $(PIP_INSTALL) --editable
+# The oldest releases have no wheels for the latest Pythons.
+OLDEST_PYTHON ?= $(PYTHON)
+# What depends most on other libraries: reading, compiling, saving, and scikit-learn's interface.
+QUICK ?= tests/sources tests/numerics tests/sklearn tests/contract/test_released.py tests/accuracy/test_exact.py
 
-.PHONY: demo test lint wheel bench clean
+.PHONY: demo test test-oldest test-newest lint wheel bench clean
 # Two installs at once would corrupt the environment, and anything beside a benchmark spoils its times.
 .NOTPARALLEL:
 
@@ -14,7 +19,15 @@ demo: $(VENV)/runtime.stamp
 test: $(VENV)/extra-test.stamp
 	$(BIN)/python -m pytest
 
-lint: $(VENV)/extra-test.stamp
+# The quick tests with the oldest release of each requirement that pyproject.toml allows.
+test-oldest: $(VENV)-oldest/installed.stamp
+	$(VENV)-oldest/bin/python -m pytest $(QUICK)
+
+# The quick tests with the newest Python and packages, as they are when the environment is made.
+test-newest: $(VENV)-newest/installed.stamp
+	$(VENV)-newest/bin/python -m pytest $(QUICK)
+
+lint: $(VENV)/extra-lint.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -35,7 +48,7 @@ bench: $(VENV)/extra-bench.stamp
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf $(VENV) .hypothesis .*_cache
+	rm -rf $(VENV) $(VENV)-oldest $(VENV)-newest .hypothesis .*_cache
 
 # A stamp is written last, so a step that was interrupted runs again.
 $(VENV)/created.stamp:
@@ -50,3 +63,14 @@ $(VENV)/runtime.stamp: pyproject.toml $(VENV)/created.stamp
 $(VENV)/extra-%.stamp: pyproject.toml $(VENV)/created.stamp
 	$(INSTALL) ".[$*]"
 	@touch $@ $(VENV)/runtime.stamp
+
+$(VENV)-oldest/installed.stamp: pyproject.toml .ci/floors.py
+	$(OLDEST_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python .ci/floors.py > $(@D)/floors.txt
+	$(@D)/bin/python $(PIP_INSTALL) --no-compile --prefer-binary --constraint $(@D)/floors.txt --editable ".[test]"
+	@touch $@
+
+$(VENV)-newest/installed.stamp: pyproject.toml .ci/newest-python
+	bash .ci/newest-python $(abspath $(@D)) $(PYTHON)
+	$(@D)/bin/python $(PIP_INSTALL) --no-compile --prefer-binary --editable ".[test]"
+	@touch $@

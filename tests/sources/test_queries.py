@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import sqlalchemy
-from pyiceberg.catalog.sql import SqlCatalog
 
 import leastwise as lw
 from leastwise.sources import queries
@@ -110,7 +109,8 @@ def lake(request, table, tmp_path):
             deltalake.write_deltalake(tmp_path / "t", rows, mode="overwrite", partition_by="g")
         (handle := deltalake.DeltaTable(tmp_path / "t")).delete("firm = 3")
         return tmp_path / "t", handle
-    with SqlCatalog("c", uri="sqlite:///:memory:", warehouse=tmp_path.as_uri()) as catalog:
+    catalogs = pytest.importorskip("pyiceberg.catalog.sql", reason="pyiceberg is late to support a new Python")
+    with catalogs.SqlCatalog("c", uri="sqlite:///:memory:", warehouse=tmp_path.as_uri()) as catalog:
         catalog.create_namespace("n")
         handle = catalog.create_table("n.t", new.schema, location=(tmp_path / "t").as_uri())
         handle.append(old)
