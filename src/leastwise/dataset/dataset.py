@@ -105,6 +105,7 @@ class Dataset:
         if (source.most_rows or 0) > _LARGE_ROWS or source.stored_bytes > 100 * _LARGE_ROWS:
             always_compile()  # or its first blocks would take the slow way for nothing
         self.folds: Folds | None = None
+        self.batch_scatters: list[Scatter] = []  # where its targets were read in batches, and with no folds
         self._census: Census | None = None
         self._layout: Layout | None = None
         self._scatter: Scatter | None = None
@@ -194,6 +195,11 @@ class Dataset:
             self._read(ScatterPass(self.design, extended or self._starts_extended(), self.folds, skip_target_products))
         assert self._scatter
         return self._scatter
+
+    @property
+    def has_scatter(self) -> bool:
+        """Whether it has been read already."""
+        return self._scatter is not None
 
     def knowing(self, scatter: Scatter) -> Self:
         """Itself, with the scatter of its rows, all complete, which the caller has from parts of them."""

@@ -1,8 +1,8 @@
 """`lw.ridge`, `lw.lasso` and `lw.elastic_net`, and their result."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Unpack, cast
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from leastwise.dataset.dataset import Dataset
 from leastwise.dataset.matrix_layout import MatrixLayout
 from leastwise.dataset.prepare import LinearOptions, prepare
+from leastwise.dataset.target_batches import TargetBatches
 from leastwise.design.design import Role
 from leastwise.design.folds import Folds
 from leastwise.display.numbers import number
@@ -20,8 +21,8 @@ from leastwise.results.model import LinearModel
 from leastwise.results.penalty_path import PenaltyPath, penalty_note, sparse_grid
 from leastwise.results.prediction import squeezed
 from leastwise.results.summary import MOST_TARGETS, more_lines
-from leastwise.solvers.cross_validation import RULES
-from leastwise.solvers.penalised import FromMoments, PenalisedProblem, pose_problem
+from leastwise.solvers.cross_validation import RULES, HeldOutError
+from leastwise.solvers.penalised import FromMoments, PenalisedProblem, dataset_problem, looks_wide, matrix_problem
 from leastwise.solvers.penalty import Alpha, Penalty, checked_alphas, checked_ratio, factors_for, method_name
 from leastwise.solvers.problems import GramProblem
 from leastwise.solvers.rule import Rule
@@ -246,9 +247,43 @@ def elastic_net(
             rows.split(int(folds), seed, forward)
         return rows
 
-    problem = pose_problem(data, target, opened, one_out, {**options, "groups": groups})
-    penalty = Penalty(l1_ratio, factors_for(penalty_factors, problem.layout), bool(standardize), bool(nonnegative))
-    return fit_penalised(problem, penalty, alphas, rule)
+    def solved(problem: PenalisedProblem) -> PenalisedFit:
+        factors = factors_for(penalty_factors, problem.layout)
+        return fit_penalised(problem, Penalty(l1_ratio, factors, bool(standardize), bool(nonnegative)), alphas, rule)
+
+    if problem := matrix_problem(data, target, opened, one_out, {**options, "groups": groups}):
+        return solved(problem)
+    rows = opened(data)
+    if (batches := TargetBatches.of(rows)) and not looks_wide(rows.source, rows.design, one_out):
+        return fit_in_batches(batches, solved)
+    return solved(dataset_problem(rows, one_out, is_ridge=not l1_ratio))
+
+
+def fit_in_batches(batches: TargetBatches, solved: Callable[[PenalisedProblem], PenalisedFit]) -> PenalisedFit:
+    """One fit from those of each batch of targets."""
+    parts, rows = batches.each(lambda batch: solved(FromMoments(batch))), batches.rows
+    first, paths, width = parts[0], [part.tried for part in parts], rows.layout.size - rows.layout.intercept
+    shift, matrix = first.rule.shift, np.hstack([part.rule.matrix for part in parts])
+    matrix[0] += np.concatenate([(shift - part.rule.shift) @ part.rule.matrix for part in parts])
+    alphas, chosen = np.concatenate([own.alphas for own in paths]), np.concatenate([own.chosen for own in paths])
+    entered = np.unique(np.concatenate([own.entered for own in paths]))
+    slopes, start = np.zeros((*alphas.shape, len(entered))), 0
+    for own in paths:
+        slopes[start : (start := start + len(own.alphas)), :, np.searchsorted(entered, own.entered)] = own.slopes
+    curve = None
+    if curves := [own.curve for own in paths if own.curve]:
+        errors, std_errors, methods = zip(*curves, strict=True)
+        curve = HeldOutError(np.concatenate(errors), np.concatenate(std_errors), methods[0])
+    return replace(
+        first,
+        layout=rows.layout,
+        training=rows.training,
+        rule=Rule(shift, matrix),
+        tried=PenaltyPath(alphas, entered, slopes, chosen, curve, first.tried.rule),
+        scales=np.concatenate([first.scales[:width], *(part.scales[width:] for part in parts)]),
+        training_errors=np.concatenate([part.training_errors for part in parts]),
+        converged=all(part.converged for part in parts),
+    )
 
 
 def fit_penalised(problem: PenalisedProblem, penalty: Penalty, given: Floats | None, rule: str) -> PenalisedFit:

@@ -1,6 +1,7 @@
 """The elastic net's path on wide data: on the few columns that matter, checked against all the others."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from leastwise.numerics.jit import inner, kernel
 
 MOST_ROUNDS = 2_000
 
-_Compressed = tuple[Indices, Indices, Floats, Floats]  # CSC's three arrays, weighted, and the columns' offsets
+# CSC's three arrays, weighted; the columns' offsets; and whether it is the Gram matrix, and not the rows
+_Compressed = tuple[Indices, Indices, Floats, Floats, bool]
 _STRETCH = 6  # alphas that share a pass over a dense matrix, which costs little more than a pass for one
 _FEWEST = 100
 _GRAM_DENSE, _GRAM_SPARSE = 400, 300  # the most columns for which a Gram matrix pays
@@ -21,9 +23,23 @@ def descend_on_rows(
     columns: Centred, y: Floats, alphas: Floats, costs: Costs, tolerance: float, start: Floats
 ) -> tuple[Floats, bool]:
     """As `coordinate.descend`, for sparse columns that are not constant. Sweeps take turns with Newton steps."""
-    matrix, variances = columns.matrix, columns.variances
+    matrix = columns.matrix
     values = matrix.data * columns.root[matrix.indices]
-    packed = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), values, columns.offsets
+    packed = matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), values, columns.offsets, False
+    return _descend(packed, columns.variances, y, alphas, costs, tolerance, start)
+
+
+def descend_on_sparse_gram(
+    products: Any, offsets: Floats, cross: Floats, alphas: Floats, costs: Costs, tolerance: float
+) -> tuple[Floats, bool]:
+    """The same where the Gram matrix is `products`, which is CSC, less the outer product of `offsets`."""
+    packed = products.indptr.astype(np.uint64), products.indices.astype(np.uint32), products.data, offsets, True
+    return _descend(packed, products.diagonal() - offsets**2, cross, alphas, costs, tolerance, np.zeros(len(cross)))
+
+
+def _descend(
+    packed: _Compressed, variances: Floats, y: Floats, alphas: Floats, costs: Costs, tolerance: float, start: Floats
+) -> tuple[Floats, bool]:
     coefs, b, all_met = np.empty((len(alphas), len(start))), start.copy(), True
     for at, alpha in enumerate(alphas):
         l1, l2, met = alpha * costs.l1, alpha * costs.l2, False
@@ -36,9 +52,10 @@ def descend_on_rows(
 
 
 # A vector over the rows is kept without its centring, which would touch every row. One more entry holds that instead.
+# With a Gram matrix, the vector's products with the columns are kept in its place.
 @inner
 def _add(packed: _Compressed, j: int, by: float, vector: Floats) -> None:
-    starts, rows, values, offsets = packed
+    starts, rows, values, offsets, _ = packed
     for k in range(starts[j], starts[j + 1]):
         vector[rows[k]] += by * values[k]
     vector[-1] += by * offsets[j]
@@ -46,8 +63,10 @@ def _add(packed: _Compressed, j: int, by: float, vector: Floats) -> None:
 
 @inner
 def _dot(packed: _Compressed, j: int, vector: Floats) -> float:
-    starts, rows, values, offsets = packed
+    starts, rows, values, offsets, is_gram = packed
     total = -offsets[j] * vector[-1]
+    if is_gram:
+        return float(total + vector[j])
     for k in range(starts[j], starts[j + 1]):
         total += values[k] * vector[rows[k]]
     return float(total)
@@ -130,8 +149,12 @@ def _round(
                 change[i] = -b[j]
             _add(packed, j, change[i], image)
         gain = image[-1] ** 2 / 2
-        for i in range(len(y)):
-            gain -= image[i] ** 2 / 2
+        if packed[4]:
+            for i in range(count):
+                gain -= change[i] * image[active[i]] / 2
+        else:
+            for i in range(len(y)):
+                gain -= image[i] ** 2 / 2
         for i in range(count):
             gain += change[i] * (pull[i] - l2[active[i]] * change[i] / 2)
         if gain > 0:

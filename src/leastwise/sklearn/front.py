@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from leastwise.dataset.dataset import Dataset, Summed
+from leastwise.dataset.dataset import Dataset
 from leastwise.dataset.prepare import prepare
 from leastwise.display.report import Report
 from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats
+from leastwise.sklearn.seen_rows import SeenRows
 from leastwise.solvers.least_squares import triangular_root
 from leastwise.solvers.penalised import PenalisedProblem, is_wide, pose_problem
 from leastwise.sources.arrays import MatrixSource
@@ -59,10 +60,11 @@ class Given(NamedTuple):
         return pose_problem(self.data, self.y, partial(self.dataset, True), one_out, {"weights": self.weights})
 
 
-def shortest(rows: Dataset, coef: Floats) -> Floats:
+def shortest(seen: SeenRows, coef: Floats) -> Floats:
     """Of all coefficients that fit as well as these, whose aliased ones are NaN: those with the least slopes."""
     if not np.isnan(coef).any():
         return coef
+    rows = seen.summed
     first, coef, basis = int(rows.design.formula.intercept), np.nan_to_num(coef), np.linalg.qr(centred_root(rows).T)[0]
     slopes = basis @ (basis.T @ coef[first:])
     means = rows.scatter().means()[rows.scatter().positions(rows.layout.keys)]
@@ -81,7 +83,7 @@ class Front:
     fit_intercept: bool
     _validate_params: Any
     result_: Any
-    _summed: Summed | None
+    _seen: SeenRows | None
 
     @classmethod
     @cache
@@ -104,19 +106,19 @@ class Front:
 
     def _continued(self, X: Any, y: Any, sample_weight: Any, penalised: bool) -> Given:
         """Add rows to those seen so far."""
-        first = "_summed" not in vars(self)
+        first = "_seen" not in vars(self)
         given = self._given(X, y, sample_weight, reset=first, multi_output=True, y_numeric=True)
         rows = given.dataset(penalised)
         design, scatter = rows.design, rows.scatter(extended=True)
         if not first:
-            if self._summed is None:
+            if self._seen is None:
                 raise OptionError("partial_fit cannot follow fit on wide data. Use partial_fit from the first rows on.")
-            before = self._summed
+            before = self._seen.summed
             if len(design.formula.targets) != len(before.design.formula.targets):
                 raise OptionError("y has another number of targets than before. Give every batch the same.")
             scatter = before.scatter() + scatter.select(before.design.dense_keys, before.design.sparse_keys)
             design = before.design
-        self._summed = Summed(design, scatter)
+        self._seen = SeenRows(design, [scatter])
         return given
 
     def _adopt(self, given: Given, coef: Floats, flat: bool) -> None:

@@ -1,20 +1,27 @@
 """Least squares, ridge, lasso and elastic net, as scikit-learn's estimators."""
 
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from sklearn import linear_model
 
-from leastwise.dataset.dataset import Dataset, Summed
+from leastwise.dataset.dataset import Dataset
+from leastwise.dataset.target_batches import TargetBatches
 from leastwise.errors import OptionError
 from leastwise.inference.sandwich import Classical
 from leastwise.models.least_squares.model import Fit
-from leastwise.models.penalised import fit_penalised
+from leastwise.models.penalised import fit_in_batches, fit_penalised
 from leastwise.numerics.extended import Floats
 from leastwise.sklearn.front import Front, Given, centred_root, refuse, shortest
+from leastwise.sklearn.seen_rows import SeenRows
+from leastwise.solvers.least_squares import solve
 from leastwise.solvers.penalised import FromMoments, PenalisedProblem
 from leastwise.solvers.penalty import Penalty
 from leastwise.solvers.problems import GramProblem
+
+_MOST_PICKLED = 10_000  # values of a whitener
 
 
 class Shrinking(Front):
@@ -28,16 +35,16 @@ class Shrinking(Front):
                 f"Number of targets and number of penalties do not correspond: {len(alphas)} != {targets}"
             )
         self.result_ = fit_penalised(problem, penalty, np.resize(alphas, (targets, 1)), "min")
-        self._summed = Summed(problem.rows.design, problem.rows.scatter()) if isinstance(problem, FromMoments) else None
+        self._seen = SeenRows.of(problem.rows) if isinstance(problem, FromMoments) else None
         coef = self.result_.rule.unshifted(bool(self.fit_intercept))
-        if self._summed and not (penalty.nonnegative or alphas.any()):
-            coef = self._least_squares(self._summed)
+        if self._seen and not (penalty.nonnegative or alphas.any()):
+            coef = self._least_squares(self._seen.summed)
         return coef
 
     def _least_squares(self, rows: Dataset) -> Floats:
         self.result_ = Fit.of(rows, Classical())
-        self._summed = Summed(rows.design, rows.scatter())
-        return shortest(self._summed, self.result_.solution.coef)
+        self._seen = SeenRows.of(rows)
+        return shortest(self._seen, self.result_.solution.coef)
 
 
 class LinearRegression(Shrinking, linear_model.LinearRegression):  # type: ignore[misc]
@@ -50,6 +57,8 @@ class LinearRegression(Shrinking, linear_model.LinearRegression):  # type: ignor
         [11.5]
     """
 
+    _without_whitener: Fit
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         given = self._given(X, y, sample_weight, multi_output=True, y_numeric=True)
         if given.wide or self.positive:
@@ -59,10 +68,10 @@ class LinearRegression(Shrinking, linear_model.LinearRegression):  # type: ignor
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of `fit` on all the rows so far."""
         given = self._continued(X, y, sample_weight, False)
-        assert self._summed
+        assert self._seen
         if self.positive:
-            return self._finish(given, self._shrink(FromMoments(self._summed), 0, 0))
-        return self._finish(given, self._least_squares(self._summed))
+            return self._finish(given, self._shrink(FromMoments(self._seen.summed), 0, 0))
+        return self._finish(given, self._least_squares(self._seen.summed))
 
     def _finish(self, given: Given, coef: Floats) -> Self:
         if self.tol > 1e-6 and isinstance(given.X, np.ndarray):
@@ -72,14 +81,32 @@ class LinearRegression(Shrinking, linear_model.LinearRegression):  # type: ignor
         self._adopt(given, coef, given.y.ndim == 1)
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A large whitener is left out, since the sums that are kept give it again."""
+        state = dict(super().__getstate__())
+        if isinstance(fit := state.get("result_"), Fit) and fit.solution.whitener.root.size > _MOST_PICKLED:
+            whitener = fit.solution.whitener._replace(root=np.empty((0, 0)))
+            state["_without_whitener"] = replace(
+                state.pop("result_"), solution=fit.solution._replace(whitener=whitener)
+            )
+        return state
+
+    @cached_property
+    def result_(self) -> Any:
+        """A fit sets it. This completes the one that a pickle held."""
+        fit = self._without_whitener  # an AttributeError before the first fit
+        assert self._seen
+        whitener = solve(self._seen.summed.scatter(), fit.layout).whitener
+        return replace(fit, solution=fit.solution._replace(whitener=whitener))
+
     @property
     def singular_(self) -> Floats:
         """The singular values of the centred, weighted X."""
-        if getattr(self, "_summed", None) is None:
+        if getattr(self, "_seen", None) is None:
             raise AttributeError("singular_ is known only after a fit with more rows than columns.")
-        assert self._summed
-        values = np.linalg.svd(centred_root(self._summed), compute_uv=False)
-        return np.pad(values, (0, min(self._summed.scatter().rows, self.n_features_in_) - len(values)))
+        assert self._seen
+        values = np.linalg.svd(centred_root(self._seen.summed), compute_uv=False)
+        return np.pad(values, (0, min(self._seen.summed.scatter().rows, self.n_features_in_) - len(values)))
 
     @property
     def rank_(self) -> int:
@@ -97,16 +124,23 @@ class Ridge(Shrinking, linear_model.Ridge):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         given = self._given(X, y, sample_weight, multi_output=True, y_numeric=True)
-        return self._finish(given, given.problem(), given.weight)
+        shared = given.y.ndim == 2 and not given.wide and np.ndim(self.alpha) == 0 and self.alpha > 0
+        if not (shared and (batches := TargetBatches.of(given.dataset(True)))):
+            return self._finish(given, self._shrink(given.problem(), 0, np.divide(self.alpha, given.weight)))
+        penalty = Penalty(0.0, np.ones(given.X.shape[1]), False, bool(self.positive))
+        alphas = np.array([self.alpha / given.weight])
+        self.result_ = fit_in_batches(batches, lambda problem: fit_penalised(problem, penalty, alphas, "min"))
+        self._seen = SeenRows.of(batches.rows)
+        return self._finish(given, self.result_.rule.unshifted(given.intercept))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of `fit` on all the rows so far."""
         given = self._continued(X, y, sample_weight, True)
-        assert self._summed
-        return self._finish(given, FromMoments(self._summed), self._summed.scatter().weight)
+        assert self._seen
+        rows = self._seen.summed
+        return self._finish(given, self._shrink(FromMoments(rows), 0, np.divide(self.alpha, rows.scatter().weight)))
 
-    def _finish(self, given: Given, problem: PenalisedProblem, weight: float) -> Self:
-        coef = self._shrink(problem, 0, np.divide(self.alpha, weight))
+    def _finish(self, given: Given, coef: Floats) -> Self:
         self._adopt(given, coef, coef.shape[1] == 1)
         self.n_iter_, self.solver_ = None, "leastwise"
         return self

@@ -109,7 +109,7 @@ def solve(scatter: Scatter, layout: Layout) -> Solution:
         return _solve(scatter, layout)
 
 
-def _system(
+def system_of(
     scatter: Scatter, layout: Layout, absorb: bool = True, last: Indices = _NO_PLACES
 ) -> tuple[System, Indices]:
     """The layout's columns that any row has, with `last` at their end, then the targets; and their places in it."""
@@ -153,7 +153,7 @@ def _with_shared_inputs(about: Floats, means: Floats, weight: float, layout: Lay
 
 def triangular_root(scatter: Scatter, layout: Layout) -> Floats:
     """The R of a QR factorisation of the weighted, shifted columns, with a row for each that is not aliased."""
-    system, order = _system(scatter, layout, absorb=False)
+    system, order = system_of(scatter, layout, absorb=False)
     count, factors = len(order) - system.targets, factorise(system)
     needed = np.flatnonzero(factors.state[:count] == NEEDED)
     root = np.zeros((len(needed), len(layout.keys)))
@@ -165,8 +165,8 @@ def triangular_root(scatter: Scatter, layout: Layout) -> Floats:
 
 def _solve(scatter: Scatter, layout: Layout, last: Indices | None = None) -> Solution:
     """`last` are the columns to alias, where that has been decided."""
-    system, order = _system(scatter, layout, last=_NO_PLACES if last is None else last)
-    factors, solution = _factored(system, order, layout.size, scatter.n, scatter.extended)
+    system, order = system_of(scatter, layout, last=_NO_PLACES if last is None else last)
+    factors, solution = factor_and_solve(system, order, layout.size, scatter.n, scatter.extended)
     if solution.whitener.rank < layout.size:
         relations = _relations(factors, system, order, layout.size)
         if last is None and layout.levels:
@@ -194,10 +194,12 @@ def _relations(factors: Factorisation, system: System, order: Indices, terms: in
 
 def solve_system(system: System, order: Indices, terms: int, n: int, extended: bool) -> Solution:
     """`order` has each column's place among the model's `terms`. The system's rows are overwritten."""
-    return _factored(system, order, terms, n, extended)[1]
+    return factor_and_solve(system, order, terms, n, extended)[1]
 
 
-def _factored(system: System, order: Indices, terms: int, n: int, extended: bool) -> tuple[Factorisation, Solution]:
+def factor_and_solve(
+    system: System, order: Indices, terms: int, n: int, extended: bool
+) -> tuple[Factorisation, Solution]:
     if system.rows.shape[1] >= _LAPACK_FROM and (quick := factorise_quickly(system)):
         solution = _read(quick, system, order, terms, n, False)
         if solution.digits >= ENOUGH_DIGITS:
@@ -316,13 +318,18 @@ def _probe(factors: Factorisation, system: System, columns: Indices, aliased: ND
 def least_squares(rows: Dataset) -> Solution:
     """Read the rows as often as ten digits need: plainly, then in extended precision, then as residuals."""
     solution = rows.solved(lambda scatter: solve(scatter, rows.layout), skip_target_products=True)
-    doubtful = solution.digits < ENOUGH_DIGITS or solution.unresolved
-    wanted = doubtful and solution.conditioning < 10**-ENOUGH_DIGITS
+    wanted = needs_refining(solution)
     # High powers are so nearly dependent that even extended sums lose digits, which the residuals bring back.
     wanted |= has_low_parts(rows.design) and rows.scatter().extended and 1e-13 < solution.conditioning < 1e-3
     if wanted and rows.source.repeatable:
         return _refined(rows, solution)
     return solution
+
+
+def needs_refining(solution: Solution) -> bool:
+    """Whether the columns are sound, and digits were lost only because the fit is nearly perfect."""
+    doubtful = solution.digits < ENOUGH_DIGITS or solution.unresolved
+    return doubtful and solution.conditioning < 10**-ENOUGH_DIGITS
 
 
 def residuals(layout: Layout, solution: Solution, block: Block, extended: bool = False) -> Floats:
@@ -349,7 +356,11 @@ def _refined(rows: Dataset, first: Solution) -> Solution:
         predictors = block.dense.without_last(targets.shape[1])
         return replace(block, dense=Columns([*predictors, targets], block.length))
 
-    step = solve(rows.scatter_of(with_residuals), layout)
+    return corrected(first, solve(rows.scatter_of(with_residuals), layout), layout)
+
+
+def corrected(first: Solution, step: Solution, layout: Layout) -> Solution:
+    """A solution, plus the fit to its residuals."""
     rss = np.where(step.rss > first.negligible, step.rss, 0.0)
     if (step.aliased != first.aliased).any() or (not rss.any() and first.digits >= ENOUGH_DIGITS):
         return first

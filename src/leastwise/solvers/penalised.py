@@ -25,6 +25,7 @@ from leastwise.solvers.cross_validation import HeldOutError, Split, cross_valida
 from leastwise.solvers.least_squares import triangular_root
 from leastwise.solvers.penalty import Penalty
 from leastwise.solvers.problems import GramProblem, Problem, RowProblem, exact_ridge, is_off_centre
+from leastwise.solvers.sparse_gram import SparseGramProblem, has_sparse_gram
 from leastwise.sources.inputs import Data, Values
 from leastwise.sources.source import MemorySource, Source
 from leastwise.sources.sparse_matrices import is_sparse
@@ -33,6 +34,7 @@ from leastwise.sources.table import MAX_COLUMNS, MAX_WIDE_COLUMNS
 _ENOUGH_DIGITS = 7
 _NARROW = 300  # columns: up to here, a p x p matrix costs next to nothing
 _NARROW_SPARSE = 1_000
+_MOST_CODED_TERMS = 3  # with more, the pairs of levels can far outnumber the rows' own entries
 _GLANCE = 20_000  # rows
 
 
@@ -103,11 +105,30 @@ class FromMoments:
         return replace(part, keys=(*own.dense_keys, *scatter.sparse_keys)), Layout(own, self.layout.levels)
 
 
-def gram_splits(layout: Layout, folds: Folds, scatters: Sequence[Scatter]) -> Iterator[Split]:
+class FromSparseMoments:
+    """For the lasso on many levels. Its time and memory grow with the pairs of levels that meet."""
+
+    def __init__(self, rows: Dataset) -> None:
+        self.rows, self.layout, self.whole = rows, rows.layout, SparseGramProblem.of(rows.scatter(), rows.layout)
+        _check_range(self)
+
+    def held_out(self, alphas: Floats, penalty: Penalty) -> tuple[HeldOutError, bool]:
+        folds = self.rows.folds
+        assert folds
+        splits = gram_splits(self.layout, folds, self.rows.fold_scatters(), SparseGramProblem.of)
+        return cross_validate([squared_errors(splits, alphas, penalty)], partial(folds.describe, self.layout.design))
+
+
+def gram_splits(
+    layout: Layout,
+    folds: Folds,
+    scatters: Sequence[Scatter],
+    pose: Callable[[Scatter, Layout], Problem] = GramProblem.of,
+) -> Iterator[Split]:
     """From the scatter of each fold."""
 
     def problems(train: Scatter, test: Scatter) -> tuple[Problem, Problem]:
-        return GramProblem.of(train, layout), GramProblem.of(test, layout)
+        return pose(train, layout), pose(test, layout)
 
     return (partial(problems, train, test) for train, test in folds.splits(scatters, operator.add))
 
@@ -153,21 +174,41 @@ def pose_problem(
     data: Data, target: Values, opened: Callable[[Data], Dataset], one_out: bool, options: Mapping[str, Any]
 ) -> PenalisedProblem:
     """Choose between moments and rows. `opened` prepares data with these `options`, and plans its folds."""
-    if _is_plain_and_wide(data, target, one_out, options) and (problem := _from_matrix(data, opened)):
-        return problem
-    rows = opened(data)
+    return matrix_problem(data, target, opened, one_out, options) or dataset_problem(opened(data), one_out)
+
+
+def matrix_problem(
+    data: Data, target: Values, opened: Callable[[Data], Dataset], one_out: bool, options: Mapping[str, Any]
+) -> PenalisedProblem | None:
+    """None unless the data are a wide matrix of numbers."""
+    return _from_matrix(data, opened) if _is_plain_and_wide(data, target, one_out, options) else None
+
+
+def dataset_problem(rows: Dataset, one_out: bool, is_ridge: bool = True) -> PenalisedProblem:
+    """Ridge has a closed form that needs the whole Gram matrix. Other penalties can use its zeros."""
     if isinstance(rows, Summed):
         return FromMoments(rows)
-    if not looks_wide(rows.source, rows.design, one_out):
-        may_grow = rows.design.coded_terms and rows.source.repeatable  # later rows may show more levels
+    design, wide = rows.design, looks_wide(rows.source, rows.design, one_out)
+    few_terms = len(design.coded_terms) <= _MOST_CODED_TERMS and len(design.dense_keys) <= _NARROW
+    may_be_sparse = bool(design.coded_terms) and few_terms and not (is_ridge or design.sparse_terms)
+    may_be_sparse &= rows.source.repeatable or not wide
+    if may_be_sparse or not wide:
+        may_grow = design.coded_terms and rows.source.repeatable  # later rows may show more levels
         if not may_grow or rows.fits_in_scatter(skip_target_products=not rows.folds):
-            return FromMoments(rows)
+            if may_be_sparse and has_sparse_gram(scatter := rows.scatter()) and not is_off_centre(scatter, design):
+                return FromSparseMoments(rows)
+            if not wide:
+                return FromMoments(rows)
     held = gather(rows)
     problem = FromRows(rows, rows.layout, held)
-    if not (fits := _in_range(problem.whole)).all():
-        names = [*rows.layout.names[rows.layout.intercept :], *rows.layout.targets]
-        raise out_of_range(repr(names[int(fits.argmin())]))
+    _check_range(problem)
     return problem
+
+
+def _check_range(problem: PenalisedProblem) -> None:
+    if not (fits := _in_range(problem.whole)).all():
+        layout = problem.layout
+        raise out_of_range(repr([*layout.names[layout.intercept :], *layout.targets][int(fits.argmin())]))
 
 
 def _from_matrix(data: Any, opened: Callable[[Data], Dataset]) -> FromRows | None:
@@ -228,5 +269,5 @@ def _is_plain_and_wide(data: Any, target: Any, one_out: bool, options: Mapping[s
     )
 
 
-def _in_range(whole: RowProblem) -> Any:
+def _in_range(whole: Problem) -> Any:
     return (whole.variances <= LARGEST**2) & (np.abs(whole.means) <= LARGEST)

@@ -101,5 +101,7 @@ def fit(
         if rank is not None:
             raise OptionError("rank= does not combine with fixed effects or instruments. Leave it out.")
         return PanelFit.of(rows, kind)
-    result = Fit.of(rows, kind)
-    return result if rank is None else reduce_rank(result, rows.scatter(), rank)
+    if rank is None:
+        return Fit.of(rows, kind)
+    rows.scatter(skip_target_products=True)  # of all the targets at once, and not in batches
+    return reduce_rank(Fit.of(rows, kind), rows.scatter(), rank)

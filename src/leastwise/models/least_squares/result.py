@@ -28,9 +28,10 @@ from leastwise.results.logarithms import Logarithm, to_undo
 from leastwise.results.model import PredictionOptions
 from leastwise.results.prediction import Finish, Predictor, linear_predictor, squeezed
 from leastwise.solvers.aliasing import dependency_lines
-from leastwise.solvers.least_squares import Solution, least_squares, residuals
+from leastwise.solvers.least_squares import Solution, residuals
 from leastwise.solvers.rule import Rule
 from leastwise.solvers.whitened import whitened
+from leastwise.solvers.wide_least_squares import least_squares_of_any_shape
 from leastwise.sources.inputs import Data, Values
 from leastwise.sources.source import Source
 from leastwise.sources.table import Table
@@ -62,7 +63,8 @@ class LeastSquares(Regression):
 
     @classmethod
     def of(cls, rows: Dataset, errors: Errors) -> Self:
-        solution, layout, training = least_squares(rows), rows.layout, rows.training
+        solution, log_weight = least_squares_of_any_shape(rows)
+        layout, training = rows.layout, rows.training
         freedom, sandwich, robust = training.n - solution.whitener.rank, None, None
         if freedom and not isinstance(errors, Classical):
             score = partial(least_squares_scores, layout, solution)
@@ -73,7 +75,7 @@ class LeastSquares(Regression):
             robust = robust_errors(layout.names, solution.whitener, units, variance, sandwich, _unit_dummies(layout))
         warn_of_digits(solution.digits)
         smearing = smearing_factors(rows, lambda factors: rows.reduce(partial(_smeared, layout, solution, factors)))
-        return cls(layout, training, solution, rows.scatter().log_weight, sandwich, robust, smearing)
+        return cls(layout, training, solution, log_weight, sandwich, robust, smearing)
 
     def refit(self, source: Source) -> Self:
         """The same model, with the same kind of errors, on other rows."""
