@@ -67,8 +67,8 @@ def gaps(setting: Setting) -> Iterator[Case]:
 
 
 def targets(setting: Setting) -> Iterator[Case]:
-    for rows, columns, count in ((50_000, 20, 50), (5_000, 20, 1_000)):
-        X, y = regression(setting.rows(rows), columns)
+    for rows, columns, count in ((50_000, 20, 50), (5_000, 20, 1_000), (500, 5, 2_000), (500, 5, 6_000)):
+        X, y = regression(max(setting.rows(rows), 4 * columns), columns)
         Y = y[:, None] + np.random.default_rng(1).standard_normal((len(y), count))
         for method in ("fit", "ridge"):
             yield f"{method}, {rows:,} x {columns} and {count:,} targets", *both(method, X, Y)[1:]

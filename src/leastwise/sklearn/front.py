@@ -60,11 +60,10 @@ class Given(NamedTuple):
         return pose_problem(self.data, self.y, partial(self.dataset, True), one_out, {"weights": self.weights})
 
 
-def shortest(seen: SeenRows, coef: Floats) -> Floats:
+def shortest(rows: Dataset, coef: Floats) -> Floats:
     """Of all coefficients that fit as well as these, whose aliased ones are NaN: those with the least slopes."""
     if not np.isnan(coef).any():
         return coef
-    rows = seen.summed
     first, coef, basis = int(rows.design.formula.intercept), np.nan_to_num(coef), np.linalg.qr(centred_root(rows).T)[0]
     slopes = basis @ (basis.T @ coef[first:])
     means = rows.scatter().means()[rows.scatter().positions(rows.layout.keys)]

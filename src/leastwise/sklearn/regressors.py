@@ -16,7 +16,7 @@ from leastwise.models.penalised import fit_in_batches, fit_penalised
 from leastwise.numerics.extended import Floats
 from leastwise.sklearn.front import Front, Given, centred_root, refuse, shortest
 from leastwise.sklearn.seen_rows import SeenRows
-from leastwise.solvers.least_squares import solve
+from leastwise.solvers.least_squares import Solution, solve
 from leastwise.solvers.penalised import FromMoments, PenalisedProblem
 from leastwise.solvers.penalty import Penalty
 from leastwise.solvers.problems import GramProblem
@@ -44,7 +44,8 @@ class Shrinking(Front):
     def _least_squares(self, rows: Dataset) -> Floats:
         self.result_ = Fit.of(rows, Classical())
         self._seen = SeenRows.of(rows)
-        return shortest(self._seen, self.result_.solution.coef)
+        solution: Solution = self.result_.solution
+        return shortest(self._seen.summed, solution.coef) if solution.aliased.any() else solution.coef
 
 
 class LinearRegression(Shrinking, linear_model.LinearRegression):  # type: ignore[misc]

@@ -22,6 +22,7 @@ from leastwise.sources.table import Column, Kind, Schema
 
 _MOST_KEPT_BYTES = 1 << 25  # a text file holds its first rows while it is open, so only small ones stay open
 _RUN_BYTES = 1 << 22
+_FEWEST_TINY = 32  # files in a run, which are then so small that opening them is most of the work
 _COLUMNAR = (Format.PARQUET, Format.ARROW)
 
 
@@ -51,9 +52,8 @@ def open_files(found: Sequence[Found], options: ReadOptions, *, shared: bool = F
                         raise DataError(f"{marks[real].name!r} and {str(path)!r} are the same file. Name it once.")
                     folders = repr(sorted(partition.items())) if partition else ""
                     marks[real] = Mark(path.absolute(), str(path), variant + folders)
-                kept += (
-                    1024 * len(files) if format_of(files[0].path) in _COLUMNAR else sum(sizes[f.path] for f in files)
-                )
+                holds_rows = len(files) >= _FEWEST_TINY or format_of(files[0].path) not in _COLUMNAR
+                kept += sum(sizes[f.path] for f in files) if holds_rows else 1024 * len(files)
                 notes.update(dict.fromkeys(source.notes))
                 own = constants[done : done + len(files)]
                 runs = {key: Runs([one[key] for one in own], np.cumsum(lengths)) for key in own[0]}
@@ -126,6 +126,13 @@ def _opened(
         from leastwise.sources.files.columnar import ColumnarSource, JoinedColumnar
 
         first = next(iter(sources))  # which checks the options
+        if kind is Format.PARQUET and len(run) >= _FEWEST_TINY:
+            from leastwise.sources.files.joined_parquet import JoinedParquet
+
+            reopen = partial(JoinedParquet, first, [path for path, _ in run], Path.cwd())
+            if (joined := reopen()).alike:
+                yield run, reopen, joined, joined.lengths
+                return
         if JoinedColumnar.suits(sources := [first, *(ColumnarSource(path, kind, first) for path, _ in run[1:])]):
             yield run, partial(JoinedColumnar, sources), JoinedColumnar(sources), [one.length for one in sources]
             return
