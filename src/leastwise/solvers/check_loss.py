@@ -23,11 +23,10 @@ def typical_size(values: Floats) -> float:
     return float(np.partition(sizes, len(sizes) // 2)[len(sizes) // 2]) if len(sizes) else 0.0
 
 
-def minimise_check_loss(rows: Floats, targets: Floats, quantile: float, *, exact: bool = True) -> Floats:
+def minimise_check_loss(rows: Floats, targets: Floats, quantile: float) -> Floats:
     """The coefficients. Rows and targets carry their weights, and the columns should be roughly orthonormal.
 
     Of several optima it gives the one with the least first coefficient, whatever the order of the rows.
-    Without `exact` it stops well within the sampling error of the optimum.
     """
     lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
     if not lengths.all():
@@ -37,9 +36,7 @@ def minimise_check_loss(rows: Floats, targets: Floats, quantile: float, *, exact
         return np.zeros(rows.shape[1])
     columns, targets = np.ascontiguousarray(rows.T), targets / unit
     jitter = lengths * np.random.default_rng(0).uniform(-1, 1, len(targets))
-    near, closeness = _interior_point(columns, targets + _COARSE_JITTER * jitter, quantile, exact)
-    if not exact:
-        return near * unit
+    near, closeness = _interior_point(columns, targets + _COARSE_JITTER * jitter, quantile)
     # Rows of no cost, one along each axis, complete the basis where the others do not.
     count = len(columns)
     columns, left = np.hstack([columns, np.eye(count)]), np.concatenate([targets - near @ columns, np.zeros(count)])
@@ -48,7 +45,7 @@ def minimise_check_loss(rows: Floats, targets: Floats, quantile: float, *, exact
     return np.asarray((near + np.linalg.solve(columns[:, basis].T, left[basis])) * unit)
 
 
-def _interior_point(columns: Floats, targets: Floats, quantile: float, exact: bool) -> tuple[Floats, Floats]:
+def _interior_point(columns: Floats, targets: Floats, quantile: float) -> tuple[Floats, Floats]:
     """Mehrotra's predictor and corrector. It gives the coefficients, and a number that is large for rows on the line.
 
     A residual is `over` less `under`. The dual variable `share` ends as one above the line and zero below, and `rest`
@@ -67,7 +64,7 @@ def _interior_point(columns: Floats, targets: Floats, quantile: float, exact: bo
         closeness, gap = 1 / (below + above), (share @ under + rest @ over) / (2 * length)
         if infeasible < 1e-3 and gap < 1e-3 * start:
             undecided = np.count_nonzero(share * rest > 0.02)
-            if not exact or undecided <= count or gap < 1e-14 * start:
+            if undecided <= count or gap < 1e-14 * start:
                 break
         np.multiply(columns, np.sqrt(closeness), out=scaled)
         normal = scaled @ scaled.T

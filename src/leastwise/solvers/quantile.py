@@ -21,6 +21,9 @@ from leastwise.solvers.whitening import Whitening, target_resolution
 
 FEWEST_HELD, ROWS_PER_COLUMN = 10_000, 1000  # of a sample
 MOST_HELD = 100_000_000  # numbers in a band, of which the solver makes a few copies
+MOST_TIES = 2_000  # in a block, that are held one by one
+_POOLED_COLUMNS = 11  # whose signs sort tied rows into pools
+_UNEVEN = 4.0  # a ratio of the target's spreads, past which the band follows them
 _MARGIN = 4.0  # a band is so many standard errors of the sample's line wide, on each side
 _LONG_STEP = 1e3  # in typical residuals
 _MOST_REFINEMENTS = 25
@@ -32,6 +35,7 @@ class Band(NamedTuple):
     parts: list[Floats]  # of those that are held
     far: Floats  # the sum of the others above the line, and of those below
     size: int
+    pools: int  # how many of the held rows are sums of tied ones
 
     def __add__(self, other: "Band") -> "Band":  # type: ignore[override]
         if (size := self.size + other.size) > MOST_HELD:
@@ -39,37 +43,56 @@ class Band(NamedTuple):
                 f"So many rows lie on or beside the fitted quantile that they pass the limit of {MOST_HELD:,} "
                 "numbers. Fit a sample or fewer terms or, if the target has few values, use lw.glm."
             )
-        return Band(self.parts + other.parts, self.far + other.far, size)
+        return Band(self.parts + other.parts, self.far + other.far, size, self.pools + other.pools)
 
 
 class _Pass(NamedTuple):
-    """A row's distance is its residual over its length: no shorter step can take the line across it."""
+    """A row's *distance* is its residual over its length. No step shorter than that can take the line across it."""
 
     whitening: Whitening
-    line: Floats
-    width: float  # the greatest distance in the band
-    rate: float  # at which its rows are sampled; infinite for all
     mean_weight: float
+    line: Floats
+    width: float = math.inf  # the greatest distance in the band
+    rate: float = math.inf  # at which the band's rows are sampled
+    metric: Floats | None = None  # lengths are those of the rows times this
+    pools_ties: bool = True  # whether many rows on the line are added into a few, as the far ones are
+
+    @property
+    def tie(self) -> float:
+        """A residual that is no larger counts as zero."""
+        return 16 * self.whitening.rounding(self.line) + (1e-13 * self.width if self.width < math.inf else 0.0)
+
+    def lengths(self, rows: Floats) -> Floats:
+        return _lengths(rows if self.metric is None else rows @ self.metric)
+
+    def step_length(self, step: Floats) -> float:
+        return float(np.hypot.reduce(step if self.metric is None else np.linalg.solve(self.metric, step), initial=0.0))
 
     def band(self, block: Block) -> Band:
         rows, residuals = self.whitening.rows(block), self.whitening.residuals(self.line, block)
-        squares = np.einsum("ij,ij->i", rows, rows)
         weights = np.ones(block.length) if block.scale is None else block.scale / self.mean_weight
-        far, near = np.zeros((2, rows.shape[1] + 1)), np.arange(block.length)
+        far = np.zeros((2, rows.shape[1] + 1))
         if self.width < math.inf:
-            reach = self.width * np.sqrt(squares)
+            reach = self.width * self.lengths(rows) + self.tie
             sides = np.array([residuals > reach, residuals < -reach])
             near, signed = np.flatnonzero(~(sides[0] | sides[1])), sides * weights
             far = np.column_stack([signed @ rows, signed @ residuals])
-            squares, weights = squares[near], weights[near]
+            rows, residuals, weights = rows[near], residuals[near], weights[near]
+        pools_ties = self.pools_ties and self.width < math.inf
         if self.rate < math.inf:
             # Long rows, such as those of a rare level, are drawn more often.
-            chances = np.minimum(self.rate / 2 * weights * (1 + squares / rows.shape[1]), 1.0)
+            chances = np.minimum(self.rate / 2 * weights * (1 + _lengths(rows) ** 2 / rows.shape[1]), 1.0)
+            chances[pools_ties & (np.abs(residuals) <= self.tie)] = 1.0
             generator = np.random.default_rng(zlib.crc32(residuals[:256].tobytes()))
-            drawn = np.flatnonzero(generator.random(len(near)) < chances)
-            near, weights = near[drawn], weights[drawn] / chances[drawn]
-        held = _merged(np.column_stack([rows[near], residuals[near]]), weights)
-        return Band([held], far, held.size)
+            drawn = np.flatnonzero(generator.random(len(rows)) < chances)
+            rows, residuals, weights = rows[drawn], residuals[drawn], weights[drawn] / chances[drawn]
+        held = _merged(np.column_stack([rows, residuals]), weights)
+        if pools_ties:
+            tied = np.abs(held[:, -1]) <= self.tie * _lengths(held[:, :-1])
+            if np.count_nonzero(tied) > MOST_TIES:
+                held = np.concatenate([held[~tied], pooled := _pooled(held[tied])])
+                return Band([held], far, held.size, len(pooled))
+        return Band([held], far, held.size, 0)
 
     def crossings(self, step: Floats, block: Block) -> int:
         """How many rows outside the band a step takes the line across."""
@@ -78,8 +101,27 @@ class _Pass(NamedTuple):
         crossed = np.flatnonzero((before > 0) != (after > 0))
         if not len(crossed):
             return 0
-        rows = self.whitening.rows(block.take(crossed))
-        return int(np.count_nonzero(np.abs(before[crossed]) > self.width * np.linalg.norm(rows, axis=1)))
+        reach = self.width * self.lengths(self.whitening.rows(block.take(crossed))) + self.tie
+        return int(np.count_nonzero(np.abs(before[crossed]) > reach))
+
+    def narrowed(self, held: Floats, residuals: Floats, share: float) -> "_Pass":
+        """To the width that has this share of a sample's rows, besides those on the line."""
+        distances = np.abs(residuals) / np.maximum(self.lengths(held), 1e-300)
+        apart = distances[distances > max(self.tie, 1e-9 * np.quantile(distances, 0.9))]
+        return self._replace(width=float(np.quantile(apart, share)) if len(apart) else self.tie)
+
+    def with_metric(self, held: Floats, residuals: Floats) -> "_Pass":
+        """The line is uncertain where the target is widely spread. Lengthening the rows there widens their band."""
+        sizes = np.maximum(np.abs(residuals), self.narrowed(held, residuals, 0.1).width * self.lengths(held))
+        if not sizes.all():
+            return self
+        densities, axes = np.linalg.eigh((held.T * (sizes.min() / sizes)) @ held)
+        stretches = densities[-1] / np.maximum(densities, 1e-8 * densities[-1])
+        return self._replace(metric=axes * stretches / np.median(stretches)) if stretches[0] > _UNEVEN else self
+
+
+def _lengths(rows: Floats) -> Floats:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
 def _merged(rows: Floats, weights: Floats) -> Floats:
@@ -91,51 +133,43 @@ def _merged(rows: Floats, weights: Floats) -> Floats:
     return rows * weights[:, None]
 
 
-def _distances(held: Floats, step: Floats) -> tuple[Floats, Floats]:
-    """From the line after a step; and the rows' lengths."""
-    rows = held[:, :-1]
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    return np.abs(held[:, -1] - rows @ step) / np.maximum(lengths, 1e-300), lengths
-
-
-def _narrower(held: Floats, step: Floats, share: float) -> float:
-    """The width that has this share of the held rows, besides those that are tied with the line."""
-    distances, lengths = _distances(held, step)
-    apart = distances > 1e-9 * np.quantile(distances, 0.9)
-    if not apart.any():
-        return math.inf
-    return float(np.quantile(distances[apart], share, weights=lengths[apart], method="inverted_cdf"))
+def _pooled(rows: Floats) -> Floats:
+    """The sums of rows that point about the same way. If these hold the line where it is, so do the rows."""
+    signs = rows[:, :-1][:, :_POOLED_COLUMNS] > 0
+    pools = signs @ (1 << np.arange(signs.shape[1]))
+    return np.column_stack([np.bincount(pools, column) for column in rows.T])[np.unique(pools)]
 
 
 def fit_quantile(rows: Dataset, whitening: Whitening, line: Floats, quantile: float) -> Floats:
     """The line that has the least check loss, starting from any."""
     length, rank = rows.census.rows, whitening.rank
-    size = max(FEWEST_HELD, min(ROWS_PER_COLUMN * rank, 10_000_000 // rank), 50 * rank)
-    width, share, refinements = math.inf, 1.0, 0  # `share` is about that of the rows in the band
+    size = max(FEWEST_HELD, min(ROWS_PER_COLUMN * rank, 10_000_000 // rank), 50 * rank)  # of a sample
+    reader, share, refinements = _Pass(whitening, rows.census.weight / length, line), 1.0, 0
     while True:
         if length <= 2 * size:
-            width, share = math.inf, 1.0
-        exact = share * length <= 2 * size
-        reader = _Pass(
-            whitening, line, width, math.inf if exact else size / (share * length), rows.census.weight / length
-        )
+            reader, share = reader._replace(width=math.inf), 1.0
+        whole = share * length <= 2 * size  # `share` is about that of the rows in the band
+        reader = reader._replace(rate=math.inf if whole else size / (share * length))
         band = whitening.total(rows, reader.band)
-        held = np.concatenate([*band.parts, band.far])
-        step = minimise_check_loss(held[:, :-1], held[:, -1], quantile, exact=exact)
-        reach = float(np.hypot.reduce(step, initial=0.0))
-        optimal = exact and (reach <= width or not whitening.total(rows, partial(reader.crossings, step)))
-        if not optimal and (exact or reach > 3 * width):  # the band was too narrow
-            line = whitening.moved(line, step * min(1.0, 3 * width / reach))
-            width, share, size = 4 * width, min(1.0, 2 * share), 2 * size
+        held = np.concatenate([*band.parts, band.far[band.far.any(axis=1)]])
+        step = minimise_check_loss(held[:, :-1], held[:, -1], quantile)
+        reach, width = reader.step_length(step), reader.width
+        if whole and band.pools and reach > reader.tie:
+            reader = reader._replace(pools_ties=False)
             continue
-        line = whitening.moved(line, step)
+        if reach > width and (whitening.total(rows, partial(reader.crossings, step)) if whole else reach > 3 * width):
+            line = whitening.moved(reader.line, step * min(1.0, 3 * width / reach))  # the band was too narrow
+            reader, share, size = reader._replace(line=line, width=4 * width), min(1.0, 2 * share), 2 * size
+            continue
+        reader = reader._replace(line=whitening.moved(reader.line, step))
+        held, residuals = held[:, :-1], held[:, -1] - held[:, :-1] @ step
         # A step that dwarfs the residuals, as from a start that an outlier has dragged away, is itself inexact.
-        typical = max(float(np.median(_distances(held, step)[0])), whitening.rounding(line))
-        if reach > (_LONG_STEP if exact else 10) * typical and refinements < _MOST_REFINEMENTS:
+        typical = max(float(np.median(np.abs(residuals) / np.maximum(reader.lengths(held), 1e-300))), reader.tie)
+        if reach > _LONG_STEP * typical and refinements < _MOST_REFINEMENTS and reach > target_resolution(rows):
             refinements += 1
-            if reach > target_resolution(rows):
-                continue
-        if optimal:
-            return line
+            continue
+        if whole:
+            return reader.line
         narrowing = min(_MARGIN * math.sqrt(rank / size), 0.6)
-        width, share = _narrower(held[:-2], step, narrowing), share * narrowing
+        reader = reader.with_metric(held, residuals) if width == math.inf else reader
+        reader, share = reader.narrowed(held, residuals, narrowing), share * narrowing

@@ -57,6 +57,7 @@ def narrow_bands(monkeypatch):
     """A few thousand rows then take the route of millions."""
     monkeypatch.setattr(quantile, "FEWEST_HELD", 1)
     monkeypatch.setattr(quantile, "ROWS_PER_COLUMN", 60)
+    monkeypatch.setattr(quantile, "MOST_TIES", 20)
     monkeypatch.setattr(order_statistics, "MOST_SORTED", 50)
 
 
