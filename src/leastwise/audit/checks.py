@@ -8,6 +8,7 @@ import numpy as np
 from leastwise.audit.check import UNLIKELY, Check, joined
 from leastwise.audit.collinearity import collinearity
 from leastwise.audit.dependence import GroupedScores, autocorrelation, clusters
+from leastwise.audit.long_tails import long_tails_remark
 from leastwise.audit.missing_codes import Tails, column_tails, missing_codes
 from leastwise.audit.outliers import outliers
 from leastwise.design.formula import quote
@@ -56,8 +57,11 @@ def run_checks(fitted_rows: FittedRows, survey: Survey, place: int | None = None
     tails, grouped = column_tails(fitted_rows), GroupedScores.of(fitted_rows, places)
     other_models = _other_models(fitted_rows, tails)
     grouping = clusters(fitted_rows, grouped, places)
+    far_rows = outliers(fitted_rows, survey, places)
+    if not (far_rows.remark or any(remedy.startswith("use lw.") for remedy in other_models)):
+        far_rows = replace(far_rows, remark=long_tails_remark(fit, survey.sketch))
     found = [
-        outliers(fitted_rows, survey, places),
+        far_rows,
         _curvature(fit, survey, places, other_models, grouping.figures.get("ratio", 1.0)),
         *_instruments(fit),
         grouping,

@@ -32,7 +32,7 @@ _SHIFTS = {3: 2.0, 10: 3.0, 3 * OUTERMOST: 8.0}
 _MOST_LISTED = 10
 _MANY_LEVELS = 20  # among more, levels of one row are usual, and are seldom read
 _RIDGE = 1e-7  # lets rows that a term needs be tested: they come out as no outliers
-_ADVICE = "Look for a mistake there. If there is none, report the fit with and without, or use lw.huber."
+_RESISTED = 0.3  # the joint leverage past which rows would move a robust fit too
 
 
 def outliers(fitted_rows: FittedRows, survey: Survey, places: Indices) -> Check:
@@ -56,11 +56,12 @@ def outliers(fitted_rows: FittedRows, survey: Survey, places: Indices) -> Check:
         text += f"{'lie' if some else 'lies'} far from the fit, and {'move' if some else 'moves'} "
         text += f"{named([fit.terms[place]])} by {shift:.1f} standard errors: it is {number(estimate, 3)} with "
         text += f"{'them' if some else 'that row'} and {number(estimate - change, 3)} without."
-        return Check(NAME, "problem", text, _ADVICE, figures)
+        return Check(NAME, "problem", text, _advice(fit, survey, rows), figures)
     if rows := points[POSITION, bad].astype(int).tolist():
         text = f"Row {rows[0]} (counting from 0) lies far from the fit and moves it ({distance})"
         text += "".join(f", as does row {row}" for row in rows[1:3])
-        return Check(NAME, "problem", f"{text}.", _ADVICE, figures | {"rows": rows, "share": _share(fit, survey, rows)})
+        figures |= {"rows": rows, "share": _share(fit, survey, rows)}
+        return Check(NAME, "problem", f"{text}.", _advice(fit, survey, rows), figures)
     if lone := _resting_on_one_row(fit, survey):
         rows = np.sort(points[POSITION, points[LEVERAGE] >= FULL_LEVERAGE]).astype(int).tolist()
         where = f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:5]))}{', ...' * (len(rows) > 5)}"
@@ -70,6 +71,14 @@ def outliers(fitted_rows: FittedRows, survey: Survey, places: Indices) -> Check:
     text = f"No outliers were found that move a term by several standard errors (largest {distance})."
     remark = f"Row {figures['row']} (counting from 0) weighs heavily ({distance}), though it may be no outlier."
     return Check(NAME, "fine", text, "", figures, remark if first[COOK] >= _COOK else "")
+
+
+def _advice(fit: LeastSquares, survey: Survey, positions: list[int]) -> str:
+    """The robust fits resist a wild target, but not wild predictors, and they take no fixed effects."""
+    rows = survey.suspects.rows.take(np.flatnonzero(np.isin(survey.suspects.positions, positions))).whole()
+    helps = not fit.layout.design.formula.absorbed and np.linalg.eigvalsh(rows @ rows.T).max(initial=0) < _RESISTED
+    robust = ", or use lw.huber or lw.quantile_regression" if helps else ""
+    return f"Look for a mistake there. If there is none, report the fit with and without{robust}."
 
 
 def _share(fit: LeastSquares, survey: Survey, positions: list[int]) -> float:

@@ -17,6 +17,7 @@ from leastwise.solvers.order_statistics import neighbours
 from leastwise.solvers.whitened import Summaries
 from leastwise.solvers.whitening import Whitening, target_resolution
 
+THRESHOLD = 1.345  # in scales: it keeps 95% of the efficiency of least squares on normal noise
 NORMAL_MEDIAN = 0.6745  # the median size of a standard normal variable, as MASS rounds it
 _TOLERANCE = 1e-9  # of a last step, in scales
 _MOST_ITERATIONS = 1000

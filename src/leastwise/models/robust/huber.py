@@ -17,7 +17,7 @@ from leastwise.inference.sandwich import Classical
 from leastwise.models.robust.problem import RobustProblem, robust_problem
 from leastwise.numerics.extended import Floats
 from leastwise.results.inferential import Regression
-from leastwise.solvers.huber import fit_huber, pearson_residuals
+from leastwise.solvers.huber import THRESHOLD, fit_huber, pearson_residuals
 from leastwise.solvers.rule import Rule
 from leastwise.solvers.whitening import Whitening
 from leastwise.sources.inputs import Data, Values
@@ -60,11 +60,13 @@ class HuberFit(Regression):
         ]
 
 
-def huber(data: Data, target: Values, *, threshold: float = 1.345, **options: Unpack[RegressionOptions]) -> HuberFit:
+def huber(
+    data: Data, target: Values, *, threshold: float = THRESHOLD, **options: Unpack[RegressionOptions]
+) -> HuberFit:
     """Fit a linear model in which far rows count for less, as `rlm` in R's MASS does.
 
     Args:
-        threshold: The loss is the square up to so many scales, and grows in a straight line beyond. The default
+        threshold: The loss is the square up to so many scales, and grows in a straight line beyond. The default, 1.345,
             keeps 95% of the efficiency of least squares on normal noise.
 
     The other arguments are those of `lw.fit`.
