@@ -12,10 +12,14 @@ HEADLINES = {
     "dense-1000-row-major": "Least squares, 100k x 1,000",
     "ill-conditioned": "Ill-conditioned, 1M x 100",
     "small-arrays": "Least squares, 1,000 x 10",
-    "file-csv": "CSV to summary, 10M x 20",
+    "file-csv": "CSV to summary, 4M x 20",
     "hc3": "HC3 errors, 1M x 20",
     "penalty-lasso": "Lasso with 10 folds, 500k x 100",
     "logistic-binary": "Logistic, 1M x 50",
+    "glm-poisson": "Poisson, 1M x 50",
+    "robust-median": "Median regression, 1M x 10",
+    "panel-three": "Three fixed effects, 1M x 10",
+    "many-windows": "Rolling windows, 2M x 5",
     "rls-32": "RLS filter, 32 taps",
 }
 
@@ -23,7 +27,7 @@ HEADLINES = {
 def main() -> None:
     rows = re.findall(r"(?m)^\| `([\w-]+)`.*?\| (.+?) \|.*?\|.*?\| ([\d.]+)x \|", (DOCS / "benchmarks.md").read_text())
     closest = [min((float(ratio), peer) for own, peer, ratio in rows if own == name) for name in HEADLINES]
-    figure, (axes,) = panels(size=(7.5, 3.8))
+    figure, (axes,) = panels(size=(7.5, 4.6))
     bars = axes.barh(list(HEADLINES.values()), [ratio - 1 for ratio, _ in closest], 0.6, left=1, color=BLUE)
     axes.bar_label(bars, [f"{ratio:.3g}x {peer}" for ratio, peer in closest], padding=4, fontsize=9)
     axes.set(xscale="log", xlim=(1, 600))

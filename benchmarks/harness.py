@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 PAUSE = 0.3  # idle BLAS, OpenMP and TBB threads spin for up to 0.2 s, and would take the next contender's cores
 SHORTEST_RUN = 0.05  # a quicker call is repeated, so that waking from the pause does not decide its time
+LONGEST_RUN = 4.0  # a peer that is slower than this is timed only once, after its warm-up
 
 Answer = Mapping[str, float]
 
@@ -56,8 +57,11 @@ class DisagreementError(Exception):
 
 def race(title: str, peer: Contender, ours: Contender, target: float, setting: Setting, digits: float = 7) -> Row:
     """Warm both up, check that we give every number that the peer gives, then time them in turn."""
-    require_agreement(peer.answer(peer.run()), ours.answer(ours.run()), digits)
-    runs = [(_seconds(peer), _seconds(ours)) for _ in range(setting.repeats)]
+    start, first = time.perf_counter(), peer.run()
+    repeats = 1 if time.perf_counter() - start > LONGEST_RUN else setting.repeats
+    require_agreement(peer.answer(first), ours.answer(ours.run()), digits)
+    del first
+    runs = [(_seconds(peer), _seconds(ours)) for _ in range(repeats)]
     theirs, mine = map(statistics.median, zip(*runs, strict=True))
     ratio = theirs / mine
     return Row(

@@ -56,20 +56,41 @@ def within(title: str, run: Callable[[], Finished], limit: float, repeats: int) 
 
 
 def long_file(suffix: str, target: float, setting: Setting) -> Iterator[Row]:
-    path = regression_file(setting.folder, setting.rows(10_000_000), 20, suffix)
+    """The peer holds the rows several times over, so at a larger size it would be timed finding memory."""
+    path = regression_file(setting.folder, setting.rows(4_000_000), 20, suffix)
     their_peaks: list[float] = []
     our_peaks: list[float] = []
     peer = process("polars-ds", [sys.executable, "-c", POLARS_DS_SCRIPT, path], their_peaks)
     ours = process("leastwise", [LEASTWISE, "fit", path, "y", "--json"], our_peaks)
-    yield race(f"10,000,000 x 20, {path.stat().st_size / 1e9:.2g} GB", peer, ours, target, setting)
+    yield race(f"4,000,000 x 20, {path.stat().st_size / 1e9:.2g} GB", peer, ours, target, setting)
     theirs, mine = max(their_peaks[1:]), max(our_peaks[1:])  # the warm-up may have compiled kernels
     yield Row("peak memory", peer.name, f"{theirs:.2f} GB", f"{mine:.2f} GB", "", "under 0.7 GB", met(mine < 0.7))
 
 
+def uncached(*words: str | Path) -> Finished:
+    with tempfile.TemporaryDirectory() as empty:
+        return launch([LEASTWISE, *words], {"NUMBA_CACHE_DIR": empty})
+
+
 def penguins(setting: Setting) -> Iterator[Row]:
+    """First runs, with nothing compiled. The peer's plain fit is the yardstick for all, and is compared with ours."""
     peer = process("statsmodels", [sys.executable, "-c", STATSMODELS_SCRIPT, PENGUINS, PENGUINS_FORMULA])
-    ours = process("leastwise", [LEASTWISE, "fit", PENGUINS, PENGUINS_FORMULA, "--json"])
-    yield race("from CSV to estimates", peer, ours, 1, setting)
+    fit, saved = ("fit", PENGUINS, PENGUINS_FORMULA), setting.folder / "penguins.lw"
+    ours = process("leastwise", [])._replace(run=partial(uncached, *fit, "--json", "--save", saved))
+    yield (plain := race("`fit`", peer, ours, 2, setting))
+    theirs = statistics.median(peer.run().seconds for _ in range(setting.repeats))
+    for title, target, words in [
+        ("`fit --errors HC3`", 2, (*fit, "--errors", "HC3")),
+        ("`fit --penalty lasso`", 2, (*fit, "--penalty", "lasso")),
+        ("`fit --family gamma`", 2, (*fit, "--family", "gamma")),
+        ("`fit` with two fixed effects", 2, ("fit", PENGUINS, "body_mass_g ~ flipper_length_mm | species + year")),
+        ("`predict`", 2, ("predict", saved, PENGUINS)),
+        ("`classify`", 1.5, ("classify", PENGUINS, "sex ~ body_mass_g + species")),
+        ("`audit`", 1.5, ("audit", PENGUINS, PENGUINS_FORMULA)),
+    ]:
+        mine = statistics.median(uncached(*words).seconds for _ in range(setting.repeats))
+        cells = duration(theirs), duration(mine), f"{theirs / mine:.2f}x", f"{target:g}x", met(theirs / mine >= target)
+        yield Row(title, plain.peer, *cells)
 
 
 def show_help(setting: Setting) -> Iterator[Row]:
@@ -78,15 +99,9 @@ def show_help(setting: Setting) -> Iterator[Row]:
     yield within("`leastwise --help`", run, 0.3, setting.repeats)
 
 
-def first_run(setting: Setting) -> Iterator[Row]:
-    def uncached(path: Path, target: str) -> Finished:
-        with tempfile.TemporaryDirectory() as empty:
-            return launch([LEASTWISE, "fit", path, target], {"NUMBA_CACHE_DIR": empty})
-
-    # A short table and a long one need different kernels.
-    long = regression_file(setting.folder, 500_000, 20, "parquet")
-    for title, path, target in [("penguins", PENGUINS, PENGUINS_FORMULA), ("500,000 x 20", long, "y")]:
-        yield within(f"{title}, with nothing compiled yet", partial(uncached, path, target), 10, setting.repeats)
+def first_large_run(setting: Setting) -> Iterator[Row]:
+    run = partial(uncached, "fit", regression_file(setting.folder, 1_000_000, 20, "parquet"), "y")
+    yield within("1,000,000 x 20, which compiles its kernels", run, 10, min(setting.repeats, 3))
 
 
 WORKLOADS = [
@@ -94,5 +109,5 @@ WORKLOADS = [
     Workload("file-parquet", partial(long_file, "parquet", 1.2), ("polars-ds",)),
     Workload("start-penguins", penguins, ("statsmodels", "pandas")),
     Workload("start-help", show_help),
-    Workload("start-first-run", first_run),
+    Workload("start-large", first_large_run),
 ]

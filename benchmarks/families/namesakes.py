@@ -23,7 +23,10 @@ def namesakes(rows: int, columns: int, target: float, setting: Setting) -> Itera
     rng, X = np.random.default_rng(1), correlated(setting.rows(rows), columns)
     y = X @ rng.standard_normal(columns) + columns**0.5 * rng.standard_normal(len(X))
     for name in ours.__all__:
+        if name == "QuantileRegressor" and rows > 10_000:  # scikit-learn's linear programme would take hours
+            continue
         labels = y > 0 if name in ("LogisticRegression", "RidgeClassifier") else y
+        labels = np.exp(y / y.std()) if name in ("PoissonRegressor", "GammaRegressor") else labels
         peer, mine = (
             Contender("scikit-learn", partial(getattr(module, name)().fit, X, labels), answer)
             for module in (linear_model, ours)
