@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from leastwise.audit.simulation.simulate import simulate
     from leastwise.comparison.trials import compare
     from leastwise.dataset.read import read
+    from leastwise.inference.derived import Estimate
     from leastwise.models.curves.fit import curve_fit
     from leastwise.models.curves.result import Curve
     from leastwise.models.descent.fit import Descent, descend
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     from leastwise.models.smoothers.neighbours import Neighbours, knn
     from leastwise.models.smoothers.network import Network, mlp
     from leastwise.moments.summary import Moments
+    from leastwise.results.effects.marginal import marginal_effects
     from leastwise.results.evaluation.result import Evaluation
     from leastwise.results.model import Model
     from leastwise.results.side_by_side import side_by_side
@@ -73,6 +75,7 @@ _HOMES = {
     "audit.simulation.simulate": "simulate",
     "comparison.trials": "compare",
     "dataset.read": "read",
+    "inference.derived": "Estimate",
     "models.curves.fit": "curve_fit",
     "models.curves.result": "Curve",
     "models.descent.fit": "descend Descent",
@@ -99,6 +102,7 @@ _HOMES = {
     "models.smoothers.neighbours": "Neighbours knn",
     "models.smoothers.network": "Network mlp",
     "moments.summary": "Moments",
+    "results.effects.marginal": "marginal_effects",
     "results.evaluation.result": "Evaluation",
     "results.model": "Model",
     "results.side_by_side": "side_by_side",
@@ -113,6 +117,7 @@ __all__ = [
     "DataError",
     "DataWarning",
     "Descent",
+    "Estimate",
     "Evaluation",
     "Fit",
     "FormulaError",
@@ -155,6 +160,7 @@ __all__ = [
     "lmmse",
     "load",
     "logistic",
+    "marginal_effects",
     "mlp",
     "moments",
     "overturn",

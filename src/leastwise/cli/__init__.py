@@ -10,7 +10,7 @@ from typing import Any
 from cyclopts import App, Parameter
 
 import leastwise as lw
-from leastwise.cli import audit, classify, compare, curve, denoise, fit, moments, predict, show
+from leastwise.cli import audit, classify, compare, curve, denoise, effects, fit, moments, predict, show
 from leastwise.cli.terminal import complain, progress
 from leastwise.errors import LeastwiseError, LeastwiseWarning
 
@@ -29,6 +29,7 @@ _COMMANDS: list[Any] = [
     compare.compare,
     curve.curve,
     predict.predict,
+    effects.effects,
     show.show,
     moments.moments,
     denoise.denoise,

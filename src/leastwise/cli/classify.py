@@ -86,4 +86,4 @@ def classify(
     verdict = fit.evaluate(judged, threshold=threshold) if (judged.repeatable or test) and not shares else None
     if plot:
         fit.plot(judged, plot)
-    (testing or Testing()).show(fit, more={"evaluation": verdict})
+    (testing or Testing()).show(fit, more={"evaluation": verdict}, rows=rows)

@@ -70,4 +70,4 @@ def curve(
         fit.plot(rows, plot)
     if save:
         fit.save(save)
-    (showing or Showing()).show_model(fit)
+    (showing or Showing()).show_model(fit, rows)

@@ -102,4 +102,4 @@ def fit(
         result.plot(plot) if penalty else result.plot(rows, plot)
     if save:
         result.save(save)
-    return (showing or Showing()).show_model(result)
+    return (showing or Showing()).show_model(result, rows)

@@ -192,22 +192,39 @@ class Testing(Printing):
     """The coverage of confidence intervals (default 0.95)."""
     hypothesis: tuple[str, ...] = ()
     """Test a hypothesis such as 'a = b', or a whole term. Repeat it for more tests."""
+    estimate: tuple[str, ...] = ()
+    """Estimate an expression of terms, such as 'a + a:b' or 'exp(a)'. Repeat it for more."""
+    effects: Flag = False
+    """Add the average marginal effects. For more choices, see the command effects."""
 
-    def show(self, fit: "Model", tables: Mapping[str, Any] = {}, more: Mapping[str, Any] = {}) -> None:
+    def show(
+        self, fit: "Model", tables: Mapping[str, Any] = {}, more: Mapping[str, Any] = {}, rows: Any = None
+    ) -> None:
         """The summary, then `tables`, which are frames by title, the tests, and `more` results that print."""
         from leastwise.results.inferential import Inferential
 
-        limits, tests = {}, []
+        if self.effects:
+            if rows is None or not rows.repeatable:
+                raise OptionError(
+                    "--effects reads the rows again. Save the model, and run: leastwise effects MODEL DATA"
+                )
+            tables = {**tables, "effects": lw.marginal_effects(fit, rows, level=self.level)}
+        limits, tests, estimates = {}, [], []
         if isinstance(fit, Inferential):
             limits = dict(zip(("lower", "upper"), fit.confidence_interval(self.level), strict=True))
             tests = [(name, fit.test(text, target=name)) for name in fit.equations for text in self.hypothesis]
+            estimates = [
+                (name, fit.estimate(text, self.level, target=name)) for name in fit.equations for text in self.estimate
+            ]
         else:
-            refuse("a fit with standard errors", test=self.hypothesis)
+            refuse("a fit with standard errors", test=self.hypothesis, estimate=self.estimate)
         if self.json:
-            tested = {"tests": [{"target": name, **vars(test)} for name, test in tests]} if tests else {}
+            asked: dict[str, list[Any]] = {"tests": tests, "estimates": estimates}
+            tested = {key: [{"target": name, **vars(one)} for name, one in own] for key, own in asked.items() if own}
             others = {name: result and result.to_dict() for name, result in more.items()}
             return say_json({**fit.to_dict(), **limits, **tables, **tested, **others})
-        lines = [f"{name}, {test}" if len(tests) > len(self.hypothesis) else str(test) for name, test in tests]
+        several = len(tests) + len(estimates) > len(self.hypothesis) + len(self.estimate)
+        lines = [f"{name}, " * several + str(one) for name, one in [*tests, *estimates]]
         grids = [frame_grid(frame, title) for title, frame in tables.items()]
         report = Report([*fit.summary(self.level, full=self.full).parts, *grids, lines])
         return say("\n\n".join(map(str, [report, *filter(None, more.values())])))
@@ -223,15 +240,20 @@ class Showing(Testing):
     vif: Flag = False
     """Add variance inflation factors."""
 
-    def show_model(self, fit: "Model") -> None:
+    def show_model(self, fit: "Model", rows: Any = None) -> None:
+        from leastwise.results.inferential import Inferential
+
         tables: dict[str, Any] = {}
-        if self.anova or self.vif:
+        if self.vif:
             if not isinstance(fit, lw.Fit):
-                return refuse("a least-squares fit", anova=self.anova, vif=self.vif)
-            tables = {"vif": fit.vif()} if self.vif else {}
-            for name in fit.targets if self.anova else ():
-                tables["anova" if len(fit.targets) == 1 else f"anova of {name}"] = fit.anova(target=name)
-        return self.show(fit, tables)
+                return refuse("a least-squares fit", vif=self.vif)
+            tables = {"vif": fit.vif()}
+        if self.anova:
+            if not isinstance(fit, Inferential):
+                return refuse("a fit with standard errors", anova=self.anova)
+            for name in fit.equations:
+                tables["anova" if len(fit.equations) == 1 else f"anova of {name}"] = fit.anova(target=name)
+        return self.show(fit, tables, rows=rows)
 
 
 def show_moments(moments: "lw.Moments", json: bool) -> None:

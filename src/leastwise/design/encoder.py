@@ -47,28 +47,17 @@ def _scale(factor: Factor, design: Design, table: Table, whole: bool) -> Floats:
     return values
 
 
-class Encoder:
-    """Evaluates a design on one table, each factor at most once. `limited` refuses too many levels or classes."""
+class FactorReader:
+    """Evaluates a design's factors on one table, each at most once."""
 
-    def __init__(self, design: Design, table: Table, *, limited: bool = False) -> None:
-        self.design, self.table, self.limited = design, table, limited
+    def __init__(self, design: Design, table: Table) -> None:
+        self.design, self.table = design, table
         self._numbers: dict[Factor, Floats] = {}
         self._levels: dict[Factor, Levels] = {}
-        self.panels: list[NDArray[Any]] = []
-        for names, terms in design.recipe:
-            self.panels += table.panels(names) if names else []
-            for term in terms:  # only a logical target has no products: it counts as 0 and 1
-                self.panels += self.products(term) or [self.numbers(term[0])]
-        with np.errstate(all="ignore"):
-            self.offset = reduce(np.add, map(self.numbers, design.formula.offsets)) if design.formula.offsets else None
-            if design.subtracts_offsets and (count := len(design.formula.targets)):
-                self.panels[-count:] = [target - self.offset for target in self.panels[-count:]]
 
-    def under(self, design: Design) -> "Encoder":
-        """The same table under a design that fills gaps. Levels are not read again."""
-        other = Encoder(design, self.table, limited=self.limited)
-        other._levels = {factor: _with_missing(levels) for factor, levels in self._levels.items()}
-        return other
+    def fix_levels(self, levels: dict[Factor, Levels]) -> None:
+        """Take these as the factors' levels, whatever the table holds."""
+        self._levels |= levels
 
     def numbers(self, factor: Factor) -> Floats:
         if self.design.labelled and factor in self.design.formula.targets and factor not in self._numbers:
@@ -112,6 +101,29 @@ class Encoder:
         if factor in self.design.bases:
             return self.design.bases[factor].columns(x)
         return [x if power == 1 else x**power for power in powers(factor)]
+
+
+class Encoder(FactorReader):
+    """Makes a block of one table. `limited` refuses too many levels or classes."""
+
+    def __init__(self, design: Design, table: Table, *, limited: bool = False) -> None:
+        super().__init__(design, table)
+        self.limited = limited
+        self.panels: list[NDArray[Any]] = []
+        for names, terms in design.recipe:
+            self.panels += table.panels(names) if names else []
+            for term in terms:  # only a logical target has no products: it counts as 0 and 1
+                self.panels += self.products(term) or [self.numbers(term[0])]
+        with np.errstate(all="ignore"):
+            self.offset = reduce(np.add, map(self.numbers, design.formula.offsets)) if design.formula.offsets else None
+            if design.subtracts_offsets and (count := len(design.formula.targets)):
+                self.panels[-count:] = [target - self.offset for target in self.panels[-count:]]
+
+    def under(self, design: Design) -> "Encoder":
+        """The same table under a design that fills gaps. Levels are not read again."""
+        other = Encoder(design, self.table, limited=self.limited)
+        other._levels = {factor: _with_missing(levels) for factor, levels in self._levels.items()}
+        return other
 
     def unchecked(self) -> Block | None:
         """The block as it would be without missing values, if finding out would cost more than trying."""

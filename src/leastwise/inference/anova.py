@@ -1,14 +1,17 @@
 """Analysis of variance tables."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from leastwise.design.design import term_name
 from leastwise.design.layout import Layout
+from leastwise.errors import OptionError
+from leastwise.inference.hypotheses import Wald
+from leastwise.inference.term_names import Parameters
 from leastwise.numerics.distributions import f_tail
-from leastwise.numerics.extended import Indices
 from leastwise.solvers.least_squares import Solution
 from leastwise.solvers.whitened import coordinates
 
@@ -47,17 +50,55 @@ def sequential(layout: Layout, solution: Solution, target: int, freedom: int) ->
     )
 
 
-def marginal(
-    layout: Layout, solution: Solution, joint: Callable[[Indices], float], freedom: Callable[[Indices], float]
-) -> "pl.DataFrame":
+def marginal(layout: Layout, parameters: Parameters, wald: Wald) -> "pl.DataFrame":
     """A Wald test of each term that no interaction contains: a test of one that it does would depend on the coding."""
     import polars as pl
 
     interactions = [set(term) for term in layout.spans if len(term) > 1]
     rows = []
-    for term, span in layout.spans.items():
-        columns = span.start + np.flatnonzero(~solution.aliased[span.start : span.stop])
+    for term in layout.spans:
+        columns = np.array(parameters.groups.get(term_name(term), ()), np.int64)
         if len(columns) and not any(set(term) < other for other in interactions):
-            f = joint(columns)
-            rows.append((term_name(term), len(columns), f, float(f_tail(f, len(columns), freedom(columns)))))
+            f, freedom = wald.of_zeros(columns), wald.estimates.freedom_of(columns)
+            rows.append((term_name(term), len(columns), f, float(f_tail(f, len(columns), freedom))))
     return pl.DataFrame(rows, {"term": pl.String, "df": pl.Int64, "f": pl.Float64, "p": pl.Float64}, orient="row")
+
+
+class Standing(NamedTuple):
+    """What a comparison of nested fits needs to know of each."""
+
+    parameters: int  # those that were estimated, with any fixed effects
+    df_residual: int
+    facts: Mapping[Hashable, float]  # any two fits of the same rows agree in those that they share
+    measure: str = ""  # the name of the misfit
+    misfit: float = math.nan  # what was minimised; NaN if its fall has no known distribution
+    dispersion: float | None = None  # what its fall is divided by, for an F test; None for a likelihood ratio
+
+
+def require_same_rows(small: Standing, large: Standing) -> None:
+    shared = small.facts.keys() & large.facts.keys()
+    alike = all(np.isclose(small.facts[key], large.facts[key], rtol=1e-7, atol=0, equal_nan=True) for key in shared)
+    if not alike or large.misfit > small.misfit + 1e-6 * abs(small.misfit) + 1e-20:
+        raise OptionError(
+            "The fits have as many rows, but not the same rows, values or weights. Fit both to one table, "
+            "without the rows that either would drop."
+        )
+
+
+def nested(
+    formulas: Sequence[str], small: Standing, large: Standing, wald: tuple[float, float] | None
+) -> "pl.DataFrame":
+    """A row for each fit, with the test in the second. `wald` is an F and its freedom, if misfits give no test."""
+    import polars as pl
+
+    df, fall = large.parameters - small.parameters, max(small.misfit - large.misfit, 0.0)
+    if wald:
+        test, (f, freedom) = "Wald", wald
+    elif large.dispersion is None:
+        test, f, freedom = "likelihood ratio", fall / df, math.inf
+    else:
+        test, f, freedom = "F", fall / df / (large.dispersion or math.nan), large.df_residual
+    misfits = {large.measure: [small.misfit, large.misfit]} if large.measure else {}
+    statistic = {"chi2": [None, df * f]} if math.isinf(freedom) else {"f": [None, f]}
+    tests = {"test": [None, test], "df": [None, df], **statistic, "p": [None, float(f_tail(f, df, freedom))]}
+    return pl.DataFrame({"model": formulas, "df_residual": [small.df_residual, large.df_residual], **misfits, **tests})

@@ -2,12 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from difflib import get_close_matches
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from leastwise.display.numbers import degrees, number, p_value
 from leastwise.errors import FormulaError, OptionError, listing
 from leastwise.inference.estimates import Estimates
 from leastwise.inference.sandwich import BLIND, NO_VARIANCE, Sandwich
+from leastwise.inference.term_names import Parameters, placeholders, unreadable
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.solvers.whitened import coordinates
 
@@ -39,13 +39,6 @@ class WaldTest:
         return f"{self.hypothesis}: {statistic}, p {p_value(self.p_value, True)}"
 
 
-class Parameters(NamedTuple):
-    """What a hypothesis may name."""
-
-    names: Sequence[str]
-    groups: Mapping[str, Sequence[int]]  # whole terms, and the places of those of their columns that have an estimate
-
-
 def restrictions(given: Sequence[Any], value: Any, parameters: Parameters) -> tuple[Floats, Floats, str]:
     """The matrix, right-hand side and description of some equations or terms, a list of them, or one matrix."""
     width = len(parameters.names)
@@ -66,20 +59,9 @@ def restrictions(given: Sequence[Any], value: Any, parameters: Parameters) -> tu
 def _equations(text: str, parameters: Parameters) -> Iterator[Floats]:
     """For each restriction, the multipliers and then the constant of a sum that is zero."""
     width = len(parameters.names)
-    spans = parameters.groups
-    # A name such as species[Gentoo] is no expression, so each is swapped for a plain one first.
-    names = [*parameters.names, *spans]
-    places = {name: i for i, name in reversed(list(enumerate(names)))}
-    present = sorted((name for name in places if name in text), key=len, reverse=True)
-    bare = "|".join(re.escape(name) for name in present if not re.fullmatch(r"[\d.]*", name)) or "(?!)"
-    pattern = rf"`({'|'.join(map(re.escape, present))})`|(?<![\w.])({bare})(?![\w.\[(])"
-    unnamed = re.sub(pattern, " ", text) if present else text
-    if re.search("[<>≤≥≠]|!=", unnamed):
+    plain, whole = placeholders(text, parameters)
+    if re.search("[<>≤≥≠]|!=", plain):
         raise FormulaError(f"The hypothesis {text!r} is an inequality. Write an equation; its test is two-sided.")
-    if stray := re.search(r"\bterm_\d+\b", unnamed):
-        raise _unreadable(stray[0], text, parameters.names)
-    plain = re.sub(pattern, lambda m: f" term_{places[m[1] or m[2] or '']} ", text) if present else text
-    whole = {f"term_{places[name]}": span for name, span in spans.items() if places[name] >= width}
     for equation in plain.split(","):
         sides = [side.strip() for side in re.split("==?", equation)]
         sides += ["0"] * (len(sides) == 1)
@@ -97,11 +79,6 @@ def _equations(text: str, parameters: Parameters) -> Iterator[Floats]:
             )
 
 
-def _unreadable(part: str, text: str, columns: Sequence[str]) -> FormulaError:
-    near = listing(get_close_matches(part, columns, cutoff=0.5) or columns)
-    return FormulaError(f"Cannot read {part!r} in the hypothesis {text!r}. The fit has terms such as {near}.")
-
-
 def _linear(side: str, text: str, columns: Sequence[str]) -> Floats:
     """The multipliers and the constant of one side."""
     known = {f"term_{i}": i for i in range(len(columns))}
@@ -111,7 +88,7 @@ def _linear(side: str, text: str, columns: Sequence[str]) -> Floats:
     except FormulaError:
         used = [re.sub(r"\bterm_\d+\b", "", side).strip(" +-*")]
     if unknown := [name for name in used if name not in known]:
-        raise _unreadable(unknown[0], text, columns)
+        raise unreadable(unknown[0], text, columns)
     # An imaginary step in each term reads off its multiplier exactly; two real points check that it is linear.
     points = np.c_[
         np.zeros(len(used)), 2 + np.cos(np.arange(len(used))), -3 - np.arange(len(used)), 1j * np.eye(len(used))
@@ -121,7 +98,7 @@ def _linear(side: str, text: str, columns: Sequence[str]) -> Floats:
         found = compute(node, lambda name: points[used.index(name)]) + np.zeros(points.shape[1], complex)
     slopes, constant = found[3:].imag, found[0].real
     if not (np.isfinite(found).all() and np.allclose(found[1:3], constant + slopes @ points[:, 1:3], 1e-9, 1e-12)):
-        raise FormulaError(f"The hypothesis {text!r} is not linear in the terms. Write it like 'a + 2*b = 1'.")
+        raise FormulaError(f"The hypothesis {text!r} is not linear. Write it like 'a + 2*b = 1', or use estimate().")
     row = np.zeros(len(columns) + 1)
     row[[known[name] for name in used]], row[-1] = slopes, constant
     return row

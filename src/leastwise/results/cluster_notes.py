@@ -7,7 +7,7 @@ import numpy as np
 from leastwise.display.numbers import degrees, p_value
 from leastwise.inference.clustered import FEW_CLUSTERS, TOO_FEW_CLUSTERS
 from leastwise.inference.estimates import Estimates
-from leastwise.inference.hypotheses import Parameters
+from leastwise.inference.term_names import Parameters
 from leastwise.numerics.extended import Floats
 
 _MOST_NAMED = 4  # coefficients in one line, and columns of a term that are named one by one

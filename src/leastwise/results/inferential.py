@@ -1,7 +1,7 @@
 """Models that have standard errors: their tables, tests and intervals."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,13 +16,18 @@ from leastwise.design.formula.factors import column_factor
 from leastwise.design.layout import Layout
 from leastwise.design.new_rows import for_rows, matched
 from leastwise.display.report import Grid
-from leastwise.errors import OptionError, listing, warn
+from leastwise.errors import OptionError, choose, listing, warn
+from leastwise.inference.anova import Standing, marginal, nested, require_same_rows
+from leastwise.inference.derived import Estimate, delta_errors, depends_on_aliasing, value_and_gradient
 from leastwise.inference.estimates import Estimates
-from leastwise.inference.hypotheses import Parameters, Wald, WaldTest, restrictions
+from leastwise.inference.hypotheses import Wald, WaldTest, restrictions
+from leastwise.inference.nesting import added_columns
 from leastwise.inference.sandwich import Sandwich
+from leastwise.inference.term_names import Parameters, place_of
 from leastwise.numerics.distributions import f_tail, t_reach
-from leastwise.numerics.extended import Floats
+from leastwise.numerics.extended import Floats, Indices
 from leastwise.results.cluster_notes import cluster_lines
+from leastwise.results.effects.responses import LinearResponse, Response
 from leastwise.results.model import LinearModel, Model, PredictionOptions, term_table
 from leastwise.results.prediction import Predictor, squeezed
 from leastwise.results.summary import (
@@ -37,12 +42,15 @@ from leastwise.solvers.whitened import whitened
 from leastwise.sources.inputs import Data, Inputs, Values
 from leastwise.sources.source import Source
 from leastwise.store.archive import require
+from leastwise.store.atomic import StrPath
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from leastwise.display.plots import Plot
     from leastwise.results.output import Output
 
+_SETTINGS = ("quantile", "threshold", "power", "cost")
 Variances = Callable[[Block], Floats]  # of a block's fitted values, with a column for each
 
 
@@ -223,6 +231,163 @@ class Inferential(Model):
         freedom = estimates.freedom_of(np.flatnonzero(matrix.any(axis=0)))
         return WaldTest(text, f, df, freedom, float(f_tail(f, df, freedom)))
 
+    __iter__ = None  # or `__getitem__` would make it pass for a sequence
+
+    def __getitem__(self, term: str | tuple[str, str | int]) -> Estimate:
+        """One row of the table. With several targets, name one as in `fit["x", "y2"]`.
+
+        Example:
+            >>> import leastwise as lw
+            >>> round(lw.fit({"x": [1, 2, 3, 4], "y": [1, 4, 9, 16]}, "y ~ I(x**2)")["I(x^2)"].estimate, 6)
+            1.0
+        """
+        name, target = term if isinstance(term, tuple) and len(term) == 2 else (term, None)
+        equation, estimates, parameters = self._equation(target), self.estimates, self._parameters()
+        i = place_of(name, parameters)
+        value, error = estimates.coef[i, equation], estimates.std_error[i, equation]
+        return Estimate.of(parameters.names[i], value, error, estimates.term_freedom[i], 0.95)
+
+    def estimate(self, expression: str, level: float = 0.95, *, target: str | int | None = None) -> Estimate:
+        """Any smooth expression of the coefficients, each named by its term, with an error by the delta method.
+
+        Example:
+            >>> import leastwise as lw
+            >>> fit = lw.fit({"x": [0, 1, 2, 3, 4], "y": [0, 3, 5, 3, 0]}, "y ~ x + I(x^2)")
+            >>> round(fit.estimate("-x / (2 * I(x^2))").estimate, 6)
+            2.0
+        """
+        equation, estimates, probe = self._equation(target), self.estimates, self._probe()
+        value, gradient = value_and_gradient(expression, self._parameters(), estimates, equation)
+        if probe is not None and depends_on_aliasing(gradient, probe, estimates, self.n):
+            warn(f"{expression!r} is arbitrary: it takes the aliased terms as zero, and other values fit as well.")
+        involved = np.flatnonzero(gradient)
+        if len(involved) == 1:
+            error = abs(gradient[involved[0]]) * estimates.std_error[involved[0], equation]
+        else:
+            error = delta_errors(estimates, estimates.whitener.unshifted().after(gradient[None]))[0, equation]
+        return Estimate.of(expression, value, error, estimates.freedom_of(involved), level)
+
+    def _probe(self) -> Floats | None:
+        """Where some parameters are aliased, a blend of the changes in them that leave the fit as it is."""
+        return None
+
+    def anova(self, kind: "str | Inferential | None" = None, target: str | int | None = None) -> "pl.DataFrame":
+        """Given another fit of the same rows, a test of the smaller against the larger. Otherwise, one of each term.
+
+        Nested fits get an F test or a likelihood ratio if the larger has classical errors, and otherwise a Wald test
+        with its errors. "marginal" is a Wald test of each term that is in no interaction, given all the others.
+
+        Example:
+            >>> import leastwise as lw
+            >>> data = {"x": [0, 1, 2, 3, 4], "y": [0, 3, 5, 3, 0]}
+            >>> round(lw.fit(data, "y ~ x").anova(lw.fit(data, "y ~ x + I(x^2)"))["f"][1], 6)
+            80.0
+        """
+        if isinstance(kind, Model):
+            return self._against(kind, target)
+        choose("kind", kind or "marginal", ("marginal",))
+        parameters = self._parameters()
+        if self.terms and not parameters.groups:
+            raise OptionError("This fit has no terms to test one by one. Give anova another fit, or use test().")
+        return marginal(self.layout, parameters, Wald(self.estimates, parameters.names, self._equation(target)))
+
+    def _against(self, other: Model, target: str | int | None) -> "pl.DataFrame":
+        if not isinstance(other, Inferential) or (other.method, other.targets) != (self.method, self.targets):
+            kinds = " and ".join(f"{fit.method} for {listing(fit.targets)}" for fit in (self, other))
+            raise OptionError(f"Nested fits must be of one kind and one target, but these are {kinds}. Refit one.")
+        if other._settings() != self._settings():
+            raise OptionError(f"The fits have {self._settings()} and {other._settings()}. Refit one like the other.")
+        if self.n != other.n:
+            raise OptionError(
+                f"The fits are of different rows, {self.n:,} and {other.n:,}. Fit both to one table, without the rows "
+                "that either would drop."
+            )
+        equation = self._equation(target)
+        other._equation(target)
+        small, large = sorted((self, other), key=lambda fit: fit._standing(equation).parameters)
+        ours, theirs, restriction = small._standing(equation), large._standing(equation), large._restriction(small)
+        require_same_rows(ours, theirs)
+        if not (df := theirs.parameters - ours.parameters):
+            raise OptionError("The fits have as many parameters, so there is nothing to test. Add a term to one.")
+        wald, estimates = None, large.estimates
+        if estimates.sandwich or np.isnan(ours.misfit + theirs.misfit):
+            if restriction is None or len(restriction[0]) != df:
+                raise OptionError(
+                    f"With {large.errors} errors, this is a Wald test of the terms that the larger fit adds, and each "
+                    "needs an estimate. Write the larger as the smaller plus some terms, or use classical errors."
+                )
+            places, values = restriction
+            matrix = 1.0 * (places[:, None] == np.arange(len(estimates.coef)))
+            wald = Wald(estimates, large._parameters().names, equation).of(matrix, values), estimates.freedom_of(places)
+        return nested([small.formula, large.formula], ours, theirs, wald)
+
+    def _settings(self) -> str:
+        """Those in which nested fits must agree."""
+        values = self.to_dict()
+        return ", ".join(f"{name}={values[name]}" for name in _SETTINGS if values.get(name) is not None)
+
+    def _standing(self, equation: int) -> Standing:
+        """A subclass adds what it minimised, and what else it knows of its rows."""
+        rank, dropped = self.estimates.whitener.rank, self.training.dropped
+        facts: dict[Hashable, float] = {"weighted": float(self.layout.design.weights is not None)}
+        if not self.layout.design.labelled:
+            facts["dropped", dropped.rows, self.layout.design.where] = dropped.target_sum
+        return Standing(rank, self.n - rank, facts)
+
+    @abstractmethod
+    def _restriction(self, smaller: Any) -> tuple[Indices, Floats] | None:
+        """The parameters, and their values, that make it the smaller fit; None if that is nested in another way.
+
+        A fit that is not nested in this one is an error.
+        """
+
+    @abstractmethod
+    def response(self, scale: str = "response") -> Response:
+        """What `lw.marginal_effects` evaluates."""
+
+    def plot_predictions(
+        self,
+        data: Data,
+        along: str,
+        path: StrPath | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        values: Any = None,
+        scale: str = "response",
+        level: float = 0.95,
+        weights: Values = None,
+        where: str | None = None,
+    ) -> "Plot":
+        """Draw the average prediction as one column runs over its range or its levels, with a confidence band.
+
+        Args:
+            data: The rows to average over. Their other columns stay as they are.
+            along: The column on the horizontal axis.
+            path: A PNG, SVG or PDF file to write the matplotlib figure to.
+            by: Columns whose groups each get a line.
+            at: Values to hold other columns at, such as {"age": [30, 60]}. Each combination gets a line.
+            values: The points along the column, in place of even steps over its range.
+
+        The other arguments are those of `lw.marginal_effects`.
+
+        Example:
+            >>> import leastwise as lw
+            >>> data = {"x": [1, 2, 3, 4, 5], "y": [3, 5, 6, 10, 11]}
+            >>> lw.fit(data, "y ~ log(x)").plot_predictions(data, "x").axes[0].get_xlabel()
+            'x'
+        """
+        from leastwise.results.effects.averages import Population
+        from leastwise.results.effects.plot import plot_along
+        from leastwise.results.effects.questions import model_column
+
+        response = self.response(choose("scale", scale, ("response", "link")))
+        column, population = (
+            model_column(along, response.layout),
+            Population.of(self.layout, data, by, at, weights, where),
+        )
+        return plot_along(response, population, column, values, level, self.n).saved(path, population.rows.source.paths)
+
     def predict(
         self,
         new: Data,
@@ -308,7 +473,25 @@ class Regression(Inferential, LinearModel):
 
     def _parameters(self) -> Parameters:
         unknown, spans = self.estimates.unknown, self.layout.spans
-        return Parameters(self.layout.names, {term_name(t): [i for i in s if not unknown[i]] for t, s in spans.items()})
+        groups = {term_name(term): [i for i in span if not unknown[i]] for term, span in spans.items()}
+        return Parameters(self.layout.names, groups, self.layout.design.schema)
+
+    def _probe(self) -> Floats | None:
+        if (probe := self.rule.probe) is None or not self.intercept:
+            return probe
+        return np.r_[probe[0] - self.rule.shift @ probe, probe[1:]]
+
+    def _restriction(self, smaller: Any) -> tuple[Indices, Floats] | None:
+        if (added := added_columns(smaller.layout, self.layout)) is None:
+            return None
+        unknown = self.estimates.unknown
+        places = np.add.outer(np.arange(0, len(unknown), self.layout.size), added).ravel()  # in each class
+        places = places[~unknown[places]]
+        return places, np.zeros(len(places))
+
+    def response(self, scale: str = "response") -> LinearResponse:
+        layout, (heading, outputs) = for_rows(self.layout, False), self._equations()
+        return LinearResponse(layout, self.estimates, heading, outputs, probe=self.rule.probe, rule=self.rule)
 
     def identities(self) -> dict[Hashable, str]:
         """a:b and b:a are the same. A raw and an orthogonal polynomial are not, though they are named alike."""

@@ -4,7 +4,7 @@ import math
 import os
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
@@ -16,8 +16,10 @@ from leastwise.design.new_rows import for_rows
 from leastwise.display.numbers import number
 from leastwise.display.report import Grid
 from leastwise.errors import OptionError
+from leastwise.inference.anova import Standing
 from leastwise.inference.estimates import Estimates
 from leastwise.numerics.extended import Floats
+from leastwise.results.effects.responses import LinearResponse
 from leastwise.results.inferential import Inferential, Regression
 from leastwise.results.model import term_table
 from leastwise.results.penalty_path import PenaltyPath, penalty_note, sparse_grid
@@ -25,6 +27,7 @@ from leastwise.results.prediction import Predictor, linear_predictor, squeezed
 from leastwise.results.summary import estimate_cells, estimate_header, more_lines, term_rows
 from leastwise.solvers.least_squares import Whitener
 from leastwise.solvers.limits import Limit, limited_scores
+from leastwise.solvers.links import LINKS
 from leastwise.solvers.penalty import method_name
 from leastwise.solvers.rule import Rule
 from leastwise.sources.inputs import Data
@@ -114,6 +117,33 @@ class LikelihoodModel(Regression):
     def _equation(self, target: str | int | None) -> int:
         self._require_errors()
         return super()._equation(target)
+
+    def _probe(self) -> Floats | None:
+        probe = super()._probe()
+        return None if probe is None else np.tile(probe, self.rule.matrix.shape[1])
+
+    def _linked(self, link: str, scale: str) -> LinearResponse:
+        """Its `response`, given the name of its link."""
+        self._require_errors()
+        response, count = super().response(), self.rule.matrix.shape[1]
+        if scale == "link":
+            if count > 1:
+                raise OptionError('With several classes, effects are on the probabilities. Leave out scale="link".')
+            # Without the link to bound it, an infinite coefficient is as undetermined as an aliased one.
+            infinite = (self.infinite_part != 0).any(axis=1) & ~self.is_aliased
+            return replace(response, outputs=["linear predictor"], heading="target", infinite=infinite)
+        return replace(
+            response,
+            link=LINKS[link],
+            limits=self.limits,
+            probe=None if response.probe is None else np.tile(response.probe, count),
+            effects=self._scores() if self.layout.design.formula.absorbed and link != "identity" else None,
+        )
+
+    def _standing(self, equation: int) -> Standing:
+        facts = {**super()._standing(equation).facts}
+        facts["null deviance", bool(self.intercept or self.layout.design.formula.absorbed)] = self.null_deviance
+        return Standing(self.rank, self.n - self.rank, facts, "deviance", self.deviance)
 
     def _shaped(self, values: Floats) -> Any:
         return squeezed(values.reshape(-1, self.layout.size).T.copy())

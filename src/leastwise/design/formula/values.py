@@ -15,6 +15,8 @@ from leastwise.design.formula.syntax import CONSTANTS, SPELLINGS, Node, cite
 from leastwise.errors import DataError, FormulaError, excerpt
 from leastwise.sources.table import Column, Kind, Levels, Schema, Table, as_levels, label_of, levels_of_numbers
 
+TINY_STEP = 1e-100  # an imaginary one, whose square vanishes against any number
+
 
 def compute(node: Node, lookup: Callable[..., Any], encode: Callable[[str], float] | None = None) -> Any:
     """Evaluate `node`, without NumPy's warnings. Logicals are 0, 1 or NaN.
@@ -76,6 +78,12 @@ def evaluate(factor: Factor, table: Table, schema: Schema) -> NDArray[np.float64
     return _values(node, table, schema)[0]
 
 
+def evaluate_slope(factor: Factor, table: Table, schema: Schema, column: str) -> NDArray[np.float64]:
+    """The derivative of `evaluate` by one column. It ignores jumps, and is infinite where the tangent is upright."""
+    slopes = np.imag(_values(typed(factor.node, schema)[0], table, schema, column)[0]) / TINY_STEP
+    return np.where(np.abs(slopes) > TINY_STEP**-0.3, np.inf, slopes)  # as for sqrt(x) at zero
+
+
 def evaluate_levels(factor: Factor, table: Table, schema: Schema) -> Levels:
     """The levels of `factor.node`."""
     node, kind = typed(factor.node, schema)
@@ -101,8 +109,13 @@ def _codes_of(table: Table, name: str, column: Column) -> NDArray[np.float64]:
         raise DataError(f"Column {name!r} has text that is none of its labels ({error}). Give its code.") from None
 
 
-def _values(node: Node, table: Table, schema: Schema) -> tuple[NDArray[np.float64], list[str]]:
-    """Text takes part as codes into one list of labels, so that comparing it is comparing numbers."""
+def _values(
+    node: Node, table: Table, schema: Schema, stepped: str | None = None
+) -> tuple[NDArray[np.float64], list[str]]:
+    """Text takes part as codes into one list of labels, so that comparing it is comparing numbers.
+
+    The column `stepped` is given an imaginary step.
+    """
     labels: dict[str, int] = {}
     columns: dict[str, NDArray[np.float64]] = {}
 
@@ -122,7 +135,10 @@ def _values(node: Node, table: Table, schema: Schema) -> tuple[NDArray[np.float6
                 columns[name] = np.asarray(table.numbers(name), dtype=np.float64)  # products of integers overflow
         return columns[name]
 
-    return compute(node, lookup, encode), list(labels)
+    def moved(name: str, as_dates: bool = False) -> Any:
+        return lookup(name, as_dates) + 1j * TINY_STEP if name == stepped else lookup(name, as_dates)
+
+    return compute(node, moved, encode), list(labels)
 
 
 def _first_days(table: Table, name: str) -> NDArray[np.float64]:

@@ -13,6 +13,7 @@ from leastwise.design.formula import Factor, Node, compiled, names_in, parse_exp
 from leastwise.design.formula.scaling import is_scaling
 from leastwise.design.formula.sets import is_membership
 from leastwise.design.formula.syntax import cite
+from leastwise.design.formula.values import TINY_STEP
 from leastwise.errors import FormulaError, OptionError, listing
 from leastwise.numerics.extended import Floats
 from leastwise.sources.names import Names, match_column
@@ -100,6 +101,11 @@ class Equations:
                 if (lost := ~np.isfinite(own)).any():
                     own[lost] = difference(lambda at: self.values(x, at), theta, j, centre)[lost]
         return out
+
+    def slopes_along(self, x: Floats, direction: Floats, theta: Floats) -> Floats:
+        """Of the values, as the inputs move in a direction."""
+        out = np.empty((len(self.sides), x.shape[1]))
+        return np.asarray(self._compute(x + 1j * TINY_STEP * direction, list(theta), out, np.imag) / TINY_STEP)
 
 
 @cache

@@ -16,11 +16,13 @@ from leastwise.design.where import where_rows
 from leastwise.display.numbers import number
 from leastwise.display.report import Grid
 from leastwise.errors import OptionError, listing
+from leastwise.inference.anova import Standing
 from leastwise.inference.estimates import Estimates
 from leastwise.models.curves.forms import CurveFunction, CurveModel, parse_equations
 from leastwise.models.curves.problem import CurveRows, gather_curve
+from leastwise.models.curves.response import CurveResponse, fixed_parameters
 from leastwise.numerics.distributions import t_reach
-from leastwise.numerics.extended import Floats
+from leastwise.numerics.extended import Floats, Indices
 from leastwise.results.inferential import Inferential, Variances
 from leastwise.results.prediction import Predictor
 from leastwise.results.summary import estimate_cells, estimate_header
@@ -172,6 +174,22 @@ class Curve(Inferential):
 
     def _variances(self) -> Variances:
         return partial(_at_block, _variances, self.model, self.estimates)
+
+    def response(self, scale: str = "response") -> CurveResponse:
+        layout, rows = for_rows(self.layout, False), self._predictor().rows
+        probe = np.where(self.flags[0], 1e100, 0.0) if self.undetermined else None
+        return CurveResponse(layout, self.estimates, "target", self.targets, probe=probe, rows=rows, model=self.model)
+
+    def _restriction(self, smaller: "Curve") -> tuple[Indices, Floats]:
+        places, values = fixed_parameters(smaller.model, smaller.estimates.coef[:, 0], self.model)
+        return np.array(places, np.int64), values
+
+    def _standing(self, equation: int) -> Standing:
+        standing = super()._standing(equation)._replace(df_residual=self.df_residual)
+        standing = standing._replace(facts={**standing.facts, "squares": self.sums[1].sum()})
+        if self.cost != "squared" or len(self.targets) > 1:
+            return standing
+        return standing._replace(measure="rss", misfit=self.rss, dispersion=self.sigma**2)
 
     def _noise(self) -> Floats:
         return self.sums[2] ** 2

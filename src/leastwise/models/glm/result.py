@@ -11,7 +11,10 @@ from numpy.typing import ArrayLike
 from leastwise.design.blocks import Block
 from leastwise.display.numbers import number
 from leastwise.errors import OptionError
+from leastwise.inference.anova import Standing
 from leastwise.numerics.extended import Floats
+from leastwise.results.effects.responses import LinearResponse
+from leastwise.results.inferential import Regression
 from leastwise.results.likelihood import LikelihoodModel
 from leastwise.results.model import PredictionOptions
 from leastwise.results.prediction import Finish, Predictor
@@ -112,6 +115,16 @@ class GeneralisedLinear(LikelihoodModel):
         values = np.asarray(scores, float)
         with np.errstate(all="ignore"):
             return LINKS[self.link].means(values).slope * np.ones(values.shape)
+
+    def response(self, scale: str = "response") -> LinearResponse:
+        return self._linked(self.link, scale)
+
+    def _standing(self, equation: int) -> Standing:
+        standing = super()._standing(equation)
+        if self.estimates_theta:  # deviances under different thetas do not compare
+            facts = Regression._standing(self, equation).facts
+            return standing._replace(facts=facts, measure="minus_2_loglik", misfit=-2 * self.loglik)
+        return standing._replace(dispersion=self.dispersion if self._family.dispersed else None)
 
     def _predictor(self) -> Predictor:
         scores = self._scores()

@@ -1,7 +1,7 @@
 """The result of least squares: its statistics, its summary, and its residuals."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -16,16 +16,16 @@ from leastwise.design.layout import Layout
 from leastwise.design.new_rows import for_rows, matched
 from leastwise.display.numbers import degrees, number, p_value
 from leastwise.errors import PrecisionWarning, choose, warn
-from leastwise.inference.anova import marginal, sequential
+from leastwise.inference.anova import Standing, sequential
 from leastwise.inference.estimates import Estimates, ratio, robust_errors
 from leastwise.inference.hypotheses import Wald
 from leastwise.inference.kinds import SavedSandwich
 from leastwise.inference.sandwich import Classical, Errors, Scores, Scoring
 from leastwise.numerics.distributions import f_tail
 from leastwise.numerics.extended import Floats
-from leastwise.results.inferential import Regression
+from leastwise.results.inferential import Inferential, Regression
 from leastwise.results.logarithms import Logarithm, to_undo
-from leastwise.results.model import PredictionOptions
+from leastwise.results.model import Model, PredictionOptions
 from leastwise.results.prediction import Finish, Predictor, linear_predictor, squeezed
 from leastwise.solvers.aliasing import dependency_lines
 from leastwise.solvers.least_squares import Solution, residuals
@@ -190,17 +190,32 @@ class LeastSquares(Regression):
     def bic(self) -> Any:
         return math.log(self.n) * (self.rank + 1) - 2 * self.loglik
 
-    def anova(self, kind: str | None = None, target: str | int | None = None) -> "pl.DataFrame":
-        """The analysis of variance by term.
+    def anova(self, kind: str | Inferential | None = None, target: str | int | None = None) -> "pl.DataFrame":
+        """The analysis of variance by term or, given another fit of the same rows, a test of the smaller.
 
         "sequential" adds the terms in order, as R's anova does, and is the default with classical errors.
         "marginal" tests each term that is in no interaction, given all others, with the fit's kind of errors.
+        Nested fits get an F test if the larger has classical errors, and otherwise a Wald test with its errors.
         """
-        which = self._equation(target)
-        kind = choose("kind", kind or ("marginal" if self.sandwich else "sequential"), ("sequential", "marginal"))
+        if not isinstance(kind, Model):
+            kind = choose("kind", kind or ("marginal" if self.sandwich else "sequential"), ("sequential", "marginal"))
         if kind == "sequential":
-            return sequential(self.layout, self.solution, which, self.df_residual)
-        return marginal(self.layout, self.solution, self._wald(which).of_zeros, self.estimates.freedom_of)
+            return sequential(self.layout, self.solution, self._equation(target), self.df_residual)
+        return super().anova(kind, target)
+
+    def _standing(self, equation: int) -> Standing:
+        rss = float(self.solution.rss[equation])
+        facts = {**super()._standing(equation).facts, "log weight": self.log_weight, **self._row_facts(equation)}
+        return Standing(self.n - self.df_residual, self.df_residual, facts, "rss", rss, float(self._variance[equation]))
+
+    def _row_facts(self, equation: int) -> dict[Hashable, float]:
+        """The sums of squares of the target, and of each column that is its own term."""
+        own, layout = self.solution, self.layout
+        plain = {span[0]: name for term, span in layout.spans.items() if (name := layout.design.bare(term))}
+        squares: dict[Hashable, float] = {
+            (name, self.intercept): own.variation[i] for i, name in plain.items() if not own.aliased[i]
+        }
+        return squares | {self.intercept: own.ess[equation] + own.rss[equation]}
 
     def vif(self) -> "pl.DataFrame":
         """Variance inflation factors: 1 / (1 - R²) of each column on the others."""

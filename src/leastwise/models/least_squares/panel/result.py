@@ -1,6 +1,7 @@
 """The result of least squares with fixed effects, instruments or both."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
@@ -13,6 +14,7 @@ from leastwise.design.layout import Layout
 from leastwise.display.numbers import number
 from leastwise.display.report import Grid
 from leastwise.errors import OptionError, listing
+from leastwise.inference.anova import Standing
 from leastwise.inference.estimates import ratio
 from leastwise.inference.sandwich import Errors
 from leastwise.models.least_squares.diagnostics.fitted_rows import Transformed
@@ -28,6 +30,7 @@ from leastwise.models.least_squares.panel.instruments import (
     overidentification_test,
 )
 from leastwise.numerics.extended import Floats
+from leastwise.results.inferential import Inferential
 from leastwise.results.prediction import Finish, Predictor
 from leastwise.sources.source import Source
 from leastwise.store.archive import require
@@ -118,11 +121,18 @@ class PanelFit(EffectsModel, Fit, Transformed):
         """Wu and Hausman's test of whether plain least squares would do, with the fit's kind of errors."""
         return endogeneity_test(self._instrumented(), self._equation(target))
 
-    def anova(self, kind: str | None = None, target: str | int | None = None) -> "pl.DataFrame":
-        """As for any `Fit`, after the fixed effects. With instruments, it is always "marginal"."""
-        if self.first_stage and kind not in (None, "marginal"):
+    def anova(self, kind: str | Inferential | None = None, target: str | int | None = None) -> "pl.DataFrame":
+        """As for any `Fit`, after the fixed effects. With instruments, every test is Wald's."""
+        if self.first_stage and kind == "sequential":
             raise OptionError("With instruments, sums of squares do not add up term by term. Use kind='marginal'.")
-        return super().anova("marginal" if self.first_stage else kind, target)
+        return super().anova(kind or ("marginal" if self.first_stage else None), target)
+
+    def _standing(self, equation: int) -> Standing:
+        standing = super()._standing(equation)
+        return standing._replace(measure="", misfit=np.nan) if self.first_stage else standing
+
+    def _row_facts(self, equation: int) -> dict[Hashable, float]:
+        return {bool(self.intercept or self.absorbed_effects): self.total_squares[equation]}
 
     def to_dict(self) -> dict[str, Any]:
         found = super().to_dict()

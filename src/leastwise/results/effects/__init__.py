@@ -1,0 +1,1 @@
+"""What a model says of the original columns: average slopes, contrasts and predictions."""
