@@ -51,13 +51,23 @@ def quantreg(X: Floats, y: Floats, folder: Path) -> Contender | None:
 
 
 def statsmodels_median(X: Floats, y: Floats) -> Contender:
-    """It only approaches the optimum, and needs this tolerance for six digits."""
+    """It stops short of six digits. Its answer is taken as the line through the rows that it has all but reached."""
     import statsmodels.api as sm
 
-    def run() -> Any:
-        return sm.QuantReg(y, sm.add_constant(X)).fit(0.5, p_tol=1e-7)
+    def vertex(fit: Any) -> Answer:
+        nearest = np.abs(fit.resid).argsort()[: len(fit.params)]
+        return answer(np.linalg.solve(fit.model.exog[nearest], y[nearest]))
 
-    return Contender("statsmodels", run, lambda fit: answer(fit.params))
+    return Contender("statsmodels", lambda: sm.QuantReg(y, sm.add_constant(X)).fit(0.5), vertex)
+
+
+def finished(model: Any, X: Floats, y: Floats) -> Floats:
+    """scikit-learn's Huber fit stops at about five digits. Newton's method, untimed, takes it to its own optimum."""
+    X, coef, bend = np.c_[np.ones(len(y)), X], np.r_[model.intercept_, model.coef_], model.epsilon * model.scale_
+    for _ in range(2):
+        within = X[np.abs(residuals := y - X @ coef) <= bend]
+        coef += np.linalg.solve(within.T @ within, residuals.clip(-bend, bend) @ X)
+    return coef
 
 
 def median(setting: Setting) -> Iterator[Row]:
@@ -77,8 +87,9 @@ def huber(setting: Setting) -> Iterator[Row]:
 
     X, y = problem(setting.rows(1_000_000), 10)
     model = HuberRegressor(alpha=0).fit(X, y)
-    threshold = model.epsilon * model.scale_ * 0.6745 / np.median(np.abs(y - model.predict(X)))
-    peer = Contender("scikit-learn", partial(model.fit, X, y), lambda fit: answer(np.r_[fit.intercept_, fit.coef_]))
+    coef = finished(model, X, y)
+    threshold = model.epsilon * model.scale_ * 0.6745 / np.median(np.abs(y - coef[0] - X @ coef[1:]))
+    peer = Contender("scikit-learn", partial(model.fit, X, y), lambda fit: answer(finished(fit, X, y)))
     yield race("1,000,000 x 10, Huber", peer, ours(lw.huber, X, y, threshold=threshold), 8, setting, digits=6)
 
 

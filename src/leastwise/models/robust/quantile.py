@@ -37,6 +37,9 @@ from leastwise.store.fields import Array
 if TYPE_CHECKING:
     import polars as pl
 
+# The kernel's standard deviation, in Hall and Sheather's windows. R's quantreg takes a whole one, which flattens the
+# density: errors of a median are then half as large again as they should be at 100 rows.
+KERNEL_WIDTH = 0.5
 _NORMAL = NormalDist()
 _NORMAL_QUARTILES = 1.34  # the distance between them
 _FEW_BEYOND = 5  # rows for each coefficient on the thin side of a quantile, below which its errors are rough
@@ -137,8 +140,8 @@ def quantile_regression(
     with robust_problem(data, target, options, "HC0") as problem:
         rows = problem.rows
         lines = [fit_quantile(rows, problem.whitening, problem.start, own) for own in wanted]
-        kernels, losses, tied = zip(*map(partial(_Kernel.of, problem), lines, wanted), strict=True)
-        estimates = _estimates(problem, kernels)
+        densities, losses, tied = zip(*map(partial(_Density.of, problem), lines, wanted), strict=True)
+        estimates = _estimates(problem, densities)
         return QuantileFit(
             rows.layout, rows.training, problem.rule(lines), estimates, *map(np.array, (wanted, losses, tied))
         )
@@ -146,14 +149,15 @@ def quantile_regression(
 
 def _checked(quantile: Any) -> list[float]:
     given = list(quantile) if np.ndim(quantile) == 1 else [quantile]
-    if not (given and all(isinstance(own, Real) and 0 < float(own) < 1 for own in given)):
+    if not (given and all(isinstance(own, Real) and 0 < round(float(own), 15) < 1 for own in given)):
         raise OptionError(f"quantile={quantile!r} must be a number between 0 and 1, such as 0.9, or a list of them.")
-    if len(set(given)) < len(given):
+    wanted = [round(float(own), 15) for own in given]  # as for 3 * 0.1
+    if len(set(wanted)) < len(wanted):
         raise OptionError(f"quantile={quantile!r} has the same quantile twice. Give each once.")
-    return [float(own) for own in given]
+    return wanted
 
 
-class _Kernel(NamedTuple):
+class _Density(NamedTuple):
     """Powell's estimate of the target's density at the line, for each row: a normal kernel on its residual.
 
     As in R's quantreg, a weight multiplies the row and its residual.
@@ -167,19 +171,19 @@ class _Kernel(NamedTuple):
     bandwidth: float = 0.0  # zero for a perfect fit
 
     @staticmethod
-    def of(problem: RobustProblem, line: Floats, quantile: float) -> tuple["_Kernel", float, float]:
+    def of(problem: RobustProblem, line: Floats, quantile: float) -> tuple["_Density", float, float]:
         """With the mean loss, and the number of observations on the line."""
         rows, n = problem.rows, problem.rows.census.n
-        kernel = _Kernel(problem.whitening, line, quantile, rows.census.weight / n, 0.0)
-        low, high = quantiles(rows, kernel.residuals, [0.25, 0.75])
-        kernel = kernel._replace(tie=1e-9 * (high - low) + 16 * problem.whitening.rounding(line))
-        total, squares, loss, tied = rows.reduce(kernel.sums)
+        density = _Density(problem.whitening, line, quantile, rows.census.weight / n, 0.0)
+        low, high = quantiles(rows, density.residuals, [0.25, 0.75])
+        density = density._replace(tie=1e-9 * (high - low) + 16 * problem.whitening.rounding(line))
+        total, squares, loss, tied = rows.reduce(density.sums)
         if tied == n or not problem.freedom:
-            return kernel, 0.0, float(n)
+            return density, 0.0, float(n)
         spread = math.sqrt(max(squares - total * (total / n), 0.0) / (n - 1)) or abs(total) / n
-        if high - low > 2 * kernel.tie:
+        if high - low > 2 * density.tie:
             spread = min(spread, (high - low) / _NORMAL_QUARTILES)
-        return kernel._replace(bandwidth=spread * _hall_sheather(quantile, n)), loss / n, tied
+        return density._replace(bandwidth=spread * KERNEL_WIDTH * _hall_sheather(quantile, n)), loss / n, tied
 
     @property
     def peak(self) -> float:
@@ -226,7 +230,7 @@ class _Kernel(NamedTuple):
 
 
 def _hall_sheather(quantile: float, n: int) -> float:
-    """Their bandwidth, in standard deviations of the residuals."""
+    """The width of their window, in standard deviations of the residuals."""
     z = _NORMAL.inv_cdf(quantile)
     reach = (_NORMAL.inv_cdf(0.975) ** 2 * 1.5 * _NORMAL.pdf(z) ** 2 / (2 * z**2 + 1) / n) ** (1 / 3)
     while reach >= min(quantile, 1 - quantile):
@@ -234,21 +238,21 @@ def _hall_sheather(quantile: float, n: int) -> float:
     return _NORMAL.inv_cdf(quantile + reach) - _NORMAL.inv_cdf(quantile - reach)
 
 
-def _estimates(problem: RobustProblem, kernels: Sequence[_Kernel]) -> Estimates:
+def _estimates(problem: RobustProblem, densities: Sequence[_Density]) -> Estimates:
     (rows, errors, whitening, _), n = problem, problem.rows.census.n
     lines, variances = (
-        [own.line for own in kernels],
-        [own.quantile * (1 - own.quantile) / own.peak**2 for own in kernels],
+        [own.line for own in densities],
+        [own.quantile * (1 - own.quantile) / own.peak**2 for own in densities],
     )
-    if not all(own.bandwidth for own in kernels):
+    if not all(own.bandwidth for own in densities):
         return problem.estimates(lines, whitening, [math.nan] * len(lines), None)
     if isinstance(errors, Classical):  # every row has the same density
-        root = inverse_information_root(rows, whitening, kernels[0].squared_weights)
-        heights = np.array([rows.reduce(own.total_height) / n for own in kernels])
+        root = inverse_information_root(rows, whitening, densities[0].squared_weights)
+        heights = np.array([rows.reduce(own.total_height) / n for own in densities])
         return problem.estimates(lines, whitening.turned(root), (variances / heights**2).tolist(), None)
     whitening = whitening.turned(np.eye(whitening.rank) / math.sqrt(n))
     each = []
-    for own, coef in zip(kernels, problem.coef(lines).T, strict=True):
+    for own, coef in zip(densities, problem.coef(lines).T, strict=True):
         derivatives = Derivatives(own.slope if errors.allows_correlation else own.expected_slope, own.curvature)
         each.append(residual_sandwich(rows, whitening, derivatives, coef, errors))
     return problem.estimates(lines, whitening, variances, joined_sandwich(each))
