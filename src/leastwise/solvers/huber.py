@@ -20,7 +20,7 @@ from leastwise.solvers.whitening import Whitening, target_resolution
 THRESHOLD = 1.345  # in scales: it keeps 95% of the efficiency of least squares on normal noise
 NORMAL_MEDIAN = 0.6745  # the median size of a standard normal variable, as MASS rounds it
 _TOLERANCE = 1e-9  # of a last step, in scales
-_COLLAPSED = 4.0  # a scale of so few roundings is zero
+_COLLAPSED = 1e3  # roundings, within which a scale that has been falling away is zero
 _MOST_ITERATIONS = 1000
 
 
@@ -83,7 +83,7 @@ def fit_huber(rows: Dataset, whitening: Whitening, line: Floats, threshold: floa
         if scale < 1e-12 * first_scale:
             resolution = resolution or target_resolution(rows)
         rounding = max(whitening.rounding(line), resolution) * root_weight
-        if scale <= _COLLAPSED * rounding:
+        if scale <= rounding * (_COLLAPSED if scale < _TOLERANCE * first_scale else 1.0):
             return HuberLine(line, 0.0, iteration)
         if reweightings:
             gradient, products = whitening.total(rows, partial(_reweighted_sums, whitening, line, bend))
@@ -102,8 +102,7 @@ def fit_huber(rows: Dataset, whitening: Whitening, line: Floats, threshold: floa
             step = np.linalg.solve(jacobian + 1e-7 * weight * identity, gradient)  # a level may have no row within
             fallback, last_slope = line, slope
         line, reach = whitening.moved(line, step), float(np.hypot.reduce(step, initial=0.0)) * root_weight
-        # A scale that is still collapsing takes steps in proportion to itself, which must not pass for rounding.
-        if reach <= _TOLERANCE * scale + min(rounding, 0.02 * scale):
+        if reach <= _TOLERANCE * scale + rounding:
             return HuberLine(line, scale, iteration)
     warn(
         f"Huber's fit had not settled after {_MOST_ITERATIONS:,} iterations, as when half the rows lie almost on one "

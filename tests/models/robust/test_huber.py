@@ -96,6 +96,11 @@ def test_a_scale_of_zero_gives_the_line_of_the_majority(line):
     assert np.isnan(fit.std_error).all()
 
 
+def test_a_scale_that_falls_away_slowly_is_zero_too():
+    with pytest.warns(lw.DataWarning, match="scale is zero"):
+        assert np.isnan(lw.huber([1, 2, 3], [1, 3, 2]).std_error).all()
+
+
 def test_a_level_whose_rows_are_all_far_and_an_aliased_column():
     rng = np.random.default_rng(3)
     x = rng.normal(size=100)
