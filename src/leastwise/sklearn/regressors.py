@@ -75,10 +75,9 @@ class LinearRegression(Shrinking, linear_model.LinearRegression):  # type: ignor
         return self._finish(given, self._least_squares(self._seen.summed))
 
     def _finish(self, given: Given, coef: Floats) -> Self:
-        if self.tol > 1e-6 and isinstance(given.X, np.ndarray):
-            raise refuse(
-                f"tol={self.tol}", "It decides the rank from the data's own rounding. Leave tol out, or use Ridge."
-            )
+        tol = getattr(self, "tol", 0.0)  # which scikit-learn 1.7 added
+        if tol > 1e-6 and isinstance(given.X, np.ndarray):
+            raise refuse(f"tol={tol}", "It decides the rank from the data's own rounding. Leave tol out, or use Ridge.")
         self._adopt(given, coef, given.y.ndim == 1)
         return self
 
