@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from leastwise.display.latex import escaped, with_definitions
 from leastwise.display.numbers import number, p_value
 from leastwise.display.text import WIDTH, cells, printable, shortened_apart, wrapped
-
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "²": "$^2$"}
-_LATEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}"} | {c: f"\\{c}" for c in "&%$#_{}"}
 
 
 @dataclass(frozen=True)
@@ -21,12 +19,16 @@ class Grid:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     narrow: bool = False  # in a terminal, the first column is shortened to fit the width
+    rules: Sequence[int] = ()  # the rows that have a line above them, in LaTeX and HTML
+    marks: int = 0  # the most stars after a number; they stand aside, so that the digits stay in line
 
     def _all(self) -> list[list[str]]:
         return [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
 
     def text(self) -> str:
         rows = self._all()
+        if self.marks:
+            rows = [[row[0], *(cell + " " * (self.marks - _overhang(cell)) for cell in row[1:])] for row in rows]
         widths = [max(map(cells, column)) for column in zip(*rows, strict=True)]
         if self.narrow and (excess := sum(widths) + 2 * len(widths[1:]) - WIDTH) > 0:
             widths[0] -= excess
@@ -39,13 +41,14 @@ class Grid:
         )
 
     def html(self) -> str:
-        def line(row: list[str], tag: str) -> str:
-            sides = ["left", *["right"] * (len(row) - 1)]
+        def line(row: list[str], tag: str, ruled: bool = False) -> str:
+            sides = ["left", *["center" if self.marks else "right"] * (len(row) - 1)]
+            sides = [side + ";border-top:1px solid" * ruled for side in sides]
             tags = (f'<{tag} style="text-align:{s}">{_html(cell)}</{tag}>' for cell, s in zip(row, sides, strict=True))
             return f"<tr>{''.join(tags)}</tr>"
 
         header, *rows = self._all()
-        body = "".join(line(row, "td") for row in rows)
+        body = "".join(line(row, "td", i in self.rules) for i, row in enumerate(rows))
         return f"<table><thead>{line(header, 'th')}</thead><tbody>{body}</tbody></table>"
 
     def markdown(self) -> str:
@@ -53,9 +56,16 @@ class Grid:
         return "\n".join(f"| {' | '.join(row)} |" for row in (header, [":--", *["--:"] * (len(header) - 1)], *rows))
 
     def latex(self) -> str:
-        header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in self._all())
-        opening = rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}"
-        return "\n".join([opening, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"])
+        header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in self._all())
+        opening = rf"\begin{{tabular}}{{l{('c' if self.marks else 'r') * (len(self.header) - 1)}}}"
+        rows = ["\\hline\n" * (i in (self.rules or (0,))) + row for i, row in enumerate(rows)]
+        return with_definitions("\n".join([opening, r"\hline", header, *rows, r"\hline", r"\end{tabular}"]))
+
+
+def _overhang(cell: str) -> int:
+    """How far a number's stars or closing parenthesis reach past its digits."""
+    found = re.search(r"\d(\*+|\))$", cell)
+    return len(found[1]) if found else 0
 
 
 def frame_grid(frame: Any, title: str) -> Grid:
@@ -77,10 +87,6 @@ def _markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|~&$#])", r"\\\1", text)
 
 
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(c, c) for c in text)
-
-
 @dataclass(frozen=True, repr=False)
 class Report:
     """Paragraphs, each a table or a list of lines."""
@@ -91,6 +97,9 @@ class Report:
         return "\n\n".join(p.text() if isinstance(p, Grid) else "\n".join(map(wrapped, p)) for p in self.parts if p)
 
     def _repr_html_(self) -> str:
+        return self.html()
+
+    def html(self) -> str:
         def paragraph(lines: Sequence[str]) -> str:
             return f"<p>{'<br>'.join(_html(printable(line)) for line in lines)}</p>"
 
@@ -104,7 +113,7 @@ class Report:
 
     def latex(self) -> str:
         def paragraph(lines: Sequence[str]) -> str:
-            return " \\\\\n".join(_latex(printable(line)) for line in lines)
+            return with_definitions(" \\\\\n".join(escaped(printable(line)) for line in lines))
 
         return "\n\n".join(p.latex() if isinstance(p, Grid) else paragraph(p) for p in self.parts if p)
 

@@ -14,7 +14,7 @@ from leastwise.sources.table import Schema
 SCALINGS = {"scale": ("x", "center", "scale"), "center": ("x",)}  # with their parameters
 
 
-class Scaling(NamedTuple):
+class CentreAndSpread(NamedTuple):
     """It gives (x - centre) / spread. None stands for what must be learnt from the rows."""
 
     centre: float | None
@@ -40,20 +40,22 @@ def scaling_call(name: str, given: Mapping[str, Node]) -> Node:
     return Node("call", name, (given["x"], *options))
 
 
-def asked(call: Node) -> Scaling:
+def asked(call: Node) -> CentreAndSpread:
     """What the call itself says."""
     given = {"scale": "False"} if call.value == "center" else {a.value: render(a.args[0]) for a in call.args[1:]}
     centre, spread = (
         None if name not in given else neutral if given[name] == "False" else float(given[name])
         for name, neutral in (("center", 0.0), ("scale", 1.0))
     )
-    return Scaling(centre, spread)
+    return CentreAndSpread(centre, spread)
 
 
-def known(call: Node, schema: Schema) -> Scaling:
+def known(call: Node, schema: Schema) -> CentreAndSpread:
     """What the call says, or what has been learnt for it."""
     text = render(call)
-    learnt = (Scaling(centre, spread) for own, centre, spread in schema[names_in(call)[0]].scalings if own == text)
+    learnt = (
+        CentreAndSpread(centre, spread) for own, centre, spread in schema[names_in(call)[0]].scalings if own == text
+    )
     return next(learnt, asked(call))
 
 
