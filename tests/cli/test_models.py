@@ -146,3 +146,13 @@ def test_show_sets_models_side_by_side(run, style, mark):
     out = run("show", "mass.lw", "short.lw", "--format", style).out
     assert mark in out
     assert "Gentoo" in out
+
+
+def test_show_takes_the_options_of_a_table(run, tmp_path):
+    run("fit", "birds.csv", "body_mass_g ~ species + ns(flipper_length_mm, df=2)", "--save", "long.lw")
+    options = ["--keep", "ns*", "--keep", "species", "--drop", "species[Gentoo]", "--stars", "--plot", "terms.png"]
+    out = run("show", *options, "--label", "ns(flipper_length_mm, df=2)=Flipper", "long.lw", "--format", "html").out
+    assert out.index("Flipper[2]") < out.index("species[Chinstrap]")
+    assert "***" in out
+    assert "Gentoo" not in out
+    assert (tmp_path / "terms.png").stat().st_size

@@ -42,7 +42,7 @@ def test_a_panel_table_is_short_however_the_effects_are_written(panel):
     assert len(str(table).splitlines()) <= 12
     assert names_of(table) == ["x", "firm effects", "year effects"]
     assert rows_of(table)[5:7] == [["firm effects", "yes", "yes"], ["year effects", "no", "yes"]]
-    assert names_of(lw.side_by_side(fits, keep="*")) == ["x", "Intercept", *fits[1].terms[2:], "firm effects"]
+    assert names_of(lw.side_by_side(fits, keep="*")) == [*fits[1].terms, "firm effects"]
 
 
 def test_a_factor_that_is_the_subject_is_shown(panel):
@@ -144,16 +144,16 @@ def test_text_stays_text(awkward):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_compiles(awkward, tmp_path):
-    (tmp_path / "table.tex").write_text(
-        f"\\documentclass{{article}}\\begin{{document}}\n{awkward.latex()}\n\\end{{document}}", "utf-8"
-    )
+    lines = [r"\documentclass{article}", r"\begin{document}", awkward.latex(), r"\end{document}"]
+    (tmp_path / "table.tex").write_text("\n".join(lines), "utf-8")
     done = subprocess.run(["pdflatex", "-halt-on-error", "table.tex"], cwd=tmp_path, capture_output=True, check=False)
     assert done.returncode == 0, done.stdout
 
 
-def test_an_event_study_runs_in_order_through_its_baseline(panel):
-    fit = lw.fit(panel, "y ~ treated*C(year, 10) | firm + year", cluster="firm")
-    (axes,) = lw.side_by_side(fit).plot(level=0.9).axes
+@pytest.mark.parametrize("sign", "*:")
+def test_an_event_study_runs_in_order_through_its_baseline(panel, sign):
+    fit, drawn = (lw.fit(panel, f"y ~ treated{own}C(year, 10) | firm + year", cluster="firm") for own in ("*", sign))
+    (axes,) = lw.side_by_side(drawn).plot(level=0.9).axes
     estimates, baseline = (line.get_xydata() for line in axes.lines[:2])
     assert estimates[:, 0].tolist() == [8, 9, 10, 11, 12, 14]
     assert_allclose(estimates[:, 1], np.insert(fit.coef[-5:], 2, np.nan))

@@ -26,7 +26,8 @@ class Layout:
         self.spans: dict[Term, range] = {}
         self.full = _codings(design)
         parts = {
-            term: {f: levels[f][f not in full :] for f in term if f.categorical} for term, full in self.full.items()
+            term: {f: _coded_levels(design, f, levels[f], f in full) for f in term if f.categorical}
+            for term, full in self.full.items()
         }
         if sum(prod(len(own.get(f, powers(f))) for f in term) for term, own in parts.items()) > design.limit:
             raise too_many_levels(design, {factor: len(labels) for factor, labels in levels.items()}, rows)
@@ -109,6 +110,13 @@ class Layout:
         rows = matrix[places]
         rows[places < 0] = 0.0
         return rows
+
+
+def _coded_levels(design: Design, factor: Factor, levels: Sequence[str], full: bool) -> Sequence[str]:
+    """Those that have a column. The first of `levels` is the baseline."""
+    if full and factor.baseline is not None and design.formula.absorbed:
+        return [*levels[1:], levels[0]]  # where the effects alias one level it is the last, as in treated:C(year, 2008)
+    return levels[not full :]
 
 
 def _codings(design: Design) -> dict[Term, set[Factor]]:

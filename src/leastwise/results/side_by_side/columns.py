@@ -35,8 +35,9 @@ class Coefficient(NamedTuple):
     @property
     def key(self) -> Hashable:
         """The same in every fit, however an interaction is ordered. A raw and an orthogonal polynomial differ."""
-        pairs = zip(self.term, self.parts, strict=True)
-        return frozenset((factor.name, factor.raw, part) for factor, part in pairs) or self.name
+        if len(self.term) < 2 and not any(factor.categorical or factor.degree for factor in self.term):
+            return self.name
+        return frozenset((factor.name, factor.raw, part) for factor, part in zip(self.term, self.parts, strict=True))
 
 
 def part_name(factor: Factor, part: int | str, name: str = "") -> str:

@@ -17,7 +17,7 @@ from leastwise.results.side_by_side.choice import Relabelling
 from leastwise.results.side_by_side.columns import Coefficient, FitColumn
 
 MOST_ROWS, MOST_LEVELS = 80, 1_000
-_MOST_TICKS = 20
+_MOST_TICKS = 60
 _MARKERS = "osD^vP<X>"  # one more than the colours, so that the pairs do not repeat
 
 
@@ -84,6 +84,10 @@ def _draw(axes: Any, columns: Sequence[FitColumn], drawn: _Drawn, spots: Floats,
         (axes.vlines if across else axes.hlines)(at, lower, upper, color=style["color"], linewidth=1.5)
         for points, face in ((values, style["color"]), (np.where(baseline | aliased, 0.0, np.nan), "white")):
             axes.plot(*((at, points) if across else (points, at)), markerfacecolor=face, **style)
+        chosen = np.array(
+            [any(f.baseline == part for f, part in zip(r.term, r.parts, strict=True)) for r in drawn.rows]
+        )
+        baseline, aliased = baseline | (aliased & chosen), aliased & ~chosen
         opened |= {name for name, which in (("baseline", baseline), ("aliased", aliased)) if which.any()}
         if len(columns) > 1 and np.isfinite(values).any():
             name = f"{column.heading} {column.target}" if repeated else column.heading
@@ -128,13 +132,13 @@ def plot_coefficients(
         axes.set_ylim(len(spots) - 0.5, -0.5)
         describe(axes, title, measure, "")
     else:
-        figure, (axes,) = panels(size=(7, 4.2))
         first, second = drawn.rows[:2]
         axis = next(i for i, part in enumerate(first.parts) if part != second.parts[i])
         levels = [str(row.parts[axis]) for row in drawn.rows]
+        figure, (axes,) = panels(size=(max(7, 0.24 * min(len(levels), _MOST_TICKS)), 4.2))
         spots, every = _positions(levels), math.ceil(len(levels) / _MOST_TICKS)
         ticks = [label(text, 24) for text in levels[::every]]
-        slanted = {"rotation": 40, "ha": "right"} if len(ticks) * (max(map(len, ticks)) + 1) > 70 else {}
+        slanted = {"rotation": 50, "ha": "right"} if len(ticks) * (max(map(len, ticks)) + 1) > 70 else {}
         axes.set_xticks(spots[::every], ticks, **slanted)
         if others := [(f, part) for i, (f, part) in enumerate(zip(first.term, first.parts, strict=True)) if i != axis]:
             title += f", for {label(names.coefficient(Coefficient.of(*zip(*others, strict=True))))}"

@@ -69,7 +69,7 @@ def side_by_side(
         >>> rows = {"a": [1, 2, 3, 4, 5], "b": [2, 1, 2, 5, 3], "y": [3, 5, 6, 10, 11]}
         >>> fits = {"short": lw.fit(rows, "y ~ a"), "long": lw.fit(rows, "y ~ a + b")}
         >>> lw.side_by_side(fits, keep="a", labels={"a": "Age"}).markdown().splitlines()[3]
-        '| Age | 2.100 | 1.851 |'
+        '| Age | 2.100 | 1.843 |'
     """
     columns = [column for heading, fit in _headed(fits) for column in columns_of(heading, fit)]
     shown, names, cuts = shown_rows(columns, keep, drop), Relabelling(labels), _cuts(stars)
