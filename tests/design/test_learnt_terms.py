@@ -94,8 +94,17 @@ LEARNING = ["y ~ scale(x)", "center(y) ~ x", "y ~ I(scale(x)^2)", "y ~ ns(x, 3)"
 
 
 @pytest.mark.parametrize("formula", [*LEARNING, "y ~ x + offset(scale(z))", "y ~ C(scale(z) > 0)"])
-def test_the_design_says_what_it_learns(rows, formula):
+def test_a_window_learns_nothing_from_later_rows(rows, formula):
     assert len(prepare(rows, formula, offsets="subtracted").design.lacking) == 1
+    with pytest.raises(lw.LeastwiseError, match=r"later rows|offset\(\) is for"):
+        lw.rolling(rows, formula, window=10)
+
+
+def test_a_window_takes_what_is_written_out_and_groups_share_a_scaling(rows):
+    formula = "y ~ scale(z, 5, 2)"
+    assert_allclose(lw.rolling(rows, formula, window=10).coef[-1], lw.fit(rows[-10:], formula).coef)
+    own = lw.fit(rows, "y ~ z", where="g == 'a'").coef[1]
+    assert lw.fit_by(rows, "y ~ scale(z)", by="g")["a"].coef[1] == pytest.approx(own * rows["z"].std())
 
 
 @pytest.mark.parametrize("formula", LEARNING)

@@ -1,7 +1,7 @@
 """Which coefficients a table shows, and under what labels."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from leastwise.design.design import Term, term_name
@@ -46,7 +46,7 @@ def _matches(pattern: Pattern, rows: Sequence[Coefficient]) -> list[Coefficient]
 
 
 def selected(
-    option: str, patterns: Patterns, rows: Sequence[Coefficient], idle: Iterable[str] = ()
+    option: str, patterns: Patterns, rows: Sequence[Coefficient], idle: Collection[Pattern] = ()
 ) -> list[Coefficient]:
     """The rows that the patterns name, in the patterns' order. Only those in `idle` may name none."""
     found: list[Coefficient] = []
