@@ -11,13 +11,15 @@ from leastwise.design.blocks import Block
 from leastwise.design.design import term_name
 from leastwise.design.new_rows import for_rows
 from leastwise.errors import OptionError
+from leastwise.inference.anova import Standing
 from leastwise.inference.estimates import Estimates
-from leastwise.inference.hypotheses import Parameters
+from leastwise.inference.term_names import Parameters
 from leastwise.models.logistic.softmax import probabilities
 from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats
 from leastwise.results.classifier import Classifier
-from leastwise.results.inferential import Inferential, Variances
+from leastwise.results.effects.responses import LinearResponse
+from leastwise.results.inferential import Inferential, Regression, Variances
 from leastwise.results.likelihood import LikelihoodModel, parameter_names
 from leastwise.results.model import PredictionOptions
 from leastwise.results.prediction import Finish, Predictor
@@ -78,7 +80,16 @@ class Logistic(Classifier, LikelihoodModel):
             spans |= {name: range(i, i + 1) for i, name in enumerate(layout.names)}
         firsts = range(0, len(unknown), layout.size)
         groups = {name: [f + i for f in firsts for i in span if not unknown[f + i]] for name, span in spans.items()}
-        return Parameters(parameter_names(layout, self.labels), groups)
+        return Parameters(parameter_names(layout, self.labels), groups, layout.design.schema)
+
+    def response(self, scale: str = "response") -> LinearResponse:
+        response = self._linked("logit", scale)
+        classes = self.labels[len(self.labels) == 2 :]
+        return response if scale == "link" else replace(response, heading="class", outputs=classes)
+
+    def _standing(self, equation: int) -> Standing:
+        """Firth's fits do not minimise the deviance."""
+        return Regression._standing(self, equation) if self.firth else super()._standing(equation)
 
     def predict(  # type: ignore[override]
         self, new: Data, threshold: float | None = None, *, interval: str | None = None, level: float = 0.95
