@@ -97,3 +97,18 @@ def test_rounded_inputs_still_alias_their_powers_and_products():
     assert lw.fit(data, "y ~ a:b + a:c + a:d").aliased == ["a:d"]
     assert lw.fit(data, "y ~ a + I(a^2) + I(inches^2) + since").aliased == ["I(inches**2)", "since"]
     assert lw.fit(data, "a ~ two + I(two^2)").aliased == ["I(two**2)"]
+
+
+def _near_and_far(estimator, formula):
+    """The last coefficient and its error, with times that start at zero and with the same as Unix times."""
+    rng = np.random.default_rng(0)
+    seconds, z, g = rng.integers(-100, 100, 600), rng.normal(size=600), rng.integers(0, 5, 600)
+    rows = {"y": rng.poisson(np.exp(-((seconds / 100) ** 2))), "x": z + rng.normal(size=600), "z": z, "g": g}
+    fits = (estimator(rows | {"t": seconds + zero}, formula) for zero in (0.0, 1.7e9))
+    return [[fit.coef[-1], fit.std_error[-1]] for fit in fits]
+
+
+@pytest.mark.parametrize("parts", ["| g", "| x ~ z", "| g | x ~ z"])
+def test_the_square_of_a_timestamp_stays_beside_effects_and_instruments(parts):
+    near, far = _near_and_far(lw.fit, f"y ~ t + I(t**2) {parts}")
+    assert far == pytest.approx(near, rel=1e-6)

@@ -5,7 +5,7 @@ carries, beside each such column, the low part that rounding took from it.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
@@ -97,13 +97,30 @@ def dense_monomials(design: Design) -> dict[Key, Monomial]:
 
 def input_powers(layout: Layout) -> Floats:
     """A row for each input of the rounded products: its power in each of the model's columns."""
-    design, found = layout.design, dense_monomials(layout.design)
+    return _powers_in(layout.design, layout.keys)
+
+
+def _powers_in(design: Design, keys: Sequence[Key]) -> Floats:
+    found = dense_monomials(design)
     bases = list(dict.fromkeys(base for own in found.values() if own.is_rounded for base in own.bases))
     exponents = {key: own.bases for key, own in found.items() if own.bases.keys() <= set(bases)}
     plain = (term for term in design.formula.terms if design.bare(term) and term[0].node in bases)
     exponents |= {design.key(term, (1,)): Counter([term[0].node]) for term in plain}
-    powers = [[exponents.get(key, Counter())[base] for key in layout.keys] for base in bases]
-    return np.array(powers, np.float64).reshape(len(bases), layout.size)
+    powers = [[exponents.get(key, Counter())[base] for key in keys] for base in bases]
+    return np.array(powers, np.float64).reshape(len(bases), len(keys))
+
+
+def shared_rounding(
+    design: Design, keys: Sequence[Key], blur: Floats, means: Floats, variation: Floats, weight: float
+) -> tuple[Floats, Floats]:
+    """Rounding t moves t and t² together, and mostly in a way that the fit can follow. So it cannot alias them.
+
+    `blur` is how far rounding may move each column, and `variation` is its sum of squares about its mean. The result is
+    the part of the blur that is a column's own, and a row for each input with the part that the columns share.
+    """
+    powers, rounding = _powers_in(design, keys), np.array([*map(design.rounding, keys)])
+    own = np.where(powers.any(axis=0), rounding * powers.sum(axis=0) * np.sqrt(np.abs(variation)), blur)
+    return own, rounding * powers * means * weight**0.5
 
 
 @lru_cache(maxsize=64)

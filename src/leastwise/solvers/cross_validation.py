@@ -10,7 +10,6 @@ from leastwise.dataset.gather import gather
 from leastwise.design.blocks import Block
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel, run_kernel
-from leastwise.numerics.product import product
 from leastwise.numerics.threads import ordered_map
 from leastwise.solvers.copies import are_copies
 from leastwise.solvers.penalty import Penalty
@@ -117,7 +116,7 @@ def leave_one_out(dataset: Dataset, whole: GramProblem, alphas: Floats, penalty:
     def total(block: Block) -> Floats:
         matrix = layout.for_block(basis, block)
         matrix[0] = offset
-        rows = product(block.dense, block.sparse, shift, matrix)
+        rows = block.times(shift, matrix)
         left = (rows * rows) @ gains
         left += constant
         if (leaving := block.scale if copied else block.weights) is not None:

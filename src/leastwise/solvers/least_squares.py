@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from leastwise.dataset.dataset import ENOUGH_DIGITS, Dataset
 from leastwise.design.blocks import Block
-from leastwise.design.exact_terms import dense_monomials, has_low_parts, input_powers
+from leastwise.design.exact_terms import dense_monomials, has_low_parts, shared_rounding
 from leastwise.design.layout import Layout
 from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import out_of_range
@@ -139,16 +139,14 @@ def system_of(
 
 
 def _with_shared_inputs(about: Floats, means: Floats, weight: float, layout: Layout, order: Indices) -> Floats:
-    """Rounding t moves t and t² together, and mostly in a way that the fit can follow. So it cannot alias them."""
-    powers = input_powers(layout)
-    shared = np.zeros((len(powers), len(order)))
-    for i, place in enumerate(order.tolist()):
-        if place < layout.size and (own := powers[:, place]).any():
-            rounding, centred = layout.rounding[place], about[SIZE, i] ** 2 - weight * means[i] ** 2
-            spread = about[VARIATION, i] if layout.intercept else centred + 4 * ROUNDING * about[SIZE, i] ** 2
-            about[BLUR, i] = rounding * own.sum() * math.sqrt(abs(spread))
-            shared[:, i] = rounding * own * means[i] * math.sqrt(weight)
-    return np.concatenate([about, shared])
+    """With the rows of `numerics.factor.SHARED`, for the powers and products among the predictors."""
+    count = np.count_nonzero(order < layout.size)  # the targets are last
+    keys, squares = [layout.keys[place] for place in order[:count]], about[SIZE] ** 2
+    variation = about[VARIATION] if layout.intercept else squares - weight * means**2 + 4 * ROUNDING * squares
+    about[BLUR, :count], shared = shared_rounding(
+        layout.design, keys, about[BLUR, :count], means[:count], variation[:count], weight
+    )
+    return np.concatenate([about, np.pad(shared, ((0, 0), (0, len(order) - count)))])
 
 
 def triangular_root(scatter: Scatter, layout: Layout) -> Floats:

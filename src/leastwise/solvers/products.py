@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.design.design import CONSTANT, Design, Key
+from leastwise.design.exact_terms import has_low_parts, shared_rounding
 from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import out_of_range
-from leastwise.numerics.extended import Floats, Indices
-from leastwise.numerics.factor import BLUR, NOISE, SHIFT, SIZE, SQUARES, VARIATION, System
+from leastwise.numerics.extended import ROUNDING, Floats, Indices
+from leastwise.numerics.factor import BLUR, NOISE, SHARED, SHIFT, SIZE, SQUARES, VARIATION, System
 from leastwise.numerics.regression import LARGEST, SMALLEST
 from leastwise.solvers.least_squares import Solution, solve_system
 
@@ -25,6 +26,7 @@ class Products(NamedTuple):
     rounding: Floats
     n: int  # the rows, with counts, less the directions that have been taken out
     extended: bool
+    blur: Floats  # how far that rounding may move each column; then the rows of `numerics.factor.SHARED`, if any
 
     @staticmethod
     def of(scatter: Scatter, design: Design) -> "Products":
@@ -34,7 +36,12 @@ class Products(NamedTuple):
         if (wrong := ~(typical <= LARGEST) | ((typical < SMALLEST) & ((sums[0, 0] != 0) | (shift != 0)))).any():
             raise out_of_range(repr(":".join(sorted(name for name, _ in scatter.keys[wrong.argmax()]))))
         size, rounding = typical * np.sqrt(scatter.weight), np.array([design.rounding(key) for key in scatter.keys])
-        return Products(scatter.keys, shift, sums, scatter.noise, size, rounding, scatter.n, scatter.extended)
+        blur = (size * rounding)[None]
+        if has_low_parts(design):
+            squares, gaps = sums[0].diagonal(), sums[0, 0] / scatter.weight
+            variation = squares * (1 + 4 * ROUNDING) - gaps * sums[0, 0]
+            blur = np.vstack(shared_rounding(design, scatter.keys, blur[0], shift + gaps, variation, scatter.weight))
+        return Products(scatter.keys, shift, sums, scatter.noise, size, rounding, scatter.n, scatter.extended, blur)
 
     def places(self, keys: Sequence[Key]) -> Indices:
         """-1 for a column that no row has."""
@@ -46,10 +53,11 @@ class Products(NamedTuple):
         places = self.places([*regressors, *targets])
         order = np.flatnonzero(places >= 0)
         columns, constant = places[order], CONSTANT in regressors[:1]
-        rows, about = self.sums.take(columns, 1).take(columns, 2), np.zeros((6, len(order)))
+        rows = self.sums.take(columns, 1).take(columns, 2)
+        about = np.zeros((SHARED + len(self.blur) - 1, len(order)))
         about[SHIFT], about[NOISE], about[SIZE] = self.shift[columns], self.noise[columns], self.size[columns]
         about[SQUARES] = about[VARIATION] = np.maximum(rows[0].diagonal(), 0.0)
-        about[BLUR, : -len(targets)] = (self.size * self.rounding)[columns[: -len(targets)]]
+        about[[BLUR, *range(SHARED, len(about))], : -len(targets)] = self.blur[:, columns[: -len(targets)]]
         if constant:
             about[VARIATION] -= rows[0, 0] * (rows[0, 0] / rows[0, 0, 0])
         return System(np.empty((2, 0)), rows, len(targets), 0 if constant else -1, self.n, about), order

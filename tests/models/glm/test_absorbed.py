@@ -88,3 +88,9 @@ def test_a_short_panel_logit_is_refused_with_the_reason(rows):
     with pytest.raises(lw.DataError, match="incidental"):
         lw.logistic(rows, "g ~ x | firm")
     assert lw.logistic(rows, "g ~ x | town").coef[0] == pytest.approx(lw.logistic(rows, "g ~ x + town").coef[1])
+
+
+def test_the_square_of_a_timestamp_is_fitted_as_that_of_a_small_number(rows):
+    seconds = np.round(30 * rows.x)
+    near, far = (lw.glm(rows.assign(t=seconds + zero), "y ~ t + I(t**2) | year", "poisson") for zero in (0, 1.7e9))
+    assert_allclose([far.coef[-1], far.std_error[-1]], [near.coef[-1], near.std_error[-1]], rtol=1e-6)

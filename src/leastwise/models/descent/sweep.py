@@ -12,7 +12,6 @@ from leastwise.models.descent.quadratic_cost import QuadraticCost
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel
 from leastwise.numerics.packing import CHUNK, Columns, advance_prefetch, aligned, pack, plan_prefetch
-from leastwise.numerics.product import product
 from leastwise.numerics.simd import LANES, add_product, address, dot, prefetch
 
 _NO_NUMBERS, _NO_INDICES = np.empty(0), np.empty(0, np.int64)
@@ -54,9 +53,9 @@ class Sweeper:
         matrix = self.layout.for_block(np.pad(basis, ((0, 0), (0, len(level)))), block)
         shift, targets = self.layout.block_shift(centre), slice(len(dense) - len(level), len(dense))
         matrix[targets, -len(level) :], shift[targets] = np.eye(len(level)), level
-        coded = np.setdiff1d(np.arange(len(centre)), dense)  # `product` shifts the dense columns alone
+        coded = np.setdiff1d(np.arange(len(centre)), dense)  # `times` shifts the dense columns alone
         matrix[0, : -len(level)] -= centre[coded] @ basis[coded]
-        return Columns([product(block.dense, block.sparse, shift, matrix)], block.length)
+        return Columns([block.times(shift, matrix)], block.length)
 
     def _read(self) -> Iterator[tuple[Any, ...]]:
         kept: list[tuple[Any, ...]] = []

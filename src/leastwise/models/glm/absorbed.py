@@ -41,6 +41,7 @@ T = TypeVar("T")
 LARGE_GROUP = 30  # observations for each effect, from which the bias is at most a few percent
 
 _MOST_STEPS = 200
+_PLAIN_DIGITS = 8  # if plain sums assure fewer in the first step, every step takes extended ones
 _TOLERANCE = 1e-6  # of any row's score in the last step, where that squares the error
 # A row is separated if its score runs this far outwards, while all those that could not do so stay this still.
 _RUNNING, _STILL = 0.1, 1e-5
@@ -201,7 +202,7 @@ def _working(loss: Deviance, scorer: Scorer | None, block: Block) -> Block:
     curvature = np.maximum(terms.curvature, 1e-100 * loss.units.curvature)
     dense = Columns([*block.dense.without_last(1), scores + terms.slope / curvature], block.length)
     weights = curvature if block.weights is None else curvature * block.weights
-    return replace(block, dense=dense, weights=weights, low=None)
+    return replace(block, dense=dense, weights=weights)
 
 
 def _offset(block: Block) -> Floats | float:
@@ -289,8 +290,12 @@ def _only_effects_move(step: Step, stage: Stage, before: Scorer, loss: Deviance)
 def _search(rows: Dataset, loss: Deviance) -> Search:
     canonical, free = loss.is_canonical, loss.family == NegativeBinomial()
     tolerance, scorer, theta, settled = _TOLERANCE if canonical else _TOLERANCE / 100, None, math.inf, not free
+    stage = read_stage(first := Remade(rows, partial(_working, loss, None)), False)
+    if extended := stage.solution.digits < _PLAIN_DIGITS:
+        stage = read_stage(first, True)
     for steps in range(1, _MOST_STEPS + 1):
-        stage = read_stage(Remade(rows, partial(_working, loss, scorer)), False)
+        if scorer:
+            stage = read_stage(Remade(rows, partial(_working, loss, scorer)), extended)
         effects = fixed_effects_of(stage)
         assert effects
         before, scorer = scorer, Scorer(rows.layout, stage.rule, effects)
