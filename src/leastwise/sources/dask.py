@@ -215,7 +215,6 @@ def _failures(client: Any) -> Iterator[None]:
     from concurrent.futures import CancelledError
 
     from distributed import KilledWorker
-    from distributed.client import ClosedClientError
     from distributed.comm import CommClosedError
 
     lost = "The connection to the Dask scheduler is lost. Start it again, and make a new client."
@@ -225,8 +224,10 @@ def _failures(client: Any) -> Iterator[None]:
         yield
     except KilledWorker as error:
         raise ClusterError("Workers keep dying on one part. Give them more memory, or use smaller parts.") from error
-    except (CancelledError, ClosedClientError, CommClosedError) as error:
-        raise ClusterError(lost) from error
+    except Exception as error:  # in older releases, a closed client raises a bare Exception
+        if isinstance(error, CancelledError | CommClosedError) or client.status != "running":
+            raise ClusterError(lost) from error
+        raise
 
 
 def _vectors(table: Table, schema: Schema) -> dict[str, Any]:
