@@ -15,7 +15,6 @@ from leastwise.design.design import Design
 from leastwise.design.layout import Layout
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.packing import Columns
-from leastwise.numerics.product import product
 from leastwise.numerics.softmax import Sums, padded_width
 from leastwise.solvers.least_squares import Whitener
 from leastwise.solvers.limits import Limit
@@ -161,7 +160,7 @@ class Objective(Generic[L]):
         if self.basis is None:
             return block
         matrix = self.layout.for_block(self.basis, block)
-        rows = product(block.dense, block.sparse, self.layout.block_shift(self.shift), matrix)
+        rows = block.times(self.layout.block_shift(self.shift), matrix)
         return Block(
             block.table, Columns([rows, block.dense.last(1)], block.length), None, [], block.weights, block.counts
         )
