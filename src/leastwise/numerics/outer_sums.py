@@ -26,7 +26,7 @@ class Observations(NamedTuple):
     counts: Floats
 
 
-class Sums(NamedTuple):
+class SetSums(NamedTuple):
     """A row for each set of rows."""
 
     triangles: Floats  # (sets, 2, entries)
@@ -34,8 +34,8 @@ class Sums(NamedTuple):
     sizes: Floats  # its rows, and the same with counts
 
     @staticmethod
-    def zeros(count: int, width: int) -> "Sums":
-        return Sums(np.zeros((count, 2, entry(width, 0))), np.zeros((count, width)), np.zeros((count, 2)))
+    def zeros(count: int, width: int) -> "SetSums":
+        return SetSums(np.zeros((count, 2, entry(width, 0))), np.zeros((count, width)), np.zeros((count, 2)))
 
 
 @inner
@@ -72,7 +72,7 @@ def _take_shift(shift: Floats, data: Observations, row: int, shifted: Indices) -
 
 
 @kernel
-def sum_groups(data: Observations, groups: Indices, shifted: Indices, out: Sums) -> None:
+def sum_groups(data: Observations, groups: Indices, shifted: Indices, out: SetSums) -> None:
     """`groups` has each row's, and `shifted` lists the columns to shift."""
     count, width = out.shifts.shape
     starts, order = np.zeros(count + 2, np.int64), np.empty(len(groups), np.int64)
@@ -106,7 +106,7 @@ def _fetch(values: Floats, row: int) -> None:
 
 
 @kernel
-def merge_groups(total: Sums, groups: Indices, columns: Indices, part: Sums) -> None:
+def merge_groups(total: SetSums, groups: Indices, columns: Indices, part: SetSums) -> None:
     """Add each of the part's sets to one of the total's, about the total's shift. `columns` aligns their columns."""
     width = len(columns)
     move, first = np.zeros((2, width)), np.zeros((2, width))
@@ -132,7 +132,7 @@ def merge_groups(total: Sums, groups: Indices, columns: Indices, part: Sums) -> 
 
 @kernel
 def solve_groups(
-    sums: Sums, start: int, stop: int, columns: Indices, variables: Variables, batch: Batch, answers: Answers
+    sums: SetSums, start: int, stop: int, columns: Indices, variables: Variables, batch: Batch, answers: Answers
 ) -> None:
     """`columns` chooses the variables from among the sums' columns."""
     for first in range(start, stop, BATCH):

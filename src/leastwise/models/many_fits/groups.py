@@ -32,7 +32,7 @@ from leastwise.numerics.batch import PRESENT, RANK, RSS, Answers, Batch, N, entr
 from leastwise.numerics.distributions import t_reach, t_tails
 from leastwise.numerics.extended import EXTENDED_ROUNDING, Floats, Indices
 from leastwise.numerics.jit import run_kernel
-from leastwise.numerics.outer_sums import ROW_SECONDS, Sums, merge_groups, solve_groups, sum_groups
+from leastwise.numerics.outer_sums import ROW_SECONDS, SetSums, merge_groups, solve_groups, sum_groups
 from leastwise.numerics.sparse import Pairs
 from leastwise.numerics.threads import ordered_map
 from leastwise.results.model import Model
@@ -73,12 +73,12 @@ def fit_by(data: Data, target: Values = None, *, by: Values, **options: Unpack[L
     return fits
 
 
-class _Part(NamedTuple):
+class _BlockGroups(NamedTuple):
     """The groups of one block."""
 
     groups: list[Levels]  # a row for each
     keys: list[Key]  # of its columns after the dense ones
-    sums: Sums
+    sums: SetSums
     log_weights: Floats
 
 
@@ -97,21 +97,21 @@ def _groups_in(design: Design, block: Block) -> tuple[list[Levels], Indices]:
     return groups, (codes if block.kept is None else codes[block.kept[named]]).astype(np.int64)
 
 
-def _sum_block(design: Design, block: Block) -> _Part:
+def _sum_block(design: Design, block: Block) -> _BlockGroups:
     (groups, codes), data = _groups_in(design, block), shared.observations(block)
     count, width = len(groups[0].codes), data.values.shape[1]
     shared.require_room(width, count * width**2, _REMEDY)
-    sums = Sums.zeros(count, width)
+    sums = SetSums.zeros(count, width)
     run_kernel(
         sum_groups, ROW_SECONDS * len(codes), data, codes, shared.shifted_columns(design, block.dense.width), sums
     )
     logs = np.zeros(count)
     if block.weights is not None:
         logs += np.bincount(codes, np.log(block.weights) * (1.0 if block.counts is None else block.counts), count)
-    return _Part(groups, block.keys, sums, logs)
+    return _BlockGroups(groups, block.keys, sums, logs)
 
 
-def _merged(total: Sums, groups: Indices, columns: Indices, part: Sums) -> Sums:
+def _merged(total: SetSums, groups: Indices, columns: Indices, part: SetSums) -> SetSums:
     run_kernel(merge_groups, 3e-5 * part.triangles.size, total, groups, columns, part)
     return total
 
@@ -126,7 +126,7 @@ def _read(rows: Dataset) -> "GroupFits":
     design = rows.design
     index, dense = LevelIndex(len(design.roles[Role.GROUP])), len(design.dense_keys)
     places: dict[Key, int] = {}  # of the levels' columns, as they are met
-    total, logs = Sums.zeros(0, dense), np.zeros(0)
+    total, logs = SetSums.zeros(0, dense), np.zeros(0)
     for part in rows.map(partial(_sum_block, design), rows=shared.block_rows(design), empty=True):
         groups = index.add(part.groups).astype(np.int64)
         columns = np.array([*range(dense), *(places.setdefault(key, dense + len(places)) for key in part.keys)])
@@ -134,16 +134,16 @@ def _read(rows: Dataset) -> "GroupFits":
         if len(index) > len(logs) or width > total.shifts.shape[1]:
             shared.require_room(width, len(index) * width**2, _REMEDY)
             count = max(len(index), len(logs) + len(logs) // 2 * (len(index) > len(logs)))
-            total, logs = Sums(*map(_grown, total, Sums.zeros(count, width))), _grown(logs, np.zeros(count))
+            total, logs = SetSums(*map(_grown, total, SetSums.zeros(count, width))), _grown(logs, np.zeros(count))
         _merged(total, groups, columns, part.sums)
         logs[groups] += part.log_weights
     layout, count = rows.layout, len(index)
-    total, logs = Sums(*(own[:count] for own in total)), logs[:count]
+    total, logs = SetSums(*(own[:count] for own in total)), logs[:count]
     order, keys = _natural_order(design, index), _all_keys(layout)
     if list(places) != keys[dense:] or (np.diff(order) < 0).any():
         shared.require_room(len(keys), count * len(keys) ** 2, _REMEDY)
         columns = np.array([*range(dense), *map(keys.index, places)])
-        total = _merged(Sums.zeros(count, len(keys)), np.argsort(order), columns, total)
+        total = _merged(SetSums.zeros(count, len(keys)), np.argsort(order), columns, total)
         index, logs = (
             LevelIndex.in_order([Levels(own.codes[order], own.labels) for own in index.columns()]),
             logs[order],
@@ -190,7 +190,7 @@ class GroupFits(Model):
         keys, answers = _all_keys(layout), Answers.empty(count, layout.size, True)
         own = [keys.index(layout.keys[place]) for place in variables.places[1:]]
         columns = np.array([0, *own, len(layout.design.dense_keys) - 1])
-        sums, seconds = Sums(self.triangles, self.shifts, self.sizes), count * problem_seconds(len(columns))
+        sums, seconds = SetSums(self.triangles, self.shifts, self.sizes), count * problem_seconds(len(columns))
 
         def solve(start: int) -> None:
             batch, stop = Batch.empty(len(columns)), min(start + _TOGETHER, count)

@@ -101,7 +101,7 @@ def _refuse_hindsight(design: Design) -> None:
         )
 
 
-class _Part(NamedTuple):
+class _TableRows(NamedTuple):
     """One table's rows. `data` has only the complete ones."""
 
     data: Observations
@@ -111,16 +111,16 @@ class _Part(NamedTuple):
     times: Floats
 
 
-def _part_of(design: Design, block: Block) -> _Part:
+def _part_of(design: Design, block: Block) -> _TableRows:
     complete = np.ones(block.length, bool) if block.kept is None else block.kept
     times = [np.array(block.factors.numbers(clock), np.float64) for clock in design.roles.get(Role.CLOCK, ())]
     labels = {factor: block.factors.levels(factor) for factor in design.groupings}
     data = shared.observations(block)
     shared.require_range(np.einsum("ij,ij", data.values, data.values))
-    return _Part(data, block.keys, complete, labels, times[0] if times else np.empty(0))
+    return _TableRows(data, block.keys, complete, labels, times[0] if times else np.empty(0))
 
 
-def _joined_levels(parts: list[_Part], factor: Factor) -> Levels:
+def _joined_levels(parts: list[_TableRows], factor: Factor) -> Levels:
     """One column for all the rows, with -1 for a gap."""
     index, codes = LevelIndex(1), []
     for own, labels in (part.labels[factor] for part in parts):
@@ -129,7 +129,7 @@ def _joined_levels(parts: list[_Part], factor: Factor) -> Levels:
     return Levels(np.r_[places, -1][np.concatenate(codes)].astype(np.int32), labels)
 
 
-def _joined_rows(parts: list[_Part], layout: Layout, variables: Variables) -> Observations:
+def _joined_rows(parts: list[_TableRows], layout: Layout, variables: Variables) -> Observations:
     """The complete rows, with the columns [1, the variables, the target]. The parts are let go as they are copied."""
     design = layout.design
     wanted = [design.dense_keys[0], *(layout.keys[place] for place in variables.places[1:])]
@@ -138,7 +138,7 @@ def _joined_rows(parts: list[_Part], layout: Layout, variables: Variables) -> Ob
     values = np.empty((length, len(wanted) + 1))
     low = np.empty((length * any(len(part.data.low) for part in parts), len(wanted) + 1))
 
-    def copy(start: int, part: _Part) -> None:
+    def copy(start: int, part: _TableRows) -> None:
         own, keys = part[:2]
         places = {key: i for i, key in enumerate([*design.dense_keys[:-1], *keys], 0)}
         columns = np.array([*(places.get(key, -1) for key in wanted), -1])
