@@ -29,12 +29,11 @@ from leastwise.design.whole_columns import learn
 from leastwise.errors import DataError, FormulaError, OptionError, choose, warn
 from leastwise.moments.source import MomentsSource
 from leastwise.numerics.jit import count_job
-from leastwise.sources.arrays import MatrixSource
+from leastwise.sources.arrays import PairSource
 from leastwise.sources.inputs import Data, Inputs, Values
 from leastwise.sources.source import Source, require_repeatable
 from leastwise.sources.sparse_matrices import refuse_wide
 from leastwise.sources.table import Advised, Column, Kind, Schema
-from leastwise.sources.views import View
 
 Offsets = Literal["refused", "subtracted", "linked"]
 _AFTER_BAR = {
@@ -125,8 +124,8 @@ def bind(
     """
     count_job()
     plain = given.weights is given.counts is given.where is None and not make_formula and given.missing == "drop"
-    if plain and _are_plain(data, target) and all(value is None for value in given.roles.values()):
-        return _paired(data, target), _plain_design(
+    if plain and _are_plain(data, target) and (not given.roles or all(v is None for v in given.roles.values())):
+        return PairSource(cast(Any, data), target), _plain_design(
             cast(Any, data).shape[1], intercept, penalised, targets == "classes"
         )
     where = "" if given.where is None else given.where
@@ -222,13 +221,9 @@ def _are_plain(X: Any, y: Any) -> bool:
     return bool(arrays and X.ndim == 2 and y.shape == X.shape[:1] and 0 < X.shape[1] < 1_000)
 
 
-def _paired(X: Any, y: Any) -> Source:
-    return View(MatrixSource(X, "x"), {"y": (MatrixSource(y[:, None], "y"), "y0")}, {"y": "the target"})
-
-
 @lru_cache(maxsize=32)
 def _plain_design(width: int, intercept: bool, penalised: bool, labelled: bool) -> Design:
-    columns = tuple(_paired(np.empty((0, width)), np.empty(0)).schema.items())
+    columns = tuple(PairSource(np.empty((0, width)), np.empty(0)).schema.items())
     return make_design(
         columns, ("y",), intercept, (), (), (), False, width, penalised, "classes" if labelled else "numbers", ""
     )

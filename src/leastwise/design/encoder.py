@@ -114,8 +114,11 @@ class Encoder(FactorReader):
             self.panels += table.panels(names) if names else []
             for term in terms:  # only a logical target has no products: it counts as 0 and 1
                 self.panels += self.products(term) or [self.numbers(term[0])]
+        self.offset: Floats | None = None
+        if not design.formula.offsets:
+            return
         with np.errstate(all="ignore"):
-            self.offset = reduce(np.add, map(self.numbers, design.formula.offsets)) if design.formula.offsets else None
+            self.offset = reduce(np.add, map(self.numbers, design.formula.offsets))
             if design.subtracts_offsets and (count := len(design.formula.targets)):
                 self.panels[-count:] = [target - self.offset for target in self.panels[-count:]]
 

@@ -49,9 +49,10 @@ class ErrorChoice(NamedTuple):
 def choose_errors(options: Mapping[str, Any], default: str = "classical") -> ErrorChoice:
     """Take the options that are about standard errors out of an estimator's."""
     rest = dict(options)
-    name, cluster, lags, time, draws = (
-        rest.pop(key, None) for key in ("errors", "cluster", "lags", "time", "bootstrap")
-    )
+    name, cluster, lags = rest.pop("errors", None), rest.pop("cluster", None), rest.pop("lags", None)
+    time, draws = rest.pop("time", None), rest.pop("bootstrap", None)
+    if name is cluster is lags is time is draws is None and default == "classical":  # small fits notice the checks
+        return ErrorChoice(_KINDS[default], {}, "", rest)
     kind = default if name is None else name if name == "classical" else choose("errors", name, _KINDS)
     if cluster is not None and (name is None or kind in ("classical", "HC1")):
         kind = "CR1"

@@ -221,6 +221,39 @@ class MatrixSource(MemorySource):
         return MatrixTable(self.matrix[start : start + length], self.index, start)
 
 
+class PairTable(MatrixTable):
+    y: NDArray[Any]
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        return self.y if name == "y" else self.rows[:, self.index[name]]
+
+    def panels(self, names: Sequence[str]) -> list[NDArray[Any]]:
+        if names == [*self.index, "y"]:
+            return [self.rows, self.y]
+        return [self.numbers(name) for name in names] if "y" in names else super().panels(names)
+
+
+class PairSource(MemorySource):
+    """A float64 matrix and a vector as long, named x0, x1, ... and y."""
+
+    positional = True
+
+    def __init__(self, matrix: NDArray[Any], y: NDArray[Any]) -> None:
+        self.matrix, self.y, self.length = matrix, y, len(y)
+        self.schema, self.index = _paired_columns(matrix.shape[1])
+
+    def slice(self, start: int, length: int) -> Table:
+        table = PairTable(self.matrix[start : start + length], self.index, start)
+        table.y = self.y[start : start + length]
+        return table
+
+
+@lru_cache(maxsize=16)
+def _paired_columns(width: int) -> tuple[Schema, dict[str, int]]:
+    schema, index = numbered("x", width, np.dtype(np.float64))
+    return {**schema, "y": numbered("y", 1, np.dtype(np.float64))[0]["y0"]}, index
+
+
 def as_array(values: object, what: str) -> NDArray[Any]:
     if isinstance(values, np.ndarray):
         return values if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
