@@ -221,7 +221,8 @@ def averages(response: Response, questions: Sequence[Question], population: Popu
             'The rows lack a column of the fixed effects, which the mean needs. Add it, or use scale="link".'
         )
     work = partial(_block_sums, response, questions, population.by, population.settings, population.weighted)
-    sums = rows.reduce(work, rows=response.rows)
+    most = 4_000_000 // len(response.outputs) ** 2  # each class's probability has a slope by each score
+    sums = rows.reduce(work, rows=response.rows or max(256, min(most, rows.design.request.rows, 65_536)))
     report_unseen(Counter(sums.unseen), "Rows with such a level are left out of the averages.")
     if not sums.groups:
         raise DataError("Every row has a level that the fit never saw. Give rows like the fit's.")

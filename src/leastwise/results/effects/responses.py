@@ -21,6 +21,8 @@ from leastwise.solvers.limits import Limit, allowed
 from leastwise.solvers.links import LINKS, Link
 from leastwise.solvers.rule import Rule
 
+_MOST_DUMMIES = 4  # a term with more levels is quicker as codes
+
 
 class Grouping(NamedTuple):
     """Rows that lie in order of their groups."""
@@ -79,7 +81,7 @@ class Response(ABC):
     probe: Floats | None = None  # where parameters are aliased: see `Solution.probe`
     infinite: Mask | None = None  # parameters on which nothing finite can depend
     effects: Predictor | None = None  # gives the scores, where they include fixed effects
-    rows: int = 32_768  # the block length that suits it
+    rows: int = 0  # the block length that it needs, if any
 
     @abstractmethod
     def on(self, rows: Scenario, grouping: Grouping) -> Evaluated: ...
@@ -133,11 +135,12 @@ class TermColumns(NamedTuple):
             values: Sequence[Floats | float] = products(term) or [1.0]
             for own, value in zip(degrees, values, strict=True):
                 found = [layout.index.get(design.key(ordered, own + cell), layout.size) for cell in cells]
-                if len(found) > 1:
+                present = [(code, place) for code, place in enumerate(found) if place < layout.size]
+                if len(present) > _MOST_DUMMIES:
                     coded.append((np.array(found)[codes], value))
-                elif found[0] < layout.size:
-                    places.append(found[0])
-                    dense.append(value)
+                    continue
+                places += [place for _, place in present]
+                dense += [value if len(found) == 1 else (codes == code) * value for code, _ in present]
         matrix = np.empty((len(places), rows.table.length))
         for row, place, value in zip(matrix, places, dense, strict=True):
             np.subtract(value, shift[place], out=row)
@@ -145,7 +148,7 @@ class TermColumns(NamedTuple):
 
     def times(self, matrix: Floats) -> Floats:
         """A row for each of the matrix's columns."""
-        out = matrix[self.places].T @ self.dense
+        out = np.dot(matrix[self.places].T, self.dense)
         padded = np.vstack([matrix, np.zeros(matrix.shape[1])]).T
         for places, values in self.coded:
             out += padded.take(places, axis=1) * values
