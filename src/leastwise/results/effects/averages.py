@@ -29,6 +29,7 @@ from leastwise.sources.inputs import Data, Inputs, Values
 from leastwise.sources.source import Source
 
 MOST_NUMBERS = 100_000_000  # in the gradients of all the answers
+_WEIGHTS = "(weights)"
 Group = tuple[str, ...]
 
 
@@ -59,15 +60,13 @@ class Population(NamedTuple):
             if lacking := [name for name in model_columns(layout) if name not in chosen]:
                 raise OptionError(f"Give the rows to average over or, with at=, a value for {listing(lacking)}.")
             data = {name: np.asarray(given, object).ravel()[:1].tolist() for name, given in (at or {}).items()}
-        inputs = Inputs(data if client is None else read(data, client=client))
-        weighing = weights
-        if not isinstance(weights, str | None):
-            weighing = inputs.attach(weights, "weights", "weights", ["(weights)"])[0]
-        source = inputs.source()
+        source = Inputs(data if client is None else read(data, client=client)).source()
+        arrays = {} if isinstance(weights, str | None) else {"weights": (weights, [_WEIGHTS])}
+        weighing = _WEIGHTS if arrays else weights
         design = _readable(fitted, source)
         if where is None and fitted.design.where and _has(source, names_in(parse_expression(fitted.design.where))):
             where = fitted.design.where
-        source = where_rows(matched(source, design), where or "")
+        source = where_rows(matched(source, design, others=arrays), where or "")
         groups = tuple(dict.fromkeys(column_factor(name, source.schema) for name in names))
         if both := [factor.name for factor in groups if factor.name in chosen]:
             raise OptionError(f"{listing(both)} is in both by and at. Leave it out of one.")

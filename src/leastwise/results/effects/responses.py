@@ -282,7 +282,29 @@ class _Linked(_Linear):
             gradients[self.grouping.sums(1.0 * np.any(self._outcomes(high) != before, axis=0)) > 0] = np.nan
         return changes
 
+    def _plain_place(self, column: str) -> int | None:
+        """Its place among the design's columns, if it enters the model as it stands and in no other way."""
+        design = self.layout.design
+        terms = [term for term in self.terms if any(column in factor.columns for factor in term)]
+        if len(terms) != 1 or any(column in factor.columns for factor in design.formula.offsets):
+            return None
+        return self.layout.spans[terms[0]][0] if design.bare(terms[0]) else None
+
+    @cached_property
+    def _plain_sums(self) -> tuple[Floats, Floats]:
+        """All plain columns share these: the sums of the means' slopes by each score, and of those slopes' gradients."""
+        _, slopes, bending = self._tangent
+        steps = np.broadcast_to(np.eye(len(self.scores))[..., None], (len(self.scores), *self.scores.shape))
+        bendings = [self._gradients(self.whole, self.grouping, bending(step)) for step in steps]
+        return self.grouping.sums(slopes), np.array(bendings)
+
     def slopes(self, column: str, grouping: Grouping) -> Totals:
+        place = self._plain_place(column)
+        if place is not None and grouping is self.grouping and not self.response.limits:
+            (sums, bendings), coef = self._plain_sums, self.rule.matrix[place]
+            gradients = np.tensordot(coef, bendings, 1)
+            gradients[..., place] += sums
+            return Totals(sums @ coef, gradients.reshape(*gradients.shape[:2], -1))
         columns, offset = self.column_slopes(column)
         change = columns.times(self.rule.matrix) + offset
         _, slopes, bending = self._tangent
