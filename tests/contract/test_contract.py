@@ -244,3 +244,26 @@ def test_standard_errors_come_with_tests_and_intervals(estimator, rows, errors, 
     lower, upper = (limits.select(pl.selectors.starts_with(side)).to_numpy() for side in ("lower", "upper"))
     assert lower.size
     assert (lower < upper).all()
+
+
+@pytest.mark.filterwarnings("ignore:Effects on the mean")
+def test_standard_errors_come_with_answers(estimator, rows, tmp_path):
+    estimator(rows).save(tmp_path / "model.lw")
+    fit = lw.load(tmp_path / "model.lw")
+    if not isinstance(fit, Inferential) or np.isnan(fit.std_error).all():
+        with pytest.raises(lw.OptionError, match="standard errors"):
+            lw.marginal_effects(fit, rows)
+        return
+    name, last = list(fit.identities().values())[-1], fit.table().row(-1, named=True)
+    for found in (fit[name, len(fit.equations) - 1], fit.estimate(f"`{name}`", target=len(fit.equations) - 1)):
+        assert_allclose([found.estimate, found.std_error, found.p], [last["estimate"], last["std_error"], last["p"]])
+    column = "a" if "a" in fit.layout.design.factors[0].columns else "b"
+    effects = lw.marginal_effects(fit, dd.from_pandas(rows, 3), column)
+    above, below = (
+        fit.predictions(rows.assign(**{column: rows[column] + step})).collect().select(pl.selectors.float())
+        for step in (1e-5, -1e-5)
+    )
+    assert_allclose(effects["estimate"], (above - below).mean().row(0)[-len(effects) :] / np.float64(2e-5), rtol=1e-6)
+    assert (effects["std_error"].to_numpy() > 0).all() != (fit.kind == "glm-panel")
+    with pytest.raises(lw.OptionError, match="different rows"):
+        fit.anova(estimator(rows[1:]))

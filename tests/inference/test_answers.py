@@ -95,6 +95,7 @@ def test_an_aliased_combination_is_never_a_silent_number(work):
         ("a - 1", "a + b", "a + b"),
         ("a + I(a**2)", "poly(a, 3)", "a + I(a**2) + I(a**3)"),
         ("b", "bs(b, df=5)", "bs(b, df=5)"),
+        ("a + b", "scale(a) + ns(b, 3)", "a + cr(b, df=3, constraints='center')"),
         ("a + k", "a + C(k)", "a + C(k)"),
         ("a", "a + b | firm", "a + b + C(firm)"),
     ],

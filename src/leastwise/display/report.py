@@ -69,13 +69,16 @@ def _overhang(cell: str) -> int:
 
 
 def frame_grid(frame: Any, title: str) -> Grid:
-    """A polars frame of a column of names and columns of numbers."""
+    """A polars frame. If its first column holds the terms, the title stands in place of that one's name."""
 
-    def cell(name: str, value: float) -> str:
-        return p_value(value) if name == "p" else f"{value:,}" if isinstance(value, int) else number(value)
+    def cell(name: str, value: Any) -> str:
+        if isinstance(value, float):
+            return p_value(value) if name == "p" else number(value)
+        return "" if value is None else f"{value:,}" if name.startswith("df") else str(value)
 
-    names = frame.columns[1:]
-    return Grid([title, *names], [[row[0], *map(cell, names, row[1:])] for row in frame.iter_rows()])
+    names = frame.columns
+    header = [title, *names[1:]] if names[0] == "term" else names
+    return Grid(header, [list(map(cell, names, row)) for row in frame.iter_rows()])
 
 
 def _html(text: str) -> str:

@@ -27,7 +27,7 @@ class Estimate:
     Example:
         >>> import leastwise as lw
         >>> print(lw.fit({"x": [1, 2, 3, 4], "y": [3, 5, 6, 10]}, "y ~ x")["x"])
-        x = 2.2 (std error 0.4243), p = 0.035, 95% limits 0.3745 to 4.025
+        x = 2.2 (std error 0.4243), p = 0.0352, 95% limits 0.3745 to 4.025
     """
 
     term: str

@@ -280,8 +280,8 @@ class Inferential(Model):
         Example:
             >>> import leastwise as lw
             >>> data = {"x": [0, 1, 2, 3, 4], "y": [0, 3, 5, 3, 0]}
-            >>> round(lw.fit(data, "y ~ x").anova(lw.fit(data, "y ~ x + I(x^2)"))["f"][1], 6)
-            80.0
+            >>> round(lw.fit(data, "y ~ x").anova(lw.fit(data, "y ~ x + I(x^2)"))["f"][1], 2)
+            71.11
         """
         if isinstance(kind, Model):
             return self._against(kind, target)

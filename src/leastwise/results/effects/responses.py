@@ -292,7 +292,7 @@ class _Linked(_Linear):
 
     @cached_property
     def _plain_sums(self) -> tuple[Floats, Floats]:
-        """All plain columns share these: the sums of the means' slopes by each score, and of those slopes' gradients."""
+        """Plain columns share these: the sums of the means' slopes by each score, and of those slopes' gradients."""
         _, slopes, bending = self._tangent
         steps = np.broadcast_to(np.eye(len(self.scores))[..., None], (len(self.scores), *self.scores.shape))
         bendings = [self._gradients(self.whole, self.grouping, bending(step)) for step in steps]
