@@ -14,7 +14,7 @@ MOST_STEPS = 20_000
 _DWARFING = 1e4  # a column with this many times the usual variance for its penalty would drown the others' products
 
 
-class Spectrum(NamedTuple):
+class Eigenbasis(NamedTuple):
     """inverse(G + alpha D) = basis diag(gains(alpha)) basis', for a diagonal D that may have zeros."""
 
     basis: Floats
@@ -22,7 +22,7 @@ class Spectrum(NamedTuple):
     middle: float
 
     @staticmethod
-    def of(gram: Floats, diagonal: Floats, alphas: Floats) -> "Spectrum":
+    def of(gram: Floats, diagonal: Floats, alphas: Floats) -> "Eigenbasis":
         """Both matrices are diagonalised at once, about the middle of the alphas, so units do not matter."""
         from scipy.linalg import lapack
 
@@ -38,7 +38,7 @@ class Spectrum(NamedTuple):
             raise DataError("The unpenalised columns are too nearly dependent. Leave some out, or use a larger alpha.")
         basis = np.zeros((len(gram), len(live)))
         basis[live] = vectors * scale[:, None]
-        return Spectrum(basis, shares.clip(0.0, 1.0), middle or 1.0)
+        return Eigenbasis(basis, shares.clip(0.0, 1.0), middle or 1.0)
 
     def gains(self, alphas: Floats) -> Floats:
         """A column for each alpha. It is zero in a direction in which the data has no variation."""

@@ -15,7 +15,7 @@ from leastwise.numerics.centred import Centred
 from leastwise.numerics.coordinate import descend
 from leastwise.numerics.extended import ROUNDING, Floats, Indices, add
 from leastwise.numerics.regression import LARGEST
-from leastwise.numerics.ridge_path import Dual, Spectrum
+from leastwise.numerics.ridge_path import Dual, Eigenbasis
 from leastwise.numerics.threads import serial_blas
 from leastwise.numerics.working_set import working_path
 from leastwise.solvers.least_squares import Solution, solve
@@ -57,7 +57,7 @@ class GramProblem:
     means: Floats
     products: Floats  # of the columns and targets
     width: int  # the number of columns
-    _spectra: dict[tuple[bytes, bytes], Spectrum] = field(default_factory=dict, init=False)  # the last one
+    _spectra: dict[tuple[bytes, bytes], Eigenbasis] = field(default_factory=dict, init=False)  # the last one
 
     @staticmethod
     def of(scatter: Scatter, layout: Layout) -> "GramProblem":
@@ -103,12 +103,12 @@ class GramProblem:
         coefs, _ = descend(self.gram[np.ix_(free, free)], cross[free], np.zeros(1), costs, self._tolerance(target))
         return cross - coefs[0] @ self.gram[free]
 
-    def spectrum(self, alphas: Floats, penalty: Penalty) -> Spectrum:
+    def spectrum(self, alphas: Floats, penalty: Penalty) -> Eigenbasis:
         """Every target asks for the same one."""
         diagonal = penalty.costs(self.variances[: self.width]).l2
         if (found := self._spectra.get(key := (alphas.tobytes(), diagonal.tobytes()))) is None:
             self._spectra.clear()
-            found = self._spectra[key] = Spectrum.of(self.gram, diagonal, alphas)
+            found = self._spectra[key] = Eigenbasis.of(self.gram, diagonal, alphas)
         return found
 
     def path(self, target: int, alphas: Floats, penalty: Penalty) -> tuple[Floats, bool]:

@@ -23,19 +23,13 @@ Combiner = Callable[[Block, Sequence[Codes]], Floats]  # of a block, and its row
 _MOST_ROUNDS = 6
 
 
-def read_level_sums(rows: Dataset, extended: bool, change: Callable[[Block], Block] | None = None) -> LevelSums:
-    """One pass. `change` remakes each block first, such as with other weights or targets."""
-    summarise = partial(_summarised, rows.design, extended, not rows.source.in_memory, change)
+def read_level_sums(rows: Dataset, extended: bool) -> LevelSums:
+    """One pass."""
+    summarise = partial(LevelSums.of, rows.design, extended, not rows.source.in_memory)
     sums = rows.reduce(summarise) if rows.source.distributed else reduce(LevelSums.include, rows.map(summarise))
     many = sums.scatter.rows > 100_000 and rows.source.in_memory  # otherwise threads cost time, or too much memory
     list((ordered_map if many else map)(sums.join, iter(sums.meetings)))
     return sums
-
-
-def _summarised(
-    design: Design, extended: bool, compact: bool, change: Callable[[Block], Block] | None, block: Block
-) -> LevelSums:
-    return LevelSums.of(design, extended, compact, change(block) if change else block)
 
 
 class Centring(NamedTuple):

@@ -4,27 +4,25 @@ Each step is the weighted panel fit that `lw.fit` makes, so the effects are solv
 """
 
 import math
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.dataset.cache import CachedDataset
 from leastwise.dataset.dataset import Dataset
+from leastwise.dataset.remade import Remade
 from leastwise.design.blocks import Block, Mask
-from leastwise.design.design import Design, term_name
-from leastwise.design.ids import Codes, LevelIndex, level_codes
+from leastwise.design.design import term_name
+from leastwise.design.ids import Codes, level_codes
 from leastwise.design.layout import Layout
-from leastwise.errors import ConvergenceWarning, DataError, listing, warn
+from leastwise.errors import ConvergenceWarning, DataError, warn
 from leastwise.inference.estimates import Estimates
 from leastwise.inference.sandwich import Errors
+from leastwise.models.glm.informative import filtered, informative_rows
+from leastwise.models.glm.last_pass import Closeness, default_errors, error_scale, family_fields
 from leastwise.models.glm.panel_result import GeneralisedPanel
-from leastwise.models.glm.survey import Closeness, default_errors, error_scale, family_fields
-from leastwise.models.glm.targets import trials_of
 from leastwise.models.glm.theta import best_theta, has_settled, theta_slope
 from leastwise.models.least_squares.panel.effects import FixedEffects
 from leastwise.models.least_squares.panel.estimation import Stage, fixed_effects_of, read_stage
@@ -33,10 +31,6 @@ from leastwise.numerics.packing import Columns
 from leastwise.solvers.deviance import Deviance, RowTerms, total
 from leastwise.solvers.families import Gaussian, NegativeBinomial, Poisson
 from leastwise.solvers.rule import Rule
-from leastwise.solvers.whitened import Summaries
-from leastwise.sources.source import skipping_none
-
-T = TypeVar("T")
 
 LARGE_GROUP = 30  # observations for each effect, from which the bias is at most a few percent
 
@@ -70,112 +64,6 @@ class Scorer(NamedTuple):
         values = (self.effects.level_values + other.effects.level_values) / 2
         rule = self.rule._replace(matrix=(self.rule.matrix + other.rule.matrix) / 2)
         return Scorer(self.layout, rule, self.effects._replace(level_values=values))
-
-
-class Remade(Dataset):
-    """Another dataset's blocks, as a pure function remakes them. It gives None for a block that it leaves out."""
-
-    def __init__(self, base: Dataset, change: Callable[[Block], Block | None], **counted: Any) -> None:
-        """`counted` has the parts of the census that differ."""
-        super().__init__(base.source, base.design)
-        self.base, self.change = base, change
-        self._census, self._layout = base.census._replace(**counted), base.layout
-
-    def map(self, function: Callable[[Block], T], *, rows: int = 0, empty: bool = False) -> Iterator[T]:
-        results = self.base.map(partial(_after, self.change, function), rows=rows, empty=empty)
-        return (own for own in results if own is not None)
-
-    def reduce(self, function: Callable[[Block], T], merge: Callable[[T, T], T] = operator.add, *, rows: int = 0) -> T:
-        found: T = self.base.reduce(partial(_after, self.change, function), skipping_none(merge), rows=rows)
-        return found
-
-
-def _after(change: Callable[[Block], Block | None], function: Callable[[Block], T], block: Block) -> T | None:
-    return None if (changed := change(block)) is None else function(changed)
-
-
-def _only(keep: Callable[[Block], Mask], block: Block) -> Block | None:
-    kept = keep(block)
-    return block if kept.all() else block.take(np.flatnonzero(kept)) if kept.any() else None
-
-
-def _sizes(block: Block) -> Floats:
-    ones = np.ones(block.length)
-    return np.array([block.length, total(block.counts, ones), total(block.scale, ones)])
-
-
-def _filtered(rows: Dataset, keep: Callable[[Block], Mask]) -> Dataset:
-    """The rows that pass a test: written out once if they are in memory, and otherwise tested on each pass."""
-    kept: Dataset = Remade(rows, partial(_only, keep))
-    if (sizes := kept.reduce(_sizes)) is None:
-        raise DataError(
-            f"No row is left: in every level of {listing(map(term_name, rows.design.formula.absorbed))}, the rows are "
-            "alone or all at one end of the target's range. Leave out a fixed effect that identifies the rows."
-        )
-    counted = {"rows": int(sizes[0]), "n": int(sizes[1]), "weight": float(sizes[2])}
-    if isinstance(rows, CachedDataset) and rows.source.in_memory:
-        return rows.holding(list(kept.map(lambda block: block)), **counted)
-    return Remade(rows, partial(_only, keep), **counted)
-
-
-def _levels(design: Design, block: Block) -> list[LevelIndex]:
-    indexes = [LevelIndex(len(term)) for term in design.formula.absorbed]
-    for index, term in zip(indexes, design.formula.absorbed, strict=True):
-        index.add([block.levels[factor] for factor in term])
-    return indexes
-
-
-def _joined(first: list[LevelIndex], second: list[LevelIndex]) -> list[LevelIndex]:
-    first = deepcopy(first)
-    for ours, theirs in zip(first, second, strict=True):
-        ours.add(theirs.columns())
-    return first
-
-
-class Informative(NamedTuple):
-    """The levels whose rows say something of the coefficients. It pickles."""
-
-    loss: Deviance
-    indexes: list[LevelIndex]
-    alive: list[Mask]
-
-    def _codes(self, block: Block) -> tuple[list[Codes], Mask]:
-        codes = level_codes(self.indexes, self.loss.design.formula.absorbed, block.levels)
-        return codes, np.logical_and.reduce([alive.take(own) for alive, own in zip(self.alive, codes, strict=True)])
-
-    def keeps(self, block: Block) -> Mask:
-        return self._codes(block)[1]
-
-    def tally(self, block: Block) -> Summaries:
-        """For each effect and level, of the rows still kept: their count, their trials, and those of each outcome."""
-        (codes, kept), outcomes = self._codes(block), self.loss.outcomes(block)
-        counts = kept * (1.0 if block.counts is None else block.counts)
-        by = counts, counts * trials_of(self.loss.design, block), counts * outcomes[:, 0], counts * outcomes[:, 1]
-        return Summaries(
-            np.array([np.bincount(own, values, len(alive)) for values in by])
-            for own, alive in zip(codes, self.alive, strict=True)
-        )
-
-
-def _informative_rows(rows: Dataset, loss: Deviance) -> tuple[Dataset, int, Floats]:
-    """Without levels that lack an outcome, and without singletons; each removal may make more of both.
-
-    Also the number of singletons, and each effect's mean number of observations in a level.
-    """
-    indexes = rows.reduce(partial(_levels, rows.design), _joined)
-    levels, singletons = Informative(loss, indexes, [np.ones(len(index), bool) for index in indexes]), 0
-    tallies = rows.reduce(levels.tally)
-    while True:
-        lacking = [(own[0] > 0) & ~own[2:].all(axis=0) for own in tallies]
-        singly = not any(own.any() for own in lacking)
-        gone = [own[0] == 1 for own in tallies] if singly else lacking
-        if not any(own.any() for own in gone):
-            break
-        levels = levels._replace(alive=[alive & ~own for alive, own in zip(levels.alive, gone, strict=True)])
-        before, tallies = tallies[0][0].sum(), rows.reduce(levels.tally)
-        singletons += int(before - tallies[0][0].sum()) * singly
-    kept = rows if all(alive.all() for alive in levels.alive) else _filtered(rows, levels.keeps)
-    return kept, singletons, np.array([own[1].sum() / np.count_nonzero(own[0]) for own in tallies])
 
 
 def _refuse_bias(loss: Deviance, group_sizes: Floats) -> None:
@@ -279,12 +167,10 @@ class Search(NamedTuple):
 def _only_effects_move(step: Step, stage: Stage, before: Scorer, loss: Deviance) -> bool:
     """Among very many levels a few are always a step behind. They change neither a coefficient nor its error."""
     census, solution = stage.rows.rows.census, stage.solution
-    gain = (
-        2 * (step.loss_before - step.loss_after) / census.weight / loss.units.loss
-    )  # about the mean square of the move
+    mean_square_move = 2 * (step.loss_before - step.loss_after) / census.weight / loss.units.loss
     yardsticks = np.fmax(np.abs(solution.coef[:, 0]), solution.unit_errors * (step.loss_after / census.n) ** 0.5)
     moved = np.abs(stage.rule.matrix - before.rule.matrix)[:, 0] > _TOLERANCE * yardsticks
-    return step.longest < _TOLERANCE**0.5 and abs(gain) < 10 * _TOLERANCE**2 and not moved.any()
+    return step.longest < _TOLERANCE**0.5 and abs(mean_square_move) < 10 * _TOLERANCE**2 and not moved.any()
 
 
 def _search(rows: Dataset, loss: Deviance) -> Search:
@@ -331,13 +217,13 @@ def fit_with_effects(
     """Rows that carry no information are dropped: those that the effects or the terms would fit exactly."""
     rows, first, singletons, steps = everything, loss_of(everything), 0, 0
     while True:
-        rows, alone, group_sizes = _informative_rows(rows, first)
+        rows, alone, group_sizes = informative_rows(rows, first)
         _refuse_bias(first, group_sizes)
         search = _search(rows, replace(first if rows is everything else loss_of(rows), expected=True))
         singletons, steps = singletons + alone, steps + search.steps
         if not search.unseparated:
             break
-        before, rows = rows.census.n, _filtered(rows, search.unseparated)
+        before, rows = rows.census.n, filtered(rows, search.unseparated)
         warn(
             f"Separation: the terms and the fixed effects predict {before - rows.census.n:,} rows exactly, so those "
             "were dropped. A term that only they determine would be infinite, and is not estimated."

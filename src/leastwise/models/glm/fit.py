@@ -19,8 +19,8 @@ from leastwise.inference.kinds import choose_errors
 from leastwise.inference.loss_scores import loss_estimates
 from leastwise.inference.sandwich import Errors
 from leastwise.models.glm.absorbed import fit_with_effects
+from leastwise.models.glm.last_pass import LastPass, default_errors, error_scale, family_fields
 from leastwise.models.glm.result import GeneralisedLinear
-from leastwise.models.glm.survey import Survey, default_errors, error_scale, family_fields
 from leastwise.models.glm.targets import check_targets, checked_targets, two_classes
 from leastwise.models.glm.theta import settle_theta
 from leastwise.models.likelihood import RIDGE, LikelihoodOptions, Posed, Tuning, posed, refuse_robust, result_fields
@@ -160,36 +160,36 @@ def _maximum(problem: Posed[Deviance], **options: Any) -> Maximum[Deviance]:
     return maximum if settled else maximum._replace(outcome=maximum.outcome._replace(ending=Ending.UNFINISHED))
 
 
-def _surveyed(problem: Posed[Deviance], matrices: int) -> tuple[Maximum[Deviance], Survey]:
-    """The search stops early, and the survey's own gradient and Hessian give the last step.
+def _with_last_pass(problem: Posed[Deviance], matrices: int) -> tuple[Maximum[Deviance], LastPass]:
+    """The search stops early, and the last pass's own gradient and Hessian give the last step.
 
     That is too early if a few rows are still moving, as those of a rare level may be. The search is then done in full.
     """
     if problem.setup.loss.is_convex and not _estimates_theta(problem):
-        survey = Survey.of(maximum := _maximum(problem, tolerance=_NEAR), matrices)
-        if maximum.outcome.ending is Ending.CONVERGED and survey.last_move < _NEAR_IN_EVERY_ROW:
+        final = LastPass.of(maximum := _maximum(problem, tolerance=_NEAR), matrices)
+        if maximum.outcome.ending is Ending.CONVERGED and final.last_move < _NEAR_IN_EVERY_ROW:
             theta, live = maximum.outcome.theta.copy(), maximum.setup.live
-            assert survey.information is not None
-            theta[0, live] += minimum(survey.information, survey.negative_gradient[live], theta[0, live], 1.0, None)[0]
-            return maximum._replace(outcome=maximum.outcome._replace(theta=theta)), survey
-    return (maximum := _maximum(problem, tolerance=1e-8)), Survey.of(maximum, matrices)
+            assert final.information is not None
+            theta[0, live] += minimum(final.information, final.negative_gradient[live], theta[0, live], 1.0, None)[0]
+            return maximum._replace(outcome=maximum.outcome._replace(theta=theta)), final
+    return (maximum := _maximum(problem, tolerance=1e-8)), LastPass.of(maximum, matrices)
 
 
 def _unpenalised(problem: Posed[Deviance], asked: Errors | None) -> GeneralisedLinear:
     rows, rank = problem.setup.rows, problem.rank
     errors = asked or default_errors(rows, problem.setup.loss, rank)
-    maximum, survey = _surveyed(problem, 1 + (errors in (HC(0), HC(1))))
+    maximum, final = _with_last_pass(problem, 1 + (errors in (HC(0), HC(1))))
     setup, outcome, _ = maximum
 
     def estimate(coef: Floats) -> Estimates:
-        value = outcome.value._replace(hessian=survey.information)
-        at = Maximum(replace(setup, objective=survey.objective), outcome._replace(value=value))
-        variance, freedom = error_scale(setup.loss.family, survey.closeness, rank)
-        return loss_estimates(at, rows.layout.names, coef, errors, rank, variance, freedom, survey.products)
+        value = outcome.value._replace(hessian=final.information)
+        at = Maximum(replace(setup, objective=final.objective), outcome._replace(value=value))
+        variance, freedom = error_scale(setup.loss.family, final.closeness, rank)
+        return loss_estimates(at, rows.layout.names, coef, errors, rank, variance, freedom, final.products)
 
     return GeneralisedLinear(
         **result_fields(maximum, problem.solution, estimate, RIDGE, _DOUBT),
-        **family_fields(rows, setup.loss, survey.closeness, rank, _estimates_theta(problem)),
+        **family_fields(rows, setup.loss, final.closeness, rank, _estimates_theta(problem)),
         shrinkage=None,
     )
 
@@ -208,6 +208,6 @@ def _penalised(problem: Posed[Deviance]) -> GeneralisedLinear:
     setup, nonzero = maximum.setup, int(np.count_nonzero(fits.outcome.theta))
     return GeneralisedLinear(
         **result_fields(maximum, None, None, RIDGE, _DOUBT),
-        **family_fields(setup.rows, setup.loss, Survey.of(maximum, 0).closeness, nonzero, _estimates_theta(problem)),
+        **family_fields(setup.rows, setup.loss, LastPass.of(maximum, 0).closeness, nonzero, _estimates_theta(problem)),
         shrinkage=problem.shrinkage(fits, 2.0),
     )

@@ -10,7 +10,7 @@ from leastwise.dataset.prepare import RowOptions
 from leastwise.display.numbers import number
 from leastwise.display.report import Grid
 from leastwise.errors import LimitError, OptionError
-from leastwise.models.smoothers.search import Products, in_blocks
+from leastwise.models.smoothers.search import Nearness, in_blocks
 from leastwise.models.smoothers.smoother import MAX_VALUES, Features, Smoother, read_features, whole_number
 from leastwise.numerics.elementary import exp
 from leastwise.numerics.extended import Floats
@@ -156,7 +156,7 @@ class Local:
     """A local fit is a function of weighted sums of the rows' products, so one matrix product gives a block's."""
 
     def __init__(self, x: Floats, y: Floats, scale: Floats, degree: int) -> None:
-        self.products, self.width, self.degree = Products(x), x.shape[1], degree
+        self.products, self.width, self.degree = Nearness(x), x.shape[1], degree
         self.centre = y.mean(axis=0)
         y = y - self.centre
         self.pairs = np.triu_indices(self.width)

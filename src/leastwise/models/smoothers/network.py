@@ -11,7 +11,7 @@ from leastwise.display.numbers import number
 from leastwise.display.report import Grid
 from leastwise.errors import DataError, LimitError, OptionError
 from leastwise.models.smoothers.search import in_blocks
-from leastwise.models.smoothers.smoother import Features, Scaling, Smoother, read_features, whole_number
+from leastwise.models.smoothers.smoother import Features, Smoother, Standardiser, read_features, whole_number
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.threads import serial_blas
 from leastwise.sources.inputs import Data, Values
@@ -149,7 +149,7 @@ def train(rows: Features, hidden: tuple[int, ...], seed: int) -> tuple[Layers, f
     held_x, held_scale = rows.x[held], (aside * rows.weights)[held]
     scale = (rows.counts - aside) * rows.weights
     scale, even = (scale / scale[used].mean()).astype(np.float32), np.ptp(scale[used]) == 0
-    target = Scaling.of(rows.y, rows.counts, "the target")
+    target = Standardiser.of(rows.y, rows.counts, "the target")
     y: Any = rows.y.argmax(axis=1) if rows.labels else ((rows.y - target.centre) * target.factor).astype(np.float32)
     held_y, x = y[held], rows.x.astype(np.float32)
     y = y[:, 0] if y.shape[1:] == (1,) else y

@@ -19,7 +19,7 @@ def in_blocks(function: Callable[[slice], T], length: int, size: int) -> Iterato
         yield from ordered_map(function, (slice(start, start + size) for start in range(0, length, size)))
 
 
-class Products:
+class Nearness:
     """Nearness as q·x - |x|²/2: minus half the squared distance, but for a term that is the same for every x."""
 
     def __init__(self, points: Floats) -> None:
@@ -38,7 +38,7 @@ class NeighbourSearch:
         # A tree prunes only if there are many more points than corners.
         self.treed = width <= 6 or self.length >= 16 << width
         self.index: Any = (
-            KDTree(points, 24, compact_nodes=False, balanced_tree=False) if self.treed else Products(points)
+            KDTree(points, 24, compact_nodes=False, balanced_tree=False) if self.treed else Nearness(points)
         )
 
     def each(self, queries: Floats, k: int, use: Callable[[Indices, Indices], T]) -> Iterator[tuple[Indices, T]]:

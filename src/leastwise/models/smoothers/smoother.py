@@ -40,14 +40,14 @@ MAX_VALUES = 250_000_000
 _FARTHEST = 1e7  # standard deviations: from much further, rounding would make all rows equally near
 
 
-class Scaling(NamedTuple):
+class Standardiser(NamedTuple):
     """Rows are (columns - centre) * factor. A constant column has a factor of zero."""
 
     centre: Annotated[Floats, Array("slopes", finite=True)]
     factor: Annotated[Floats, Array("slopes", finite=True)]
 
     @staticmethod
-    def of(columns: Floats, counts: Floats | None, name: str) -> "Scaling":
+    def of(columns: Floats, counts: Floats | None, name: str) -> "Standardiser":
         shares = np.full(len(columns), 1 / len(columns)) if counts is None else counts / counts.sum()
         with np.errstate(all="ignore"):
             moved = columns - columns[0]  # so that a constant column is exactly zero
@@ -56,7 +56,7 @@ class Scaling(NamedTuple):
             spread = np.sqrt(np.einsum("i,ij,ij->j", shares, moved, moved))
             if not (spread <= LARGEST).all() or any(moved[:, j].any() for j in np.flatnonzero(spread < SMALLEST)):
                 raise out_of_range(name)
-            return Scaling(columns[0] + mean, np.where(spread > 0, 1 / spread, 0.0))
+            return Standardiser(columns[0] + mean, np.where(spread > 0, 1 / spread, 0.0))
 
     def features(self, layout: Layout, block: Block) -> Floats:
         values = np.zeros((block.length, len(self.centre)))
@@ -74,7 +74,7 @@ class Features(NamedTuple):
     """The complete rows, in memory."""
 
     layout: Layout
-    scaling: Scaling
+    scaling: Standardiser
     x: Floats
     y: Floats  # a column for each target, or 0 and 1 for each class
     weights: Floats  # they average one
@@ -128,7 +128,7 @@ def read_features(data: Data, target: Values, targets: Targets, options: RowOpti
         raise FormulaError("There is no column to predict from. Put one on the right of the formula, as in 'y ~ x'.")
     held = gather(rows, dense=True, check_size=check_size)
     x, y, counts, labels = held.matrix, held.targets, held.counts, tuple[str, ...]()
-    scaling = Scaling.of(x, counts, "a column")
+    scaling = Standardiser.of(x, counts, "a column")
     # Two levels are then √2 apart, which is the root mean square distance of two standardised numbers.
     scaling.factor[
         [all(isinstance(part, str) for _, part in key) for key in rows.layout.keys[rows.layout.intercept :]]
@@ -164,7 +164,7 @@ def check_size(rows: int, columns: int) -> None:
 @dataclass(frozen=True, eq=False, repr=False)
 class Smoother(Model):
     labels: Annotated[tuple[str, ...], Named("classes")]  # none if the target holds numbers
-    scaling: Scaling
+    scaling: Standardiser
     held_out_error: float  # that of the chosen setting; NaN if there was nothing to choose
 
     reported = "held_out_error"

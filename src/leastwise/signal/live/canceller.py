@@ -13,7 +13,7 @@ from leastwise.signal.inputs import pair, positive
 from leastwise.signal.live.bands import Bands
 from leastwise.signal.live.evidence import Blend, ChangeDetector
 from leastwise.signal.live.history import History
-from leastwise.signal.live.path import OVERLAP, Clock, Framing, PathFilter, Style
+from leastwise.signal.live.path import OVERLAP, DriftTracker, Framing, PathFilter, Style
 from leastwise.signal.live.room import BREADTH, Room
 
 LOWEST_RATE, HIGHEST_RATE, MOST_REFERENCES = 4000, 96_000, 4
@@ -130,7 +130,7 @@ class _Stages:
         framing, bands = self._framing, len(self._framing.radians)
         self._history = History(framing.rate, 1 + framing.references)
         self.room = Room(self._history, framing)
-        self._early, self._lag = PathFilter(framing, 0 * framing.typical, 0.0, Clock()), 0
+        self._early, self._lag = PathFilter(framing, 0 * framing.typical, 0.0, DriftTracker()), 0
         self._changes = ChangeDetector(memory=0.835, sureness=8.0, least=0.1)
         self._towards_early = Blend(bands, memory=0.97, reach=4, start=0.5)
         self._worth_taking = Blend(bands, memory=0.95, reach=4, start=1.0, favour=1.3)
@@ -183,7 +183,9 @@ class _Stages:
             if moved:
                 self._early.slip(moved)
             return
-        self._early = PathFilter(framing, framing.typical * (BREADTH * gain), gain, Clock(leader.path.clock.drift))
+        self._early = PathFilter(
+            framing, framing.typical * (BREADTH * gain), gain, DriftTracker(leader.path.clock.drift)
+        )
         count = _REPLAY * framing.hop + framing.size
         target = history.primary(history.now, count) - leader.predicted(count)[1]
         for before in range((_REPLAY + _STYLE.taps) * framing.hop, 0, -framing.hop):

@@ -97,7 +97,7 @@ def _add_correlation(total: Bands, signal: Bands, weights: Bands) -> None:
 inlined(_add_correlation, "reassoc", "contract")
 
 
-class Clock:
+class DriftTracker:
     """A Kalman filter over two numbers that all bands share: how late the echo has become, and how fast that grows."""
 
     _DRIFT = 125e-6**2  # the variance of the drift, before anything is known
@@ -123,7 +123,7 @@ class Clock:
 class PathFilter:
     """Its step falls by itself when the near end talks, since it takes its own recent errors as the noise."""
 
-    def __init__(self, framing: Framing, prior: Bands, gain: float, clock: Clock) -> None:
+    def __init__(self, framing: Framing, prior: Bands, gain: float, clock: DriftTracker) -> None:
         """`prior` has the weights' variances, and `gain` is about the echo's power over the reference's."""
         self.framing, self.prior, self.gain, self.clock = framing, prior, gain, clock
         self.bands = BandFilter(prior, framing.widths)

@@ -15,7 +15,7 @@ from leastwise.signal.live.bands import Bands
 from leastwise.signal.live.evidence import Blend, ChangeDetector, advantage
 from leastwise.signal.live.history import History
 from leastwise.signal.live.lag import LagFinder
-from leastwise.signal.live.path import OVERLAP, Clock, Framing, PathFilter, Style, split_convolution
+from leastwise.signal.live.path import OVERLAP, DriftTracker, Framing, PathFilter, Style, split_convolution
 
 STYLE = Style(taps=26, taper=1.0, caution=3.0, memory=0.65, wander=1e-3)
 BREADTH = 8.0  # a first prior over the gain: too narrow a prior costs more than too broad a one
@@ -177,7 +177,9 @@ class Room:
             leader.next_refit < min(leader.audible_seconds, _LAST_REFIT)
             and now - leader.start < _FURTHEST_REPLAY * rate
         ):
-            path = PathFilter(framing, leader.path.fitted_prior() * _FITTED_BREADTH, leader.path.gain, Clock(drift))
+            path = PathFilter(
+                framing, leader.path.fitted_prior() * _FITTED_BREADTH, leader.path.gain, DriftTracker(drift)
+            )
             refit = Candidate(Reason.REFIT, path, history, leader.start, leader.lag)
             refit.next_refit = leader.next_refit = 2 * leader.audible_seconds
             self._challenge(refit)
@@ -192,7 +194,7 @@ class Room:
     def _fresh(self, reason: Reason, gain: float, replay: float, lag: int, drift: float) -> Candidate:
         """One that knows nothing but the gain, and learns from the last `replay` seconds."""
         framing, history = self._framing, self._history
-        path = PathFilter(framing, framing.typical * (BREADTH * gain), gain, Clock(drift))
+        path = PathFilter(framing, framing.typical * (BREADTH * gain), gain, DriftTracker(drift))
         return Candidate(reason, path, history, history.now - math.ceil(replay * framing.rate), lag)
 
     def _challenge(self, rival: Candidate) -> None:

@@ -21,7 +21,7 @@ from leastwise.sources.files.cells import (
     plain_numbers,
     votes,
 )
-from leastwise.sources.files.header import Header, Place, Sums, refuse_totals, rows_of
+from leastwise.sources.files.header import ColumnTotals, Header, Place, refuse_totals, rows_of
 from leastwise.sources.files.options import ReadOptions, hint
 from leastwise.sources.polars_frames import PolarsTable
 from leastwise.sources.spelling import INSTANTS, common, common_kind, is_blank
@@ -201,10 +201,10 @@ class CellColumns(Advised):
         columns: dict[str, pl.Series] = {}
         for name, index in self.positions.items():
             with suppress(CellError):
-                if self.shown[name].kind is Kind.NUMBER and len(columns) < Sums.most_columns:
+                if self.shown[name].kind is Kind.NUMBER and len(columns) < ColumnTotals.most_columns:
                     columns[name] = CellReader(self._column(name)).numbers(grid.to_series(index))
         last = rows_of(grid.tail(1))[0]
-        refuse_totals(last, grid.head(-1), Sums.of(columns), self.place.row(last_row))
+        refuse_totals(last, grid.head(-1), ColumnTotals.of(columns), self.place.row(last_row))
 
 
 def counts(cells: pl.Series) -> bool:

@@ -19,7 +19,7 @@ from leastwise.sources.files.compression import FAULTS, decompressed
 from leastwise.sources.files.dialect import find_dialect, squeezed
 from leastwise.sources.files.fields import ParsedPiece, Parser, heading, undecodable
 from leastwise.sources.files.formats import Format, reading
-from leastwise.sources.files.header import HEAD_ROWS, Header, Place, Sums, find_header, refuse_totals
+from leastwise.sources.files.header import HEAD_ROWS, ColumnTotals, Header, Place, find_header, refuse_totals
 from leastwise.sources.files.options import ReadOptions
 from leastwise.sources.files.records import Piece, RecordError
 from leastwise.sources.source import Request, Source
@@ -184,18 +184,18 @@ class DelimitedSource(Source):
         parser, shares, footer = self._parser(readers, numeric), list[float](), self.options.footer
         unchecked = self.length is None and footer is None  # for a row of totals
 
-        def parse(piece: Piece) -> tuple[bool, ParsedPiece | RecordError, Sums]:
+        def parse(piece: Piece) -> tuple[bool, ParsedPiece | RecordError, ColumnTotals]:
             if isinstance(part := parser.read(piece, footer), RecordError):
-                return piece.last, part, Sums({})
+                return piece.last, part, ColumnTotals({})
             columns = {name: part.frame[str(self.schema.positions[name])] for name in readers}
             values = {}
             for name in amounts if unchecked else numeric:
                 with suppress(CellError):  # the table names the cell, if it is asked for numbers
                     values[name] = readers[name].numbers(columns[name])
             frame = pl.DataFrame(columns | {name: values[name] for name in numeric if name in values})
-            return piece.last, part._replace(frame=frame), Sums.of(values if unchecked else {})
+            return piece.last, part._replace(frame=frame), ColumnTotals.of(values if unchecked else {})
 
-        start, line, sums = 0, self.first_line - 1, Sums({})
+        start, line, sums = 0, self.first_line - 1, ColumnTotals({})
         for index, (last, part, more) in enumerate(ordered_map(parse, self._pieces(shares), _PARSERS)):
             if isinstance(part, RecordError):
                 raise self._located(part, line)

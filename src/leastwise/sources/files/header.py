@@ -119,7 +119,7 @@ def total_label(row: Row) -> str:
     return label if _TOTAL.fullmatch(label) else ""
 
 
-class Sums:
+class ColumnTotals:
     """What it takes to see, at the end of a table of any length, whether its last row adds up the others."""
 
     most_columns = 50  # enough to judge by
@@ -128,9 +128,11 @@ class Sums:
         self.totals = totals  # each column's sum, its number of values other than zero, and its last value
 
     @staticmethod
-    def of(columns: Mapping[str, pl.Series]) -> "Sums":
-        filled = {name: column for name, column in list(columns.items())[: Sums.most_columns] if len(column)}
-        return Sums({name: (float(own.sum()), Sums._count(own), own[-1] or 0.0) for name, own in filled.items()})
+    def of(columns: Mapping[str, pl.Series]) -> "ColumnTotals":
+        filled = {name: column for name, column in list(columns.items())[: ColumnTotals.most_columns] if len(column)}
+        return ColumnTotals(
+            {name: (float(own.sum()), ColumnTotals._count(own), own[-1] or 0.0) for name, own in filled.items()}
+        )
 
     @staticmethod
     def _count(column: pl.Series) -> int:
@@ -138,12 +140,12 @@ class Sums:
         head = int(np.count_nonzero(np.nan_to_num(column.head(64).to_numpy())))
         return head if head > 4 or len(column) <= 64 else int((column != 0).sum())
 
-    def __add__(self, later: "Sums") -> "Sums":
+    def __add__(self, later: "ColumnTotals") -> "ColumnTotals":
         totals = dict(self.totals)
         for name, (total, count, last) in later.totals.items():
             before = totals.get(name, (0.0, 0, 0.0))
             totals[name] = before[0] + total, before[1] + count, last
-        return Sums(totals)
+        return ColumnTotals(totals)
 
     def match(self, gaps: bool) -> bool:
         """Whether most last values are the sums. One column is enough only if the last row has `gaps`."""
@@ -152,7 +154,7 @@ class Sums:
         return 2 * matches > len(ratios) and (matches > 1 or gaps)
 
 
-def refuse_totals(last: Row, sample: pl.DataFrame, sums: Sums, where: str) -> None:
+def refuse_totals(last: Row, sample: pl.DataFrame, sums: ColumnTotals, where: str) -> None:
     """Stop at a last row that sums up the others. `sample` has other rows."""
     label = total_label(last)
     index = last.index(label) if label else 0

@@ -48,7 +48,7 @@ class Closeness(NamedTuple):
         return self.weight / self.trials
 
 
-class Survey(NamedTuple):
+class LastPass(NamedTuple):
     """Matrices are by the objective's parameters."""
 
     objective: Objective[Deviance]  # with the expected curvature
@@ -59,14 +59,14 @@ class Survey(NamedTuple):
     products: Floats | None = None  # the sum of those of the rows' scores
 
     @staticmethod
-    def of(maximum: Maximum[Deviance], matrices: int) -> "Survey":
+    def of(maximum: Maximum[Deviance], matrices: int) -> "LastPass":
         """`matrices` is how many are wanted of the information and the products."""
         (setup, outcome, _), objective = maximum, maximum.setup.objective
         if not setup.loss.is_canonical:
             objective = objective.with_loss(expected=True)
         points, known = (Point(outcome.theta), Point(outcome.step)), setup.known_hessian() if matrices == 1 else None
         matrices -= known is not None
-        closeness, moves, sums = setup.rows.reduce(partial(_survey, objective, points, matrices))
+        closeness, moves, sums = setup.rows.reduce(partial(_block_sums, objective, points, matrices))
         values = [
             objective.value(
                 sums._replace(hessian=sums.hessian[k : k + 1], sparse_hessian=sums.sparse_hessian[k : k + 1])
@@ -75,7 +75,7 @@ class Survey(NamedTuple):
         ]
         hessians = [value.hessian for value in values if value.hessian is not None]
         information = hessians.pop(0)[setup.live][:, setup.live] if hessians else known
-        return Survey(
+        return LastPass(
             objective,
             closeness,
             max(moves) / setup.loss.units.score,
@@ -85,7 +85,7 @@ class Survey(NamedTuple):
         )
 
 
-def _survey(objective: Objective[Deviance], points: tuple[Point, Point], matrices: int, block: Block) -> Summaries:
+def _block_sums(objective: Objective[Deviance], points: tuple[Point, Point], matrices: int, block: Block) -> Summaries:
     seen, weights = objective.seen(block), block.scale
     sweeps = [objective.sweep(point, block, seen) for point in points]
     scores, moves = scores_of(*sweeps).T.copy()
