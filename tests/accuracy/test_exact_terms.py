@@ -1,6 +1,7 @@
 """Powers and products of columns against rational arithmetic on the columns as given."""
 
 from fractions import Fraction
+from functools import partial
 
 import mpmath
 import numpy as np
@@ -111,4 +112,12 @@ def _near_and_far(estimator, formula):
 @pytest.mark.parametrize("parts", ["| g", "| x ~ z", "| g | x ~ z"])
 def test_the_square_of_a_timestamp_stays_beside_effects_and_instruments(parts):
     near, far = _near_and_far(lw.fit, f"y ~ t + I(t**2) {parts}")
-    assert far == pytest.approx(near, rel=1e-6)
+    assert far == pytest.approx(near, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "target"), [(partial(lw.glm, family="poisson"), "y"), (lw.logistic, "I(y > 0)")], ids=["glm", "logit"]
+)
+def test_the_square_of_a_timestamp_keeps_its_digits_in_a_likelihood(estimator, target):
+    near, far = _near_and_far(estimator, f"{target} ~ t + I(t**2)")
+    assert far == pytest.approx(near, rel=1e-6, abs=0)
