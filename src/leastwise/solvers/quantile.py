@@ -129,14 +129,14 @@ def _merged(rows: Floats, weights: Floats) -> Floats:
     if len(np.unique(rows[:, -1])) < len(rows):
         whole = rows.view(np.dtype((np.void, rows.strides[0]))).ravel()
         _, first, groups = np.unique(whole, return_index=True, return_inverse=True)
-        rows, weights = rows[first], np.bincount(groups, weights)
+        rows, weights = rows[first], np.asarray(np.bincount(groups, weights), np.float64)
     return rows * weights[:, None]
 
 
 def _pooled(rows: Floats) -> Floats:
     """The sums of rows that point about the same way. If these hold the line where it is, so do the rows."""
     signs = rows[:, :-1][:, :_POOLED_COLUMNS] > 0
-    pools = signs @ (1 << np.arange(signs.shape[1]))
+    pools = (signs @ 2 ** np.arange(signs.shape[1])).astype(np.int64)
     return np.column_stack([np.bincount(pools, column) for column in rows.T])[np.unique(pools)]
 
 

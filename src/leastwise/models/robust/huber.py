@@ -110,7 +110,7 @@ class _Clipping(NamedTuple):
 
     def curvature(self, block: Block) -> Floats:
         within = np.abs(pearson_residuals(self.whitening, self.line, block)) <= self.bend
-        return within * (1.0 if block.weights is None else block.weights / self.mean_weight)
+        return np.where(within, 1.0 if block.weights is None else block.weights / self.mean_weight, 0.0)
 
 
 def _estimates(problem: RobustProblem, clipping: _Clipping) -> tuple[Estimates, int]:
