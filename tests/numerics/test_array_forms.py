@@ -1,5 +1,6 @@
 """A small job needs no compiler, and gives what the kernels give."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import exact
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -79,6 +81,17 @@ def test_a_first_fit_does_not_import_numba_and_a_loop_does(penguins):
     seen = "print('numba' in sys.modules)"
     found = python(f"import sys, leastwise as lw\n{fit}\n{seen}\nfor _ in range(15): {fit}\n{seen}")
     assert found.stdout.split() == ["False", "True"], found.stderr
+
+
+def test_a_large_command_compiles_only_its_long_loops(tmp_path):
+    x = np.random.default_rng(0).normal(size=600_000)
+    pl.DataFrame({"x": x, "y": 2 * x + np.sin(x)}).write_parquet(tmp_path / "rows.parquet")
+    command = [sys.executable, "-m", "leastwise", "fit", tmp_path / "rows.parquet", "y", "--json"]
+    cache = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    found = subprocess.run(command, env=cache, capture_output=True, text=True, check=True)
+    assert_allclose(json.loads(found.stdout)["coef"], np.polyfit(x, 2 * x + np.sin(x), 1)[::-1], rtol=1e-9)
+    assert list(tmp_path.rglob("gram.*.nbi"))
+    assert not list(tmp_path.rglob("factor.*.nbi"))
 
 
 def test_without_the_jit_a_small_job_works_and_a_large_one_is_explained():

@@ -1,7 +1,8 @@
 """Kernels: functions that numba compiles on first use. A small job runs without them, and so without numba.
 
 Loading the compiler takes half a second, and compiling several. So the few kernels that every fit needs have an *array
-form* in NumPy, or can run as they stand in Python. A process uses those until it has spent about what the kernels cost.
+form* in NumPy, or can run as they stand in Python. A process uses those until it has spent about what the kernels cost,
+or needs the compiler for something else.
 """
 
 import threading
@@ -25,6 +26,12 @@ _unregistered: list[Callable[[Any], Any]] = []  # each tells numba of one piece 
 class _Budget:
     seconds = _MOST_SECONDS
     jobs = _MOST_JOBS
+    patience = 0.0  # further seconds, for short loops whose kernels have yet to be compiled
+
+
+def expect_one_job() -> None:
+    """Even a large job then runs its short loops as Python, where that halves what it has to compile."""
+    _Budget.patience = _MOST_SECONDS
 
 
 def always_compile() -> None:
@@ -84,6 +91,12 @@ class _Kernel(Deferred):
     def __call__(self, *arguments: Any) -> Any:
         return self.made(*arguments)
 
+    @property
+    def is_compiled(self) -> bool:
+        from leastwise.numerics.kernel_cache import has_code
+
+        return has_code(self.made)
+
     def __reduce__(self) -> str:
         return cast(Any, self).__qualname__
 
@@ -94,6 +107,7 @@ def kernel(function: F) -> F:
     def make() -> Any:
         from leastwise.numerics.kernel_cache import compiled
 
+        always_compile()
         return compiled(function)
 
     return cast(F, update_wrapper(_Kernel(make, function), function, updated=()))
@@ -103,7 +117,9 @@ def run_kernel(function: Callable[..., Any], seconds: float, *arguments: Any) ->
     """Call a kernel or, to spare the compiler, its own source as Python, which would take about this long."""
     own = cast(_Kernel, function)
     if not spares_compiler(seconds):
-        return own.made(*arguments)
+        if seconds >= _Budget.patience or own.is_compiled:
+            return own.made(*arguments)
+        _Budget.patience -= seconds
     with array_form():
         return cast(Any, own.python)(*arguments)
 

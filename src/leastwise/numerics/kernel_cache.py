@@ -44,6 +44,12 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         self._cache_file._source_stamp = _fingerprint(function.__module__)
 
+    def has_entries(self) -> bool:
+        try:
+            return bool(self._cache_file._load_index())
+        except Exception:  # as below
+            return False
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)
@@ -61,6 +67,11 @@ def compiled(function: Callable[..., Any]) -> Any:
     except RuntimeError:
         _Announcer.kept = False
     return dispatcher
+
+
+def has_code(dispatcher: Any) -> bool:
+    """Whether a kernel has been compiled, in this process or an earlier one."""
+    return bool(dispatcher.overloads) or (isinstance(dispatcher._cache, _Cache) and dispatcher._cache.has_entries())
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]

@@ -74,7 +74,7 @@ class WhitenedRows(NamedTuple):
         """The blocks of the sums of products, times a number. `assembled` makes the matrix."""
         dense, leading = self
         if leading is None:
-            return Summaries([by * (dense.T @ dense)])
+            return Summaries([by * np.dot(dense.T, dense)])  # @ would hold the GIL, since the result is small
         if leading.nnz > _DENSE_FROM * leading.shape[0] * leading.shape[1]:
             leading = leading.toarray()
         return Summaries(
