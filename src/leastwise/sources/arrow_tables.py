@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from leastwise.sources.polars_frames import PolarsSource, describe, unusable
+from leastwise.sources.polars_frames import HALF_FLOAT, PolarsSource, describe, unusable
 from leastwise.sources.table import Column, Kind, label_of, require_distinct
 
 POLARS_FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
@@ -54,6 +54,8 @@ def _column_of(field: Any, _metadata: object) -> Column:
         return Column(Kind.DATETIME, zone=field.type.tz or "")
     if pa.types.is_decimal(field.type):
         return Column(Kind.NUMBER)
+    if pa.types.is_float16(field.type):
+        return HALF_FLOAT
     if pa.types.is_nested(field.type):
         return unusable(field.name, field.type)
     try:

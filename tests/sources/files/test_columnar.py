@@ -85,6 +85,14 @@ def test_types_that_polars_lacks(tmp_path, columns):
     assert columns(open_file(tmp_path / "t.pq")) == {"t": [253_402_214_400]}
 
 
+def test_integers_of_128_bits_name_the_polars_that_they_need(tmp_path, monkeypatch):
+    pl.DataFrame({"wide": pl.Series([2**100], dtype=pl.Int128)}).write_ipc(tmp_path / "t.arrow")
+    monkeypatch.delattr(pl.LazyFrame, "collect_batches", raising=False)
+    with pytest.raises(DataError, match=r"polars 1\.34"):
+        open_file(tmp_path / "t.arrow")
+
+
+@pytest.mark.skipif(not hasattr(pl, "UInt128"), reason="it needs polars 1.34")
 @pytest.mark.parametrize("name", ["t [1].PARQUET", "t.arrow"])
 def test_integers_of_128_bits(tmp_path, columns, name):
     WRITERS[name](pl.DataFrame({"x": [1.5], "wide": pl.Series([2**100 + 1], dtype=pl.Int128)}), tmp_path / name)

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from leastwise.errors import DataError
 from leastwise.numerics.threads import is_alone, ordered_map
 from leastwise.sources.arrow_tables import POLARS_FAULTS, as_pandas_had_them, column_of, declared_order, series_of
 from leastwise.sources.files.formats import Format, reading
@@ -56,8 +57,8 @@ class ColumnarSource(Source):
                     declared, self.length = reader.schema_arrow, reader.metadata.num_rows
                     self.sizes = [reader.metadata.row_group(i).num_rows for i in range(reader.num_row_groups)]
                 else:
-                    is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
-                    declared, self.length = reader.schema, reader.count_rows() if is_file else None
+                    counted = hasattr(reader, "count_rows")  # not a stream, nor a file in an older pyarrow
+                    declared, self.length = reader.schema, reader.count_rows() if counted else None
             self.declared, self.names = declared, list[str](declared.names)
         if like and like.by_types and declared.equals(like.declared, True):
             self.schema, self.by_types = like.schema, True
@@ -194,6 +195,8 @@ class JoinedColumnar(Source):
 
 def _narrowed(path: Path, kind: Format) -> pl.LazyFrame:
     """A file with integers of 128 bits, which only polars writes and reads. They become decimals of that width."""
+    if not hasattr(pl.LazyFrame, "collect_batches"):
+        raise DataError(f"{str(path)!r} has integers of 128 bits, or another rare type. Install polars 1.34 or later.")
     require_polars_threads()
     frame = pl.scan_parquet(path, glob=False) if kind is Format.PARQUET else pl.scan_ipc(path, glob=False)
     return frame.with_columns(pl.col(pl.Int128, pl.UInt128).cast(pl.Decimal(38, 0)))

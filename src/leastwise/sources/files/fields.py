@@ -86,7 +86,7 @@ class Parser:
             columns=sorted(types) if len(types) < self.usual_width else None,
             null_values={at: mark for at, mark in self.gaps.items() if types.get(int(at)) is pl.Float64} or None,
             quote_char=None if strict else '"',
-            decimal_comma=self.decimal_comma,
+            decimal_comma=self.decimal_comma and pl.Float64 in types.values(),  # polars 1.31 refuses it beside ","
             truncate_ragged_lines=not strict,
         )
 

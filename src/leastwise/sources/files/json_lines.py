@@ -38,8 +38,9 @@ class JsonLinesSource(Source):
         self.name, self.options, self.paths = str(path), options, (path.absolute(),)
         found: dict[str, set[pl.DataType]] = {}
         self.length = 0
-        for frame in self._frames(None):
-            self.length += frame.height
+        for block, line in self._blocks():
+            frame = self._parsed(block, line, None)
+            self.length += frame.height or block.count(b"{")  # older polars makes no rows of objects that are all empty
             for values in blanked(frame, options.na_values):
                 if values.dtype == pl.String and values.null_count() > frame[values.name].null_count():
                     numbers = values.cast(pl.Float64, strict=False)  # a "?" among numbers had made them all text
@@ -52,7 +53,8 @@ class JsonLinesSource(Source):
         nested = next((kind for kind in types if kind.is_nested()), None)
         return describe(name, self.types[name]) if nested is None else unusable(name, nested)
 
-    def _frames(self, schema: dict[str, pl.DataType] | None) -> Iterator[pl.DataFrame]:
+    def _blocks(self) -> Iterator[tuple[bytes, int]]:
+        """Whole lines, and the number of the first."""
         with reading(self.name, Format.JSON_LINES, *FAULTS), open(self.paths[0], "rb") as raw:
             stream, line = decompressed(raw, self.name), 1
             while block := stream.read(BLOCK_BYTES):
@@ -60,7 +62,7 @@ class JsonLinesSource(Source):
                     raise LimitError(f"{self.name!r} has a line of over 64 MB. Write one object on each line.")
                 block = (block + rest).removeprefix(codecs.BOM_UTF8)
                 if block.strip():
-                    yield self._parsed(block, line, schema)
+                    yield block, line
                 line += block.count(b"\n")
 
     def _parsed(self, block: bytes, line: int, schema: dict[str, pl.DataType] | None) -> pl.DataFrame:
@@ -83,8 +85,9 @@ class JsonLinesSource(Source):
         types = {name: self.types[name] for name in names}
         # Texts that stand for missing values may be among numbers, so those are converted afterwards.
         as_text = [name for name in names if types[name].is_temporal() or self.options.na_values]
-        for frame in self._frames(types | dict.fromkeys(as_text, pl.String())):
-            frame = blanked(frame, self.options.na_values)
+        schema = types | dict.fromkeys(as_text, pl.String())
+        for block, line in self._blocks():
+            frame = blanked(self._parsed(block, line, schema), self.options.na_values)
             frame = frame.with_columns(_converted(frame[name], types[name]) for name in as_text)
             for rows in blanked(frame, self.options.na_values).iter_slices(max(1024, request.rows)):
                 yield FileTable(rows, start, repr(self.name))
