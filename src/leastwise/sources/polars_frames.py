@@ -65,7 +65,7 @@ class PolarsTable(Table):
         if dtype.is_float():
             return column.to_numpy()
         values = (column.to_physical() if dtype.is_temporal() else column).cast(pl.Float64).to_numpy()
-        if isinstance(dtype, pl.Datetime | pl.Duration | pl.Time):
+        if dtype in (pl.Datetime, pl.Duration, pl.Time):  # polars 1.31 gives Time as a class, not an instance
             # Split first: a count of nanoseconds does not fit a float64, and would be rounded twice.
             ticks, unit = column.to_physical(), _TICKS_PER_SECOND[getattr(dtype, "time_unit", "ns")]
             return np.asarray((ticks // unit).to_numpy() + (ticks % unit).to_numpy() / unit)
