@@ -137,7 +137,7 @@ def _pooled(rows: Floats) -> Floats:
     """The sums of rows that point about the same way. If these hold the line where it is, so do the rows."""
     signs = rows[:, :-1][:, :_POOLED_COLUMNS] > 0
     pools = (signs @ 2 ** np.arange(signs.shape[1])).astype(np.int64)
-    return np.column_stack([np.bincount(pools, column) for column in rows.T])[np.unique(pools)]
+    return np.array([np.bincount(pools, column) for column in rows.T], np.float64).T[np.unique(pools)]
 
 
 def fit_quantile(rows: Dataset, whitening: Whitening, line: Floats, quantile: float) -> Floats:
