@@ -46,7 +46,7 @@ def curve(
         lower: A parameter's lowest value, as in b=0. Repeat it for more.
         upper: A parameter's highest value.
         cost: Minimise squared error (default), or absolute error or Huber's cost, which resist outliers.
-        delta: FileOptions Huber's cost turns linear, in the target's units. By default, the residuals decide.
+        delta: Where Huber's cost turns linear, in the target's units. By default, the residuals decide.
         save: Write the model to this file.
         plot: Draw the curve and its residuals into this PNG, SVG or PDF file.
     """

@@ -77,7 +77,7 @@ def prepare(
 
     Args:
         roles: Further columns, or arrays, by what they are for. None stands for none.
-        second_pass: ColumnNames what will read the rows again, so that a stream is refused before it is touched.
+        second_pass: Names what will read the rows again, so that a stream is refused before it is touched.
         targets: What the target may hold. With "either", a lone one of text, categories or booleans holds classes.
         penalised: Whether every level has a column, with no baseline.
         offsets: What becomes of offset() in a formula. It is in `Block.offset`, and may be subtracted from the targets.
