@@ -19,6 +19,7 @@ from leastwise.errors import DataError, LimitError, OptionError, warn
 from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import ScatterPass, Tally, no_rows, with_folds
 from leastwise.numerics.jit import always_compile
+from leastwise.numerics.extended import Floats
 from leastwise.sources.source import Request, Rowless, Source, merge_in_order, skipping_none
 from leastwise.sources.table import Table
 from leastwise.store.fields import UNSAVED
@@ -188,6 +189,19 @@ class Dataset:
         if result is None:
             raise DataError("The rows changed between two passes over them. Fit again when they are at rest.")
         return result
+
+    def plain_rows(self) -> Floats | None:
+        """The terms and targets as one matrix, if they are a single block of finite numbers and nothing else."""
+        design = self.design
+        if self.folds or design.labelled or (table := self.source.lone_table(design.request)) is None:
+            return None
+        if (block := Encoder(design, table).unchecked()) is None:
+            return None
+        if not np.isfinite(values := np.column_stack(block.dense.panels).astype(np.float64, copy=False)).all():
+            return None
+        if self._census is None:
+            self._counted(Census(table.length, table.length, NOTHING_DROPPED, (), table.length, 0.0))
+        return values
 
     def scatter(self, *, extended: bool = False, skip_target_products: bool = False) -> Scatter:
         """The sums of products of all the rows. They are read again only if `extended` asks for more than was read."""

@@ -63,14 +63,17 @@ def uncertainty(
     """The estimates; and for each target its residual and total sums of squares, and its sigma."""
     (x, y, weights), whitening, n = problem.rows, point.whitening, rows.census.n
     targets, rank, squared = len(y), whitening.shape[1], isinstance(problem.cost, Squared)
-    fitted, roots = problem.fitted(point.theta), 1.0 if weights is None else np.sqrt(weights)
-    residuals = (y - fitted) * roots
-    products = residuals @ residuals.T
-    centred = (y - (y.mean(axis=1) if weights is None else y @ weights / weights.sum())[:, None]) * roots
-    rss, tss = products.diagonal().copy(), np.einsum("ij,ij->i", centred, centred)
-    freedom, sandwich = np.full(targets, n - rank or np.nan), None
+    is_plain = squared and targets == 1 and isinstance(errors, Classical)
+    if is_plain:  # the search knows the sum of squares already
+        rss = np.array([point.total])
+    else:
+        fitted, roots = problem.fitted(point.theta), 1.0 if weights is None else np.sqrt(weights)
+        residuals = (y - fitted) * roots
+        products = residuals @ residuals.T
+        rss = products.diagonal().copy()
+    freedom, sandwich = np.array([n - rank or np.nan] * targets, float), None
     variance = rss[:1] / freedom[:1]
-    if rank and (targets > 1 or not isinstance(errors, Classical)):
+    if rank and not is_plain:
         slopes = np.tensordot(whitening.T, problem.model.slopes(x, point.theta), 1)
         weighted = slopes * roots
         freedom = n - np.square(weighted).sum(axis=(0, 2))  # each target pays for its share of the parameters
@@ -99,7 +102,7 @@ def uncertainty(
     estimates = Estimates.of(
         problem.model.terms, coef, Whitener(whitening), variance, float(n * targets - rank), sandwich, unknown
     )
-    return estimates, np.array([rss, tss, np.sqrt(rss / freedom)])
+    return estimates, np.array([rss, problem.variation, np.sqrt(rss / freedom)])
 
 
 def curve_fit(
@@ -150,7 +153,7 @@ def curve_fit(
     with np.errstate(all="ignore"):
         problem, point = minimise(CurveProblem(curve, rows, Squared(), low, high), theta, chosen, delta)
         estimates, sums = uncertainty(problem, point, dataset, held, errors)
-        total = problem.total(point.theta)
+        total = point.total if chosen == "squared" else problem.total(point.theta)
     fit = Curve(
         layout=dataset.layout,
         training=dataset.training,
@@ -183,7 +186,7 @@ def _start(start: Any) -> Floats:
 
 
 def _bounds(bounds: Any, terms: Sequence[str], theta: Floats) -> tuple[Floats, Floats]:
-    low, high = np.full(len(terms), -np.inf), np.full(len(terms), np.inf)
+    low, high = np.array([-np.inf] * len(terms)), np.array([np.inf] * len(terms))
     usage = 'Give bounds as in {"b": (0, None)}.'
     if not isinstance(bounds, Mapping):
         raise OptionError(f"bounds maps a parameter's name to its limits. {usage}")

@@ -1,6 +1,7 @@
 """A curve's rows in memory, their total cost, and its local quadratic as a least-squares problem of p + 1 rows."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -86,6 +87,10 @@ def gather_curve(rows: Dataset, repeated: bool = False) -> Gathered:
         if length * (inputs + len(rows.design.formula.targets)) > MAX_VALUES:
             raise LimitError(f"A curve's columns are held in memory, up to {MAX_VALUES:,} values. Fit a sample.")
 
+    if (rows.source.length or 0) <= SAMPLE and (values := rows.plain_rows()) is not None:  # `gather` would take longer
+        ones, first = np.ones(len(values)), values.shape[1] - len(rows.design.formula.targets)
+        check_size(len(values), first)
+        return Gathered(values[:, :first], values[:, first:], ones, ones, np.zeros(len(ones), np.int64), [], {})
     held = gather(rows, dense=True, check_size=check_size)
     if not (repeated and rows.design.counts):
         return held
@@ -107,14 +112,23 @@ def triangle(columns: Floats) -> Floats:
 class CurveProblem:
     def __init__(self, model: CurveModel, rows: CurveRows, cost: Cost, low: Floats, high: Floats) -> None:
         self.model, self.rows, self.cost, self.low, self.high = model, rows, cost, low, high
-        self.bounded = bool(np.isfinite(low).any() or np.isfinite(high).any())
+        self.bounded = max(low.tolist()) > -np.inf or min(high.tolist()) < np.inf
         length = rows.y.shape[1]
         step = _BLOCK if model.rowwise and not isinstance(cost, UserCost) else length
-        self.blocks = [rows.take(slice(start, start + step)) for start in range(0, length, step)]
+        self.blocks = [rows] if length <= step else [rows.take(slice(at, at + step)) for at in range(0, length, step)]
         self.offset = 0.0  # keeps the total positive, where the user's cost may not be
         self._fitted: tuple[bytes, list[Floats]] = (b"", [])
         self._local: tuple[bytes, Floats] = (b"", np.empty(0))
         self._total = 0.0
+
+    @cached_property
+    def variation(self) -> Floats:
+        """Each target's weighted sum of squares about its mean."""
+        _, y, weights = self.rows
+        if weights is None:
+            centred = y - y.sum(axis=1, keepdims=True) / y.shape[1]
+            return np.asarray(np.vecdot(centred, centred))
+        return np.asarray(np.square(y - (y @ weights / weights.sum())[:, None]) @ weights)
 
     def but(
         self, *, model: CurveModel | None = None, rows: CurveRows | None = None, cost: Cost | None = None

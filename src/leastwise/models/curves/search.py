@@ -14,6 +14,7 @@ from leastwise.models.curves.costs import Absolute, Huber, Squared, UserCost, is
 from leastwise.models.curves.forms import EPSILON, CurveFunction, norm
 from leastwise.models.curves.locations import starts_along_inputs
 from leastwise.models.curves.problem import SAMPLE, CurveProblem
+from leastwise.models.curves.taped import taped_minimum
 from leastwise.numerics.extended import Floats
 
 Mask = NDArray[np.bool_]
@@ -211,9 +212,7 @@ def search(problem: CurveProblem, theta: Floats) -> Iterate:
 
 def _is_poor(problem: CurveProblem, point: Iterate) -> bool:
     """Whether it leaves most of what the targets' means would."""
-    _, y, weights = problem.rows
-    squares = np.square(y - np.average(y, 1, weights, keepdims=True))
-    return bool(point.total > 0.8 * (squares if weights is None else squares * weights).sum())
+    return point.total > 0.8 * sum(problem.variation.tolist())
 
 
 def _relocated(problem: CurveProblem, point: Iterate, start: Floats) -> Iterate:
@@ -312,6 +311,10 @@ def _route(problem: CurveProblem, start: Floats, cost: Choice, delta: float | No
 
 def minimise(problem: CurveProblem, start: Floats, cost: Choice, delta: float | None) -> tuple[CurveProblem, Iterate]:
     """From the problem of squared errors, that of the chosen cost and its minimum."""
+    if cost == "squared" and (found := taped_minimum(problem, start)):
+        (theta, total, whitening, condition), none = found, np.zeros(len(start), bool)
+        if not _is_poor(problem, point := Iterate(theta, total, theta, 0.0, whitening, none, none, condition)):
+            return problem, point
     model, x = problem.model, problem.rows.x
     if isinstance(model, CurveFunction):
         model.check(x, start)
