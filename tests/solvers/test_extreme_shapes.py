@@ -87,6 +87,9 @@ def test_many_targets_agree_with_lstsq(random, offset, tmp_path):
     assert_allclose(fit.coef, coef, rtol=1e-6, atol=1e-7)
     assert_allclose(np.delete(fit.rss, 390), np.delete(rss, 390), rtol=1e-7)
     assert_allclose(fit.std_error[:, 390], lw.fit(X[kept], Y[kept, 390]).std_error, rtol=1e-9)
+    assert_allclose(fit.residuals(X, Y)[kept], (Y - fit.predict(X))[kept], atol=1e-8)
+    robust = lw.fit(X[kept], Y[kept, :300], errors="HC1").std_error[:, 299]
+    assert_allclose(robust, lw.fit(X[kept], Y[kept, 299], errors="HC1").std_error, rtol=1e-7)
     fit.save(tmp_path / "many.lw")
     assert_allclose(lw.load(tmp_path / "many.lw").predict(X), fit.predict(X))
 

@@ -18,8 +18,8 @@ from leastwise.design.saved import DroppedCodec
 from leastwise.errors import DataError, LimitError, OptionError, warn
 from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import ScatterPass, Tally, no_rows, with_folds
-from leastwise.numerics.jit import always_compile
 from leastwise.numerics.extended import Floats
+from leastwise.numerics.jit import always_compile
 from leastwise.sources.source import Request, Rowless, Source, merge_in_order, skipping_none
 from leastwise.sources.table import Table
 from leastwise.store.fields import UNSAVED

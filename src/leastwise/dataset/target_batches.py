@@ -28,7 +28,7 @@ def _split(design: Design, count: int) -> dict[range, Design]:
     return {s: replace(design, formula=replace(design.formula, targets=targets[s.start : s.stop])) for s in spans}
 
 
-def _narrowed(block: Block, targets: int, spans: Sequence[range]) -> list[Block]:
+def narrowed(block: Block, targets: int, spans: Sequence[range]) -> list[Block]:
     """For each span of the block's targets, the block without the others."""
     panels = [panel[:, None] if panel.ndim == 1 else panel for panel in block.dense.panels]
     every = panels[-1][:, -targets:] if panels[-1].shape[1] >= targets else block.dense.last(targets)
@@ -37,11 +37,11 @@ def _narrowed(block: Block, targets: int, spans: Sequence[range]) -> list[Block]
 
 
 def _on_narrowed(function: Callable[[Block], T], targets: int, span: range, block: Block) -> T:
-    return function(_narrowed(block, targets, [span])[0])
+    return function(narrowed(block, targets, [span])[0])
 
 
 def _tallies(readers: dict[range, ScatterPass], targets: int, block: Block) -> list[Tally]:
-    return list(map(ScatterPass.of_block, readers.values(), _narrowed(block, targets, list(readers))))
+    return list(map(ScatterPass.of_block, readers.values(), narrowed(block, targets, list(readers))))
 
 
 def _merged(reader: ScatterPass, first: list[Tally], second: list[Tally]) -> list[Tally]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.dataset.dataset import ENOUGH_DIGITS, Dataset
+from leastwise.dataset.target_batches import narrowed
 from leastwise.design.blocks import Block
 from leastwise.design.exact_terms import dense_monomials, has_low_parts, shared_rounding
 from leastwise.design.layout import Layout
@@ -37,6 +38,7 @@ from leastwise.solvers.aliasing import columns_to_alias, terms_involved
 from leastwise.store.fields import UNSAVED, Array, Places
 
 _ABSORB_FROM = 500  # levels from which a factor's diagonal block is eliminated first
+_TARGETS_AT_ONCE = 128  # for residuals, whose work grows with the square of this
 _THREADED_FROM = 48  # columns from which BLAS might use threads
 _LAPACK_FROM = 200  # columns from which a float64 factorisation is worth trying
 _NO_DIAGONAL, _NO_NUMBERS, _NO_PLACES = np.empty((2, 0)), np.empty(0), np.empty(0, np.int64)
@@ -332,12 +334,26 @@ def needs_refining(solution: Solution) -> bool:
 
 def residuals(layout: Layout, solution: Solution, block: Block, extended: bool = False) -> Floats:
     """A column for each target, in extended precision if that is asked for or the terms would cancel."""
-    targets = solution.coef.shape[1]
-    high, low = (-layout.for_block(part, block) for part in solution.centred)
-    high[block.dense.width - targets : block.dense.width] = np.eye(targets)
-    shift = layout.block_shift(solution.shift)
+    targets, places, shift = solution.coef.shape[1], layout.places(block), layout.block_shift(solution.shift)
     largest = np.maximum(solution.ess, np.square(np.sqrt(np.abs(solution.variation)) @ np.abs(solution.centred[0])))
-    if not extended and (largest < 1e8 * solution.rss).all():
+    extended = extended or not (largest < 1e8 * solution.rss).all()
+    if targets <= _TARGETS_AT_ONCE or block.low:
+        return _residuals(block, places, shift, solution.centred, extended)
+    spans = [range(at, min(at + _TARGETS_AT_ONCE, targets)) for at in range(0, targets, _TARGETS_AT_ONCE)]
+    parts = []
+    for span, part in zip(spans, narrowed(block, targets, spans), strict=True):
+        width, centred = part.dense.width, solution.centred[..., span.start : span.stop]
+        own = np.r_[places[:width], places[block.dense.width :]]
+        parts.append(_residuals(part, own, shift[:width].copy(), centred, extended))
+    return np.hstack(parts)
+
+
+def _residuals(block: Block, places: Indices, shift: Floats, centred: Floats, extended: bool) -> Floats:
+    """`places` has each of the block's columns' place among the terms, or -1. `shift` is overwritten."""
+    targets = centred.shape[2]
+    high, low = (-np.where(places[:, None] < 0, 0.0, part[places]) for part in centred)
+    high[block.dense.width - targets : block.dense.width] = np.eye(targets)
+    if not extended:
         shift[-targets:], high[0] = -high[0], low[0]  # the targets' own offset would cancel too
         return block.times(shift, high)
     vectors = np.array([high, low]).transpose(2, 0, 1)
