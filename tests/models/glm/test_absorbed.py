@@ -94,3 +94,13 @@ def test_the_square_of_a_timestamp_is_fitted_as_that_of_a_small_number(rows):
     seconds = np.round(30 * rows.x)
     near, far = (lw.glm(rows.assign(t=seconds + zero), "y ~ t + I(t**2) | year", "poisson") for zero in (0, 1.7e9))
     assert_allclose([far.coef[-1], far.std_error[-1]], [near.coef[-1], near.std_error[-1]], rtol=1e-6)
+
+
+def test_successes_and_failures_take_effects_as_they_take_dummies(rows, tmp_path):
+    trials = rows.assign(won=np.minimum(rows.y, 3), lost=rows.firm % 4)
+    lw.glm(trials, "cbind(won, lost) ~ x + g | year", "binomial").save(tmp_path / "fit.lw")
+    fit, dummies = lw.load(tmp_path / "fit.lw"), lw.glm(trials, "cbind(won, lost) ~ x + g + C(year)", "binomial")
+    assert_allclose([fit.coef, fit.std_error], [dummies.coef[1:3], dummies.std_error[1:3]], rtol=1e-6)
+    assert_allclose(fit.predict(trials), dummies.predict(trials), rtol=1e-6)
+    assert fit.fixed_effects().height == 6
+    assert "cbind(won, lost)" in str(fit)

@@ -88,9 +88,16 @@ def _working(loss: Deviance, scorer: Scorer | None, block: Block) -> Block:
         scores = np.where(np.isfinite(scores), scores - _offset(block), loss.constant)
     terms = loss.terms(block, scores)
     curvature = np.maximum(terms.curvature, 1e-100 * loss.units.curvature)
-    dense = Columns([*block.dense.without_last(1), scores + terms.slope / curvature], block.length)
+    predictors = block.dense.without_last(len(loss.design.formula.targets))
+    dense = Columns([*predictors, scores + terms.slope / curvature], block.length)
     weights = curvature if block.weights is None else curvature * block.weights
     return replace(block, dense=dense, weights=weights)
+
+
+def _with_one_target(layout: Layout) -> Layout:
+    """A step has one working target, even where the model's is cbind(successes, failures)."""
+    design, formula = layout.design, layout.design.formula
+    return Layout(replace(design, formula=replace(formula, targets=formula.targets[:1])), layout.levels)
 
 
 def _offset(block: Block) -> Floats | float:
@@ -176,12 +183,13 @@ def _only_effects_move(step: Step, stage: Stage, before: Scorer, loss: Deviance)
 def _search(rows: Dataset, loss: Deviance) -> Search:
     canonical, free = loss.is_canonical, loss.family == NegativeBinomial()
     tolerance, scorer, theta, settled = _TOLERANCE if canonical else _TOLERANCE / 100, None, math.inf, not free
-    stage = read_stage(first := Remade(rows, partial(_working, loss, None)), False)
+    layout = _with_one_target(rows.layout)
+    stage = read_stage(first := Remade(rows, partial(_working, loss, None), layout), False)
     if extended := stage.solution.digits < _PLAIN_DIGITS:
         stage = read_stage(first, True)
     for steps in range(1, _MOST_STEPS + 1):
         if scorer:
-            stage = read_stage(Remade(rows, partial(_working, loss, scorer)), extended)
+            stage = read_stage(Remade(rows, partial(_working, loss, scorer), layout), extended)
         effects = fixed_effects_of(stage)
         assert effects
         before, scorer = scorer, Scorer(rows.layout, stage.rule, effects)

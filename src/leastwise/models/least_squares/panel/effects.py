@@ -88,11 +88,11 @@ class FixedEffects(NamedTuple):
                 unseen.update({(name, ":".join(own)): n for own, n in zip(labels, counts, strict=True)})
         return unseen
 
-    def table(self, design: Design, offsets: Floats) -> "pl.DataFrame":
+    def table(self, design: Design, targets: Sequence[str], offsets: Floats) -> "pl.DataFrame":
         """`offsets` undoes the columns' shifts."""
         import polars as pl
 
-        terms, targets = design.formula.absorbed, [target.name for target in design.formula.targets]
+        terms = design.formula.absorbed
         values = [self.level_values[span, :-1].copy() for span in self.spans]
         groups = [self.level_groups[span] for span in self.spans]
         columns = [index.columns() for index in self.indexes]

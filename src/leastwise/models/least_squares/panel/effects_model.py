@@ -58,7 +58,7 @@ class EffectsModel(Regression):
         """
         if not self.absorbed_effects:
             raise OptionError("This fit has no fixed effects. Name them after '|', as in 'y ~ x | firm'.")
-        return self.absorbed_effects.table(self.layout.design, -self.rule.shift @ self.rule.matrix)
+        return self.absorbed_effects.table(self.layout.design, self.targets, -self.rule.shift @ self.rule.matrix)
 
     def _variances(self) -> Variances:
         if self.absorbed_effects:
