@@ -12,6 +12,7 @@ from leastwise.design.design import Design
 from leastwise.design.exact_terms import has_low_parts
 from leastwise.moments.tally import ScatterPass, Tally
 from leastwise.numerics.packing import Columns
+from leastwise.numerics.threads import ordered_map
 from leastwise.sources.source import Request
 from leastwise.sources.table import Table
 
@@ -41,7 +42,8 @@ def _on_narrowed(function: Callable[[Block], T], targets: int, span: range, bloc
 
 
 def _tallies(readers: dict[range, ScatterPass], targets: int, block: Block) -> list[Tally]:
-    return list(map(ScatterPass.of_block, readers.values(), narrowed(block, targets, list(readers))))
+    parts = zip(readers.values(), narrowed(block, targets, list(readers)), strict=True)
+    return list(ordered_map(lambda pair: pair[0].of_block(pair[1]), parts))
 
 
 def _merged(reader: ScatterPass, first: list[Tally], second: list[Tally]) -> list[Tally]:

@@ -138,7 +138,7 @@ def _codings(design: Design) -> dict[Term, set[Factor]]:
     return codings
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=128)
 def numeric_layout(design: Design) -> Layout:
     """A design without categories has one layout, which a loop of small fits can share."""
     return Layout(design, {})

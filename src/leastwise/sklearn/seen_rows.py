@@ -48,11 +48,12 @@ class SeenRows:
 
 
 def _packed(sums: Floats) -> Floats:
-    return sums[: 1 + sums[1].any(), np.tri(*sums.shape[1:], dtype=bool)]
+    parts, (_, rows, columns) = 2 if sums[1].any() else 1, sums.shape
+    return sums[:parts, np.tri(rows, columns, dtype=np.bool_)]
 
 
 def _unpacked(packed: Floats, rows: int, columns: int) -> Floats:
     sums = np.zeros((2, rows, columns))
-    sums[: len(packed), np.tri(rows, columns, dtype=bool)] = packed
+    sums[: len(packed), np.tri(rows, columns, dtype=np.bool_)] = packed
     sums[:, :columns] += np.tril(sums[:, :columns], -1).transpose(0, 2, 1)
     return sums
