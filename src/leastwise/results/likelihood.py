@@ -146,7 +146,7 @@ class LikelihoodModel(Regression):
         return Standing(self.rank, self.n - self.rank, facts, "deviance", self.deviance)
 
     def _shaped(self, values: Floats) -> Any:
-        return squeezed(values.reshape(-1, self.layout.size).T.copy())
+        return squeezed(values.reshape(self.rule.matrix.shape[::-1]).T.copy())
 
     @property
     def errors(self) -> str:

@@ -34,5 +34,5 @@ class Rule(NamedTuple):
 
     def unshifted(self, intercept: bool) -> Floats:
         coef = self.matrix + 0.0
-        coef[0] -= self.shift @ self.matrix * intercept
+        coef[:1] -= self.shift @ self.matrix * intercept
         return coef

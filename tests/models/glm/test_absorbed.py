@@ -104,3 +104,9 @@ def test_successes_and_failures_take_effects_as_they_take_dummies(rows, tmp_path
     assert_allclose(fit.predict(trials), dummies.predict(trials), rtol=1e-6)
     assert fit.fixed_effects().height == 6
     assert "cbind(won, lost)" in str(fit)
+
+
+def test_effects_alone_give_each_level_its_mean_and_an_empty_table(rows):
+    fit = lw.glm(rows, "y ~ 1 | year", "poisson")
+    assert_allclose(np.exp(fit.fixed_effects()["estimate"]), rows.groupby("year").y.mean())
+    assert fit.table().height == len(fit.to_dict()["coef"]) == len(fit.std_error) == 0
