@@ -87,15 +87,19 @@ class LeastSquares(Regression):
 
     @cached_property
     def estimates(self) -> Estimates:  # type: ignore[override]
-        own, variance = self.solution, self._variance
-        errors = (
-            own.unit_errors[:, None] * np.sqrt(variance)
-            if self.robust_errors is None
-            else self.robust_errors * (own.rss > 0)
-        )
+        own, variance, errors = self.solution, self._variance, self._std_errors()
         return Estimates(
             own.coef, errors, own.aliased, own.whitener, variance, self.df_tests, self.sandwich, own.pivots
         )
+
+    def _std_errors(self) -> Floats:
+        if self.robust_errors is None:
+            return self.solution.unit_errors[:, None] * np.sqrt(self._variance)
+        return self.robust_errors * (self.solution.rss > 0)
+
+    @property
+    def std_error(self) -> Any:
+        return self._shaped(self._std_errors())  # a loop of small fits would notice the rest of `estimates`
 
     @property
     def t(self) -> Any:
