@@ -142,7 +142,7 @@ def system_of(
 
 def _with_shared_inputs(about: Floats, means: Floats, weight: float, layout: Layout, order: Indices) -> Floats:
     """With the rows of `numerics.factor.SHARED`, for the powers and products among the predictors."""
-    count = np.count_nonzero(order < layout.size)  # the targets are last
+    count = int(np.count_nonzero(order < layout.size))  # the targets are last
     keys, squares = [layout.keys[place] for place in order[:count]], about[SIZE] ** 2
     variation = about[VARIATION] if layout.intercept else squares - weight * means**2 + 4 * ROUNDING * squares
     about[BLUR, :count], shared = shared_rounding(

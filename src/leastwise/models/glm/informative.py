@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def filtered(rows: Dataset, keep: Callable[[Block], Mask]) -> Dataset:
             f"No row is left: in every level of {listing(map(term_name, rows.design.formula.absorbed))}, the rows are "
             "alone or all at one end of the target's range. Leave out a fixed effect that identifies the rows."
         )
-    counted = {"rows": int(sizes[0]), "n": int(sizes[1]), "weight": float(sizes[2])}
+    counted: dict[str, Any] = {"rows": int(sizes[0]), "n": int(sizes[1]), "weight": float(sizes[2])}
     if isinstance(rows, CachedDataset) and rows.source.in_memory:
         return rows.holding(list(kept.map(lambda block: block)), **counted)
     return Remade(rows, partial(_only, keep), **counted)
