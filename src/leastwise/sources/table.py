@@ -133,7 +133,7 @@ def as_levels(codes: NDArray[Any], values: Iterable[object]) -> Levels:
 
 
 def levels_of_numbers(values: NDArray[Any]) -> Levels:
-    if values.dtype.kind in "iuf" and len(values) and values.min() > -(2**53) and values.max() < 2**53:
+    if values.dtype.kind in "iuf" and len(values) and values.min().item() > -(2**53) and values.max().item() < 2**53:
         whole = values.astype(np.int64)
         low = int(whole.min())
         if whole.max() - low <= 8 * len(whole) and (whole == values).all():  # counting beats sorting
