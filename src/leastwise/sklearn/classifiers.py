@@ -155,7 +155,7 @@ class RidgeClassifier(Shrinking, linear_model.RidgeClassifier):  # type: ignore[
             classes = self._label_binarizer.fit(np.unique(labels).repeat(3)).classes_
             signs = np.where(labels[:, None] == classes[len(classes) == 2 :], 1.0, -1.0)
             signs = signs if len(classes) > 1 else -signs  # a lone class is the first, and so negative
-        vars(self)["classes_"] = self._label_binarizer.classes_  # older releases make it a property, with no setter
+        self.__dict__["classes_"] = self._label_binarizer.classes_  # older releases make it a property, with no setter
         weights = given.weights
         if self.class_weight:
             weights = compute_sample_weight(self.class_weight, labels) * (1.0 if weights is None else weights)
