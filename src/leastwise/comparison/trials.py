@@ -37,6 +37,7 @@ from leastwise.models.smoothers.kernel import kernel_regression
 from leastwise.models.smoothers.neighbours import knn
 from leastwise.models.smoothers.network import mlp
 from leastwise.numerics.extended import Floats
+from leastwise.solvers.copies import split_with_copies
 from leastwise.sources.inputs import Data, Values
 from leastwise.sources.source import watcher
 from leastwise.sources.table import label_of
@@ -161,7 +162,7 @@ def compare(
     if not design.formula.targets[0].categorical:
         design = replace(design, labelled=False)
     dataset = dataset_of(source, design)
-    dataset.split(folds, seed, forward)
+    split_with_copies(dataset, folds, seed, forward)
     rows, plan = draw_sample(dataset, seed), dataset.folds
     assert plan
     n, dropped = dataset.census.n, dataset.census.dropped

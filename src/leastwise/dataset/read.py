@@ -4,12 +4,14 @@ from typing import Any
 
 from leastwise.moments.source import MomentsSource, load_moments
 from leastwise.moments.summary import Moments
-from leastwise.sources.files.formats import format_named
+from leastwise.sources.conformed import with_missing
+from leastwise.sources.files.formats import Format, format_named, format_of, lake_format
 from leastwise.sources.files.options import ReadOptions
 from leastwise.sources.inputs import Data, as_source, find_all, names_files, open_paths
 from leastwise.sources.source import Source
 from leastwise.store.archive import is_archive
 
+_TYPED = (Format.PARQUET, Format.ARROW, Format.DELTA, Format.ICEBERG)  # whose readers parse no cells
 _MANY_FILES = 100  # from here on, a name such as t.csv is trusted not to hide saved moments: looking takes time
 
 
@@ -26,12 +28,15 @@ def read(path: Any, *, client: Any = None, **options: Any) -> Source:
         >>> lw.fit(lw.read("examples/penguins.csv", na_values="?"), "body_mass_g ~ species").n
         342
     """
-    ReadOptions.of(options)
+    chosen = ReadOptions.of(options)
     found = find_all(path)
     paths = [file.path for file in found]
     if any(map(is_archive, paths if len(paths) < _MANY_FILES else (p for p in paths if not format_named(p)))):
         return MomentsSource(load_moments(paths), paths)
-    return open_paths(path, found, client, **options)
+    source = open_paths(path, found, client, **options)
+    if chosen.na_values and any((lake_format(path) or format_of(path)) in _TYPED for path in paths):
+        return with_missing(source, chosen.na_values)
+    return source
 
 
 def open_data(data: Data, client: Any = None) -> Source:

@@ -1,4 +1,4 @@
-"""Folds for cross-validation. A row's fold depends on its position or its group, and on nothing else."""
+"""Folds for cross-validation. A row's fold depends on its position or its group, which may be its copies."""
 
 import hashlib
 import heapq
@@ -38,6 +38,12 @@ class Folds(NamedTuple):
     length: int = (
         0  # for forward chaining: the rows that are cut into `count` stretches, of which the first only trains
     )
+    originals: Indices | None = None  # where rows are repeated: by position, a number that a row's copies share
+
+    @staticmethod
+    def numbering() -> "Folds":
+        """Each row is a fold of its own, whose number is the row's position."""
+        return Folds(2**31, length=2**31)
 
     @staticmethod
     def check(folds: Any, seed: Any, grouped: bool, forward: bool) -> None:
@@ -78,6 +84,8 @@ class Folds(NamedTuple):
     def at(self, positions: Indices) -> Indices:
         if self.length:
             return positions * self.count // self.length
+        if self.originals is not None:
+            positions = self.originals[positions]
         # Each run of `count` rows is dealt round the folds from a random start, so their sizes differ by one at most.
         runs = positions // self.count
         first = int(runs.min(initial=2**62))

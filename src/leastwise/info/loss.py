@@ -17,6 +17,7 @@ from leastwise.info.inputs import (
     outcomes_last,
     unit,
 )
+from leastwise.numerics.indexes import require_paired
 from leastwise.numerics.threads import ordered_map
 
 _BLOCK_VALUES = 1 << 18
@@ -49,6 +50,8 @@ def log_loss(
         0.536479
     """
     name, nats = "the predictions", unit(base)
+    if axis in (-1, 1):
+        require_paired({"the labels": labels, name: probabilities, "the weights": weights})
     p, truth = outcomes_last(numbers(probabilities, name), axis, name), label_array(labels, "the labels")
     if p.ndim not in (1, 2) or truth.ndim not in (1, 2):
         raise DataError(f"The labels have shape {truth.shape} and {name} {p.shape}. Give a row of each for every case.")

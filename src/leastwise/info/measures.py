@@ -6,6 +6,7 @@ import numpy as np
 
 from leastwise.errors import DataError, OptionError
 from leastwise.info.inputs import Array, both_outcomes, coded, distribution, label_array, numbers, unit
+from leastwise.numerics.indexes import require_paired
 
 Logits = bool | Literal["both"]
 
@@ -25,6 +26,7 @@ def _surprises(p: Array, log_p: Array, log_q: Array) -> Array:
 def _pair(p: Any, q: Any, axis: int | None, logits: Logits) -> tuple[Array, Array, Array, Array]:
     if logits not in (False, True, "both"):
         raise OptionError(f'logits={logits!r} must be False, True (for q) or "both".')
+    require_paired({"the distribution p": p, "q": q})
     p, q = numbers(p, "p"), numbers(q, "q")
     # One distribution may be set against many, along any of their axes.
     axes = [-1 if axis is not None and own.ndim == 1 < other.ndim else axis for own, other in ((p, q), (q, p))]
@@ -107,6 +109,7 @@ def mutual_information(x: Any, y: Any = None, base: float | None = None) -> floa
         cells, width = np.flatnonzero(joint), table.shape[1]
         counts = joint[cells]
     else:
+        require_paired({"the column x": x, "y": y})
         (_, first), (labels, second) = coded(label_array(x, "x"), "x"), coded(label_array(y, "y"), "y")
         if len(first) != len(second):
             raise DataError(f"x has {len(first):,} rows and y has {len(second):,}. Give one of each for every row.")

@@ -17,6 +17,7 @@ from leastwise.inference.kinds import RegressionOptions
 from leastwise.numerics.extended import Floats
 from leastwise.results.likelihood import Shrinkage
 from leastwise.results.penalty_path import PenaltyPath
+from leastwise.solvers.copies import split_with_copies
 from leastwise.solvers.cross_validation import RULES
 from leastwise.solvers.least_squares import Solution, solve
 from leastwise.solvers.loss import L
@@ -126,7 +127,7 @@ def posed(
     """If all the rows of a rare outcome fall into one fold, the rows are dealt again."""
     for deal in range(1, _DEALS + 1):
         if tuning.tuned:
-            dataset.split(tuning.folds, tuning.seed + deal - 1, tuning.forward)
+            split_with_copies(dataset, tuning.folds, tuning.seed + deal - 1, tuning.forward)
         with cached(dataset, change) as rows:
             layout, loss = rows.layout, loss_of(rows)
             solution = None if tuning.penalised else rows.solved(partial(solve, layout=layout), enough=4)

@@ -30,6 +30,7 @@ from leastwise.results.classifier import Classifier, Signature
 from leastwise.results.penalty_path import penalty_note
 from leastwise.results.prediction import Finish, squeezed
 from leastwise.results.summary import aliased_lines, more_lines, term_rows
+from leastwise.solvers.copies import split_with_copies
 from leastwise.solvers.cross_validation import cross_validate, squared_errors
 from leastwise.solvers.least_squares import Solution, solve
 from leastwise.solvers.penalised import gram_splits
@@ -161,7 +162,7 @@ def linear_classifier(
     reader = _indicators(design := learn(source, design))
     rows = reader.dataset(source)
     if tuned:
-        rows.split(folds, seed)
+        split_with_copies(rows, folds, seed)
     labels = classes_of(
         design, levels_in(reader.counting, rows.scatter().keys, baselines=False)[reader.factor], positive
     )

@@ -21,6 +21,7 @@ from leastwise.results.model import LinearModel
 from leastwise.results.penalty_path import PenaltyPath, penalty_note, sparse_grid
 from leastwise.results.prediction import squeezed
 from leastwise.results.summary import MOST_TARGETS, more_lines
+from leastwise.solvers.copies import split_with_copies
 from leastwise.solvers.cross_validation import RULES, HeldOutError
 from leastwise.solvers.penalised import FromMoments, PenalisedProblem, dataset_problem, looks_wide, matrix_problem
 from leastwise.solvers.penalty import Alpha, Penalty, checked_alphas, checked_ratio, factors_for, method_name
@@ -244,7 +245,7 @@ def elastic_net(
             table, target, **options, roles={Role.FOLD_GROUP: groups}, second_pass=again * tuned, penalised=True
         )
         if tuned and not one_out:
-            rows.split(int(folds), seed, forward)
+            split_with_copies(rows, int(folds), seed, forward)
         return rows
 
     def solved(problem: PenalisedProblem) -> PenalisedFit:

@@ -3,14 +3,19 @@
 import numpy as np
 
 from leastwise.numerics.extended import Floats, Indices
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.jit import kernel, spares_compiler
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def distinct(rows: Floats) -> tuple[Indices, Indices]:
     """Each row's group, numbered in order of appearance, and each group's first row."""
-    return _distinct(np.add(rows, 0.0, order="C").view(np.uint64))  # adding turns -0 into 0
+    bits = np.add(rows, 0.0, order="C").view(np.uint64)  # adding turns -0 into 0
+    if not (bits.size and spares_compiler(1e-6 * len(bits) + 1e-8 * bits.size)):
+        return _distinct(bits)
+    whole_rows = bits.view(f"V{8 * bits.shape[1]}").ravel()
+    _, firsts, codes = np.unique(whole_rows, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort()[codes], np.sort(firsts)
 
 
 @kernel

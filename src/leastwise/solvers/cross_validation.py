@@ -8,10 +8,11 @@ import numpy as np
 from leastwise.dataset.dataset import Dataset
 from leastwise.dataset.gather import gather
 from leastwise.design.blocks import Block
+from leastwise.design.folds import Folds
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel, run_kernel
 from leastwise.numerics.threads import ordered_map
-from leastwise.solvers.copies import are_copies
+from leastwise.solvers.copies import are_copies, by_position, searchable_rows, sets_of_copies
 from leastwise.solvers.penalty import Penalty
 from leastwise.solvers.problems import GramProblem, Problem
 from leastwise.store.fields import Array, Named
@@ -101,6 +102,11 @@ def leave_one_out(dataset: Dataset, whole: GramProblem, alphas: Floats, penalty:
     """
     layout, design, width, copied = dataset.layout, dataset.design, whole.width, _counts_are_copies(dataset, whole)
     n = dataset.census.rows if copied else dataset.census.n
+    repeats = None  # by position: the weight that leaves with a row that is repeated outright
+    if (held := searchable_rows(dataset)) and (sets := sets_of_copies(held)) is not None:
+        repeats, n = by_position(held, np.bincount(sets, held.scale)[sets]), int(sets.max()) + 1
+        dataset = Dataset(dataset.source, design, quiet=True)
+        dataset.folds = Folds.numbering()
     intercept, targets = design.formula.intercept, len(alphas)
     spectrum = whole.spectrum(alphas[0], penalty)
     gains = spectrum.gains(alphas[0])
@@ -119,7 +125,8 @@ def leave_one_out(dataset: Dataset, whole: GramProblem, alphas: Floats, penalty:
         rows = block.times(shift, matrix)
         left = (rows * rows) @ gains
         left += constant
-        if (leaving := block.scale if copied else block.weights) is not None:
+        leaving = repeats[block.folds] if repeats is not None else block.scale if copied else block.weights
+        if leaving is not None:
             left *= leaving[:, None]
         scale = np.ones(block.length) if block.scale is None else np.require(block.scale, np.float64, ["C", "W"])
         sums = np.zeros((targets, 2, gains.shape[1]))

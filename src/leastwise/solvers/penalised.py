@@ -21,6 +21,7 @@ from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import out_of_range
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.regression import LARGEST
+from leastwise.solvers.copies import sets_of_copies
 from leastwise.solvers.cross_validation import HeldOutError, Split, cross_validate, leave_one_out, squared_errors
 from leastwise.solvers.least_squares import triangular_root
 from leastwise.solvers.penalty import Penalty
@@ -155,6 +156,10 @@ class FromRows:
 
     def _leave_one_out(self, alphas: Floats, penalty: Penalty) -> HeldOutError:
         """Wide rows are never equal by chance, so a row's count is of copies, which are left out with it."""
+        if (sets := sets_of_copies(self.held)) is not None:
+            once = self.held.take(np.unique(sets, return_index=True)[1])
+            merged = once._replace(weights=np.bincount(sets, self.held.scale), counts=np.ones(len(once.counts)))
+            return FromRows(self.rows, self.layout, merged)._leave_one_out(alphas, penalty)
         counts, shares = self.held.counts, self.whole.columns.root**2
         if len(counts) > MAX_COLUMNS:
             raise LimitError(
@@ -227,7 +232,12 @@ def _from_matrix(data: Any, opened: Callable[[Data], Dataset]) -> FromRows | Non
         matrix = matrix[held.matrix[:, 0].astype(np.int64)]
     layout = MatrixLayout(data.shape[1], held.targets.shape[1], rows.design.formula.intercept, sparse)
     problem = FromRows(rows, layout, held._replace(matrix=matrix))
-    return problem if _in_range(problem.whole).all() else None
+    if not _in_range(problem.whole).all():
+        return None
+    plan = rows.folds
+    if plan and plan.groups is None and not plan.length and (sets := sets_of_copies(problem.held)) is not None:
+        problem.held = problem.held._replace(folds=plan.at(sets))
+    return problem
 
 
 def is_wide(rows: float, width: int, sparse: bool, one_out: bool) -> bool:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from leastwise.errors import DataError, excerpt
 from leastwise.sources.source import Mark, Request, Source
 from leastwise.sources.spelling import INSTANTS, family, is_blank, read_as, zones_clash
-from leastwise.sources.table import Column, Kind, Levels, Schema, Spelling, Table, as_levels, label_of
+from leastwise.sources.table import FLOAT64_ROUNDING, Column, Kind, Levels, Schema, Spelling, Table, as_levels, label_of
 
 T = TypeVar("T")
 _SECONDS_A_DAY = 86_400
@@ -122,6 +122,19 @@ class Conformed(Source):
         return self.base.persisted(lambda table: function(conform(table)), inner)
 
 
+def with_missing(source: Source, texts: Sequence[str]) -> Source:
+    """A source of typed columns, in whose numbers and levels these values are missing."""
+    whole = [label_of(float(text)) for text in texts if fullmatch(_NUMERAL, text)]  # the level -99, for -99.0
+    spelling = Spelling(missing=tuple(dict.fromkeys([*texts, *whole])))
+    columns = {
+        name: column._replace(spelling=spelling)
+        if column.kind in (Kind.NUMBER, Kind.TEXT, Kind.CATEGORY) and not column.spelling
+        else column
+        for name, column in source.schema.items()
+    }
+    return Conformed(source, columns, {}, ("the file", "the fit"))
+
+
 def _conformed(changes: Mapping[str, Change], places: tuple[str, str], table: Table) -> Table:
     return ConformedTable(table, changes, places) if changes else table
 
@@ -146,6 +159,9 @@ class ConformedTable(Table):
             return values * _SECONDS_A_DAY if given.kind is Kind.DATE else values / _SECONDS_A_DAY
         if wanted.spelling and given.kind is Kind.NUMBER:
             codes = [float(text) for text in wanted.spelling.missing if fullmatch(_NUMERAL, text)]
+            if given.rounding > FLOAT64_ROUNDING:  # float32 holds -99.9 as another number
+                with np.errstate(over="ignore"):
+                    codes += np.array(codes, np.float32).tolist()
             return np.where(np.isin(values, codes), np.nan, values) if codes else values
         return values
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from leastwise.errors import DataError
+from leastwise.numerics.indexes import require_same_rows
 from leastwise.sources.dask import DaskSource, Tasks
-from leastwise.sources.indexes import require_same_rows
 from leastwise.sources.parts import Concatenation, Part
 from leastwise.sources.source import Source
 from leastwise.sources.table import INDEX_NAMES, Schema

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from leastwise.errors import DataError
+from leastwise.numerics.indexes import require_same_rows
 from leastwise.sources.arrays import VectorsSource, array_source, as_array
 from leastwise.sources.dask import DaskSource, connect, limit_parsers
 from leastwise.sources.dask_collections import DaskCollection, gathered, require_fixed_order
@@ -20,7 +21,6 @@ from leastwise.sources.files.folders import Found, find
 from leastwise.sources.files.formats import Format, format_of, reads_with_polars
 from leastwise.sources.files.watched import Stamps, Watched
 from leastwise.sources.forks import require_polars_threads
-from leastwise.sources.indexes import require_same_rows
 from leastwise.sources.parts import Concatenation, Stream
 from leastwise.sources.source import MemorySource, Source
 from leastwise.sources.table import Kind

@@ -113,3 +113,12 @@ def read_as(own: Column, whole: Column) -> Column:
         words=tuple(word for word in MISSING_TEXT if word in theirs.words or word in whole.levels),
     )
     return own._replace(kind=kind, spelling=spelling, zone=own.zone if own.kind in INSTANTS else whole.zone)
+
+
+def misread_alone(own: Column, other: Column) -> bool:
+    """Whether cells such as 1.234 were taken to have decimals, where beside `other` they would have thousands."""
+    mine = own.spelling
+    if not mine or own.kind is not Kind.NUMBER or 3 not in mine.places or mine.decimal or mine.nearby:
+        return False
+    together = read_as(own, other).spelling
+    return together is not None and (together.decimal or together.nearby) == ","

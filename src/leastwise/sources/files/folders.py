@@ -54,6 +54,7 @@ def find(pattern: str) -> list[Found]:
         raise DataError(f"No file of data {'is in' if folders else 'matches'} {pattern!r}. Check the name.")
     if folders or matches != [pattern]:
         _refuse_parts_of_lakes(files)
+        _refuse_compressed_copies(files)
     depth = len(root.parts)
     return [Found(path, _partition(path.parts[depth:-1])) for path in sorted(files, key=_natural)]
 
@@ -65,6 +66,16 @@ def _is_marker(parts: Sequence[str], patterns: Sequence[str] = ()) -> bool:
     """
     hidden = (part for part in parts if part.startswith(("_", ".", "~$")) and "=" not in part)
     return any(not any(asked[0] == part[0] and fnmatch(part, asked) for asked in patterns) for part in hidden)
+
+
+def _refuse_compressed_copies(files: set[Path]) -> None:
+    """Unpacking a.csv.gz often leaves it beside a.csv."""
+    for path in sorted(path for path in files if path.suffix.lower() in COMPRESSIONS):
+        if (plain := path.with_suffix("")) in files:
+            raise DataError(
+                f"{str(path)!r} looks like a compressed copy of {plain.name!r}, so its rows would count twice. "
+                "Choose one kind with a glob or, if they differ, give the files as a list."
+            )
 
 
 def _refuse_parts_of_lakes(files: Iterable[Path]) -> None:

@@ -1,5 +1,6 @@
 """Rows are paired by position, so pandas indexes that say otherwise are refused."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,15 @@ def require_same_rows(ours: Any, theirs: Any, first: str, second: str) -> None:
         f"{first[0].upper()}{first[1:]} and {second} {fault}. Align them with .loc[] or .align(), "
         "or pass .to_numpy() to pair the rows by position."
     )
+
+
+def require_paired(arguments: dict[str, Any]) -> None:
+    """The same for those of these arguments that are pandas objects. Each key describes its argument."""
+    pandas = sys.modules.get("pandas")
+    indexed = (pandas.Series, pandas.DataFrame) if pandas else ()
+    indexes = [(name, values.index) for name, values in arguments.items() if isinstance(values, indexed)]
+    for name, index in indexes[1:]:
+        require_same_rows(indexes[0][1], index, indexes[0][0], name)
 
 
 def _only_counts(index: Any) -> bool:

@@ -1,0 +1,56 @@
+"""Values that would be misread, and rows that would be mispaired or counted twice, by less common routes."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import leastwise as lw
+
+
+@pytest.mark.filterwarnings("ignore:.*dropped for missing")
+@pytest.mark.parametrize("where", ["a.parquet", "a.arrow", "*.parquet"])
+def test_na_values_apply_to_typed_files(tmp_path, where):
+    x = pl.Series([1, 2, 3, 4, -99.9, 6, 7, 8], dtype=pl.Float32)
+    table = pl.DataFrame(
+        {"x": x, "g": list("ababa?ab"), "id": [1, 1, 2, 2, 1, 1, -9, 2], "y": [2, 4, 6, 8, 0, 0, 0, -9]}
+    )
+    table.write_ipc(tmp_path / "a.arrow")
+    for name in "ab":
+        table.write_parquet(tmp_path / f"{name}.parquet")
+    fit = lw.fit(lw.read(tmp_path / where, na_values=[-99.9, "?", "-9.0"]), "y ~ x + g", cluster="id")
+    assert fit.n == (8 if "*" in where else 4)
+    np.testing.assert_allclose(fit.coef, [0, 2, 0], atol=1e-12)
+    fit.save(tmp_path / "model.lw")
+    for new in (table, lw.read(tmp_path / "a.arrow", na_values="?")):
+        np.testing.assert_allclose(lw.load(tmp_path / "model.lw").predict(new), [2, 4, 6, 8, np.nan, np.nan, 14, 16])
+
+
+def test_moments_that_read_a_point_differently_do_not_add(tmp_path):
+    first, second = tmp_path / "a.tsv", tmp_path / "b.tsv"
+    first.write_text("x\ty\n2.500\t5000\n3.100\t6200\n")
+    second.write_text("x\ty\n1.234,5\t2469\n10,5\t21\n")
+    for one, other in ((first, second), (second, first)):
+        with pytest.raises(lw.LeastwiseError, match="'x' has decimal commas"):
+            lw.moments(one) + lw.moments(other)
+    both = lw.moments(lw.read(first, decimal=",")) + lw.moments(second)
+    assert lw.fit(both, "y ~ x").coef[1] == pytest.approx(2)
+
+
+def test_a_file_beside_its_compressed_copy_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1,2\n2,4\n3,7\n")
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress((tmp_path / "a.csv").read_bytes()))
+    with pytest.raises(lw.LeastwiseError, match="count twice"):
+        lw.fit(tmp_path, "y ~ x")
+    assert lw.fit(tmp_path / "*.csv", "y ~ x").n == 3
+
+
+@pytest.mark.parametrize("measure", ["mutual_information", "log_loss", "kl_divergence", "cross_entropy"])
+def test_information_measures_refuse_series_in_different_orders(measure):
+    first = pd.Series([1, 0, 0], index=list("abc"))
+    second = pd.Series([0.7, 0.2, 0.1], index=list("abc"))
+    assert getattr(lw.info, measure)(first, second) > 0
+    with pytest.raises(lw.LeastwiseError, match="different orders"):
+        getattr(lw.info, measure)(first, second[::-1])
