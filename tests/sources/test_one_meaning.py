@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import leastwise as lw
+from leastwise.cli import main
 
 
 @pytest.mark.filterwarnings("ignore:.*dropped for missing")
@@ -54,3 +55,13 @@ def test_information_measures_refuse_series_in_different_orders(measure):
     assert getattr(lw.info, measure)(first, second) > 0
     with pytest.raises(lw.LeastwiseError, match="different orders"):
         getattr(lw.info, measure)(first, second[::-1])
+
+
+@pytest.mark.parametrize(("zone", "offset"), [("Asia/Tokyo", "+09:00"), ("+05:30", "+05:30")])
+def test_kept_times_stay_in_their_zone(tmp_path, capsys, zone, offset):
+    times = pd.to_datetime(["2024-03-01 09:00", None, "2024-03-02 23:30"]).tz_localize(zone)
+    pd.DataFrame({"t": times, "x": [1, 2, 4]}).to_parquet(tmp_path / "new.parquet")
+    lw.fit({"x": [1, 2, 3], "y": [2, 4, 7]}, "y ~ x").save(tmp_path / "model.lw")
+    main(["predict", str(tmp_path / "model.lw"), str(tmp_path / "new.parquet"), "--keep", "t"])
+    kept = [line.split(",")[0] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert kept == [f"2024-03-01T09:00:00{offset}", "", f"2024-03-02T23:30:00{offset}"]

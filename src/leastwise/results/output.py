@@ -4,9 +4,11 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -17,6 +19,7 @@ from leastwise.results.prediction import Predictor
 from leastwise.sources.files import write_table
 from leastwise.sources.names import match_column
 from leastwise.sources.source import Request, Source
+from leastwise.sources.spelling import is_local
 from leastwise.sources.table import Table
 from leastwise.store.atomic import replacing_folder
 
@@ -40,10 +43,12 @@ class Output:
         keep = list(dict.fromkeys(match_column(name, self.source.schema) for name in wanted))
         if clash := set(keep) & set(self.schema):
             raise OptionError(f"The output has its own column {clash.pop()!r}, so that one cannot be kept.")
+        typed = {name: own for name in keep if not (own := self.source.schema[name]).spelling}
+        zones = {name: typed[name].zone if name in typed else "" for name in keep}
         request = self.reads or self.predictor.request
         columns = tuple(dict.fromkeys([*request.columns, *keep])) or tuple(self.source.schema)[:1]
         request = request._replace(columns=columns, labels=request.labels | set(keep))
-        parts = self.predictor.each(self.source, request, partial(_present, keep, self.schema, self.columns, finish))
+        parts = self.predictor.each(self.source, request, partial(_present, zones, self.schema, self.columns, finish))
         first = next(parts, None)
         yield finish(pl.DataFrame(schema={**dict.fromkeys(keep, pl.String), **self.schema})) if first is None else first
         yield from parts
@@ -74,9 +79,19 @@ def write_frames(frames: Iterable[pl.DataFrame], path: Path | None, inputs: Sequ
     write_table(map(_for_terminal, frames) if path is None and sys.stdout.isatty() else frames, path, inputs=inputs)
 
 
-def _present(keep: list[str], schema: Mapping[str, Any], make: Any, finish: Any, table: Table, values: Floats) -> Any:
+def _kept(table: Table, name: str, zone: str) -> pl.Series:
+    """A column as text. Typed times are held in UTC, and are given back in their own zone."""
+    codes, labels = table.texts(name)
+    if is_local(zone):
+        offset = zone.removeprefix("UTC")
+        local = datetime.strptime(offset, "%z").tzinfo if offset[0] in "+-" else ZoneInfo(zone)
+        labels = [datetime.fromisoformat(own).replace(tzinfo=UTC).astimezone(local).isoformat() for own in labels]
+    return pl.Series([*labels, None], dtype=pl.String).gather(codes)
+
+
+def _present(keep: Mapping[str, str], schema: Mapping[str, Any], make: Any, finish: Any, table: Table, values: Floats) -> Any:
     columns = make(table, values) if make else list(values.T)
-    kept = [pl.Series([*labels, None], dtype=pl.String).gather(codes) for codes, labels in map(table.texts, keep)]
+    kept = [_kept(table, name, zone) for name, zone in keep.items()]
     own = [
         pl.Series(values, nan_to_null=True).cast(kind) for values, kind in zip(columns, schema.values(), strict=True)
     ]
