@@ -34,7 +34,7 @@ def test_moments_that_read_a_point_differently_do_not_add(tmp_path):
     first.write_text("x\ty\n2.500\t5000\n3.100\t6200\n")
     second.write_text("x\ty\n1.234,5\t2469\n10,5\t21\n")
     for one, other in ((first, second), (second, first)):
-        with pytest.raises(lw.LeastwiseError, match="'x' has decimal commas"):
+        with pytest.raises(lw.LeastwiseError, match="'x'.*decimal commas"):
             lw.moments(one) + lw.moments(other)
     both = lw.moments(lw.read(first, decimal=",")) + lw.moments(second)
     assert lw.fit(both, "y ~ x").coef[1] == pytest.approx(2)
@@ -65,3 +65,24 @@ def test_kept_times_stay_in_their_zone(tmp_path, capsys, zone, offset):
     main(["predict", str(tmp_path / "model.lw"), str(tmp_path / "new.parquet"), "--keep", "t"])
     kept = [line.split(",")[0] for line in capsys.readouterr().out.splitlines()[1:]]
     assert kept == [f"2024-03-01T09:00:00{offset}", "", f"2024-03-02T23:30:00{offset}"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "first", "second", "fault"),
+    [
+        ("y ~ v", ["13/01/55", "13/01/58"], ["13/01/75", "13/01/98"], "century"),
+        ("y ~ C(v)", ["3.10", "3.11"], ["3.1", "3.2"], "3.10 was read as 3.1"),
+        ("y ~ v", ["3.10", "3.11"], ["3.1", "3.2"], ""),
+        ("y ~ v", ["13/01/95", "13/01/98"], ["13/01/03", "13/01/08"], ""),
+    ],
+)
+def test_moments_add_only_where_they_match_the_files_together(tmp_path, formula, first, second, fault):
+    paths = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    for path, cells in zip(paths, (first, second), strict=True):
+        path.write_text(f"v,y\n{cells[0]},1\n{cells[1]},3\n")
+    parts = [lw.moments(path, formula) for path in paths]
+    if fault:
+        with pytest.raises(lw.LeastwiseError, match=fault):
+            sum(parts)
+    else:
+        np.testing.assert_allclose(lw.fit(sum(parts), formula).coef, lw.fit(paths, formula).coef)

@@ -21,7 +21,6 @@ from leastwise.moments.scatter import Scatter
 from leastwise.moments.tally import check_width, no_rows
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.sparse import Pairs
-from leastwise.sources.files.options import hint
 from leastwise.sources.source import merge_in_order
 from leastwise.sources.spelling import common, family, misread_alone, zones_clash
 from leastwise.sources.table import Kind
@@ -264,10 +263,11 @@ def _require_match(ours: Design, theirs: Design) -> None:
         if (family(column.kind) is not family(other.kind) and numeric) or column.sparse != other.sparse:
             kinds = (f"{'sparse ' * own.sparse}{own.kind}" for own in (column, other))
             refuse(f"{name!r} has type {' in the first and '.join(kinds)} in the second")
-        if misread_alone(column, other) or misread_alone(other, column):
+        levelled = any(factor.column == name for factor in ours.categorical)
+        if how := misread_alone(column, other, levelled) or misread_alone(other, column, levelled):
             raise DataError(
-                f"These moments do not match: {name!r} has decimal commas in one, and in the other its cells such as "
-                f"1.234 were read as decimals. Make both from one list of files, or with {hint(decimal=',')}."
+                f"These moments do not match: in {name!r} of one, {how}. "
+                "Make the moments of all the files at once, or spell them alike."
             )
         if column.kind is Kind.DATETIME and zones_clash(column.zone, other.zone):
             refuse(f"{name!r} has the time zone {column.zone or other.zone} in one, and none in the other")

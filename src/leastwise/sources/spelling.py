@@ -5,6 +5,7 @@ keeps. `read_as` fills in from it whatever one file, or a model's new rows, leav
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from leastwise.sources.table import Column, Kind, Spelling
 
@@ -115,10 +116,25 @@ def read_as(own: Column, whole: Column) -> Column:
     return own._replace(kind=kind, spelling=spelling, zone=own.zone if own.kind in INSTANTS else whole.zone)
 
 
-def misread_alone(own: Column, other: Column) -> bool:
-    """Whether cells such as 1.234 were taken to have decimals, where beside `other` they would have thousands."""
-    mine = own.spelling
-    if not mine or own.kind is not Kind.NUMBER or 3 not in mine.places or mine.decimal or mine.nearby:
-        return False
-    together = read_as(own, other).spelling
-    return together is not None and (together.decimal or together.nearby) == ","
+def century_start(years: Sequence[int]) -> int:
+    """The start of the hundred years that keep these two-digit ones, in order, closest together."""
+    if not years:
+        return 1969
+    gap, latest = max((after - before, before) for before, after in pairwise([*years, years[0] + 100]))
+    return latest + (1900 if latest >= 69 else 2000) + gap // 2 - 99
+
+
+def misread_alone(own: Column, other: Column, as_levels: bool) -> str:
+    """How `own` was read by itself, if beside `other` it would have been read differently."""
+    mine, both, beside = own.spelling, common([own, other]).spelling, read_as(own, other).spelling
+    if not (mine and both and beside):
+        return ""
+    guessed = own.kind is Kind.NUMBER and not (mine.decimal or mine.nearby) and 3 in mine.places
+    if guessed and (beside.decimal or beside.nearby) == ",":
+        return "cells such as 1.234 were read as decimals, though the other has decimal commas"
+    if own.kind is Kind.NUMBER and as_levels and mine.padded and len(mine.places) < len(both.places):
+        return "a level such as 3.10 was read as 3.1, though the other has fractions of another length"
+    alone, together = century_start(mine.years), century_start(both.years)
+    if any((year - alone) % 100 + alone != (year - together) % 100 + together for year in mine.years):
+        return "years of two digits were put in another century than the other's suggest"
+    return ""

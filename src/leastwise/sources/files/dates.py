@@ -7,6 +7,7 @@ import polars as pl
 
 from leastwise.sources.files.options import hint
 from leastwise.sources.spelling import is_local
+from leastwise.sources.spelling import century_start
 from leastwise.sources.table import Column, Kind, Spelling
 
 _CLOCK = r"(?<hour>\d{1,6}):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:[.,]\d+)?))?\s*(?<half>[ap]m)?"
@@ -28,7 +29,7 @@ def read_dates(cells: pl.Series, spelling: Spelling, zone: str) -> tuple[pl.Seri
     """Microseconds since 1970, and for each kind of doubt the cells that it touches. Those have no value."""
     if not is_local(zone) and (layout := _iso_layout(cells)):
         return cells.str.to_datetime(layout, time_unit="us", strict=False).to_physical(), {}
-    stamps, first, year = _stamps(cells), spelling.first, _first_year(spelling.years)
+    stamps, first, year = _stamps(cells), spelling.first, century_start(spelling.years)
     values, doubts = _parse(stamps, first == "d", year), {}
     if len(first) != 1:
         fault = f"may have its day or its month first. Say which with {hint(day_first=True)} or --no-day-first"
@@ -72,14 +73,6 @@ def _parse(stamps: pl.DataFrame, day_first: bool, first_year: int = 1969) -> pl.
     days = distinct.to_frame().select(_day(day_first, first_year)).to_series()
     midnight = pl.col("day").replace_strict(distinct, days, default=None, return_dtype=pl.Int64) * MICROSECONDS_A_DAY
     return stamps.select(midnight + clock).to_series()
-
-
-def _first_year(years: Sequence[int]) -> int:
-    """The start of the hundred years that keep these two-digit ones, in order, closest together."""
-    if not years:
-        return 1969
-    gap, latest = max((after - before, before) for before, after in pairwise([*years, years[0] + 100]))
-    return latest + (1900 if latest >= 69 else 2000) + gap // 2 - 99
 
 
 def _short_years(stamps: pl.DataFrame) -> pl.Series:
