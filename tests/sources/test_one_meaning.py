@@ -34,7 +34,7 @@ def test_moments_that_read_a_point_differently_do_not_add(tmp_path):
     first.write_text("x\ty\n2.500\t5000\n3.100\t6200\n")
     second.write_text("x\ty\n1.234,5\t2469\n10,5\t21\n")
     for one, other in ((first, second), (second, first)):
-        with pytest.raises(lw.LeastwiseError, match="'x'.*decimal commas"):
+        with pytest.raises(lw.LeastwiseError, match=r"'x'.*decimal commas"):
             lw.moments(one) + lw.moments(other)
     both = lw.moments(lw.read(first, decimal=",")) + lw.moments(second)
     assert lw.fit(both, "y ~ x").coef[1] == pytest.approx(2)
@@ -86,3 +86,13 @@ def test_moments_add_only_where_they_match_the_files_together(tmp_path, formula,
             sum(parts)
     else:
         np.testing.assert_allclose(lw.fit(sum(parts), formula).coef, lw.fit(paths, formula).coef)
+
+
+def test_folder_names_keep_their_zeros_as_effects_and_clusters(tmp_path):
+    for name, start in (("0501", 0), ("501", 10), ("77", 20)):
+        (folder := tmp_path / f"zip={name}").mkdir()
+        pl.DataFrame({"x": [1, 2, 3], "y": [start + 2, start + 5, start + 6]}).write_parquet(folder / "a.parquet")
+    fit = lw.fit(tmp_path, "y ~ x | zip", cluster="zip")
+    assert sorted(fit.fixed_effects()["level"]) == ["0501", "501", "77"]
+    np.testing.assert_allclose(fit.predict(tmp_path).reshape(3, 3)[:, 1], np.array([20, 0, 10]) + 13 / 3)
+    assert "zip (3)" in str(lw.fit(tmp_path, "y ~ x", cluster="zip"))

@@ -1,6 +1,7 @@
 """Finds the equal rows of a matrix, by hashing."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.jit import kernel, spares_compiler
@@ -19,7 +20,7 @@ def distinct(rows: Floats) -> tuple[Indices, Indices]:
 
 
 @kernel
-def _distinct(bits: Indices) -> tuple[Indices, Indices]:
+def _distinct(bits: NDArray[np.uint64]) -> tuple[Indices, Indices]:
     length, width = bits.shape
     size = 2
     while size < 2 * length:

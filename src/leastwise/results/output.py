@@ -89,7 +89,9 @@ def _kept(table: Table, name: str, zone: str) -> pl.Series:
     return pl.Series([*labels, None], dtype=pl.String).gather(codes)
 
 
-def _present(keep: Mapping[str, str], schema: Mapping[str, Any], make: Any, finish: Any, table: Table, values: Floats) -> Any:
+def _present(
+    keep: Mapping[str, str], schema: Mapping[str, Any], make: Any, finish: Any, table: Table, values: Floats
+) -> Any:
     columns = make(table, values) if make else list(values.T)
     kept = [_kept(table, name, zone) for name, zone in keep.items()]
     own = [

@@ -18,7 +18,7 @@ from leastwise.sources.files.formats import Format, format_of
 from leastwise.sources.files.options import ReadOptions
 from leastwise.sources.parts import Concatenation, Part, Runs, combined
 from leastwise.sources.source import Mark, Source
-from leastwise.sources.table import Column, Kind, Schema
+from leastwise.sources.table import Column, Kind, Schema, Spelling
 
 _MOST_KEPT_BYTES = 1 << 25  # a text file holds its first rows while it is open, so only small ones stay open
 _RUN_BYTES = 1 << 22
@@ -156,6 +156,8 @@ def _partitions(found: Sequence[Found]) -> tuple[dict[str, Column], list[dict[st
                 [value if value is None else label(text, value) for text, value in zip(texts, values, strict=True)],
                 object,
             )
+            if any(isinstance(value, str) for value in values):  # so that ids are not read as their numbers
+                columns[key] = columns[key]._replace(spelling=Spelling())
         for own, value in zip(constants, values, strict=True):
             own[key] = value if value == value else None
     return columns, constants

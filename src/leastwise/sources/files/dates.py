@@ -1,13 +1,9 @@
 """Dates and times as people write them: what a sample shows of their form, and their values."""
 
-from collections.abc import Sequence
-from itertools import pairwise
-
 import polars as pl
 
 from leastwise.sources.files.options import hint
-from leastwise.sources.spelling import is_local
-from leastwise.sources.spelling import century_start
+from leastwise.sources.spelling import century_start, is_local
 from leastwise.sources.table import Column, Kind, Spelling
 
 _CLOCK = r"(?<hour>\d{1,6}):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:[.,]\d+)?))?\s*(?<half>[ap]m)?"
