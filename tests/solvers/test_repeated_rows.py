@@ -45,3 +45,11 @@ def test_equal_rows_are_numbered_alike_without_the_compiler(monkeypatch):
     compiled = equal_rows.distinct(rows)
     monkeypatch.setattr(equal_rows, "spares_compiler", lambda _: True)
     np.testing.assert_equal(equal_rows.distinct(rows), compiled)
+
+
+def test_a_comparison_keeps_copies_together_and_learns_a_scaling():
+    x, y = noisy(40, 1)
+    once, twice = (
+        lw.compare({"x": np.tile(x[:, 0], k), "y": np.tile(y, k)}, "y ~ scale(x)", methods=["splines"]) for k in (1, 2)
+    )
+    assert twice.scores[1].mse == pytest.approx(once.scores[1].mse)

@@ -92,7 +92,7 @@ def test_folder_names_keep_their_zeros_as_effects_and_clusters(tmp_path):
     for name, start in (("0501", 0), ("501", 10), ("77", 20)):
         (folder := tmp_path / f"zip={name}").mkdir()
         pl.DataFrame({"x": [1, 2, 3], "y": [start + 2, start + 5, start + 6]}).write_parquet(folder / "a.parquet")
-    fit = lw.fit(tmp_path, "y ~ x | zip", cluster="zip")
+    fit = lw.fit(tmp_path, "y ~ x | zip")
     assert sorted(fit.fixed_effects()["level"]) == ["0501", "501", "77"]
     np.testing.assert_allclose(fit.predict(tmp_path).reshape(3, 3)[:, 1], np.array([20, 0, 10]) + 13 / 3)
-    assert "zip (3)" in str(lw.fit(tmp_path, "y ~ x", cluster="zip"))
+    assert "zip (3)" in str(lw.fit(tmp_path, "y ~ 1", cluster="zip"))

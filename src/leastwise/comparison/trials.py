@@ -162,6 +162,7 @@ def compare(
     if not design.formula.targets[0].categorical:
         design = replace(design, labelled=False)
     dataset = dataset_of(source, design)
+    design = replace(design, schema=dataset.design.schema)  # which has what scale() learnt
     split_with_copies(dataset, folds, seed, forward)
     rows, plan = draw_sample(dataset, seed), dataset.folds
     assert plan
