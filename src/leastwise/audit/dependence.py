@@ -44,7 +44,7 @@ _IDENTIFIER = re.compile(
 Codes = NDArray[np.integer[Any]]
 
 
-class Grouping(NamedTuple):
+class GroupColumn(NamedTuple):
     """A column that may put the rows in groups. Rows that lack it count as one group."""
 
     codes: Codes
@@ -58,8 +58,8 @@ class GroupedScores(NamedTuple):
     scores: Floats  # a column for each of those terms
     sensitivities: Floats  # the same without the residual
     errors: Floats
-    clusters: list[Grouping]  # the fit's own
-    others: dict[str, Grouping]
+    clusters: list[GroupColumn]  # the fit's own
+    others: dict[str, GroupColumn]
 
     @staticmethod
     def of(fitted_rows: FittedRows, places: Indices) -> "GroupedScores | None":
@@ -110,19 +110,19 @@ def _read_block(loadings: Floats, names: list[str], fitted_block: FittedBlock) -
     return fitted_block.rows.times(loadings) * roots[:, None], fitted_block.errors * roots, levels
 
 
-def _united(parts: tuple[Levels, ...]) -> Grouping:
+def _united(parts: tuple[Levels, ...]) -> GroupColumn:
     index: dict[str, int] = {}
     recoded = [np.array([index.setdefault(key, len(index)) for key in (*labels, "")])[codes] for codes, labels in parts]
     codes, present = compact(np.concatenate(recoded), len(index))
     labels = list(index)
-    return Grouping(codes, [labels[i] for i in present])
+    return GroupColumn(codes, [labels[i] for i in present])
 
 
 def _sums(codes: Codes, values: Floats) -> Floats:
     return np.column_stack([np.bincount(codes, column) for column in values.T])
 
 
-def _is_measurement(grouping: Grouping, errors: Floats) -> bool:
+def _is_measurement(grouping: GroupColumn, errors: Floats) -> bool:
     """Whether whole numbers are amounts, such as ages: then rows with adjacent values are alike too."""
     order = np.lexsort((grouping.labels, list(map(len, grouping.labels))))
     sums, sizes = np.bincount(grouping.codes, errors)[order], np.bincount(grouping.codes)[order].astype(float)

@@ -15,7 +15,7 @@ from leastwise.design.layout import Layout
 from leastwise.design.levels import refuse_text
 from leastwise.errors import DataError, FormulaError, listing, warn
 from leastwise.sources.arrays import as_array
-from leastwise.sources.conformed import Change, Conformed, zone_problem
+from leastwise.sources.conformed import Conformed, Conversion, zone_problem
 from leastwise.sources.inputs import Inputs, view
 from leastwise.sources.names import Names
 from leastwise.sources.parts import Part
@@ -85,7 +85,7 @@ def _needs_change(source: Source, design: Design, name: str, theirs: str) -> boo
     column, trained = source.schema[theirs], design.schema[name]
     if column.kind is Kind.UNUSABLE:
         raise DataError(column.problem)
-    change = Change(theirs, read_as(column, trained), trained)
+    change = Conversion(theirs, read_as(column, trained), trained)
     if problem := zone_problem(name, trained, "the fit", change.given, "the new rows"):
         raise DataError(problem)
     if column.codes or trained.codes:  # a labelled variable serves as levels and as numbers

@@ -20,10 +20,11 @@ from leastwise.inference.anova import Standing
 from leastwise.inference.estimates import Estimates
 from leastwise.numerics.extended import Floats
 from leastwise.results.effects.responses import LinearResponse
-from leastwise.results.inferential import Inferential, Regression
+from leastwise.results.inferential import Inferential
 from leastwise.results.model import term_table
 from leastwise.results.penalty_path import PenaltyPath, penalty_note, sparse_grid
 from leastwise.results.prediction import Predictor, linear_predictor, squeezed
+from leastwise.results.regression import Regression
 from leastwise.results.summary import estimate_cells, estimate_header, more_lines, term_rows
 from leastwise.solvers.least_squares import Whitener
 from leastwise.solvers.limits import Limit, limited_scores

@@ -20,7 +20,7 @@ _SECONDS_A_DAY = 86_400
 _NUMERAL = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?"
 
 
-class Change(NamedTuple):
+class Conversion(NamedTuple):
     """A column as a source gives it, and as it is wanted."""
 
     name: str  # in the source
@@ -95,8 +95,8 @@ class Conformed(Source):
                 given = expected[inner] = read_as(given, wanted)
             if problem := zone_problem(name, given, self.places[0], wanted, self.places[1]):
                 raise DataError(problem)
-            if inner != name or (given != wanted and Change(inner, given, wanted).needed):
-                changes[name] = Change(inner, given, wanted)
+            if inner != name or (given != wanted and Conversion(inner, given, wanted).needed):
+                changes[name] = Conversion(inner, given, wanted)
             if name not in request.labels and family(wanted.kind) is not Kind.TEXT:
                 numeric.add(inner)
         columns = tuple(dict.fromkeys(self.names.get(name, name) for name in request.columns))
@@ -135,12 +135,12 @@ def with_missing(source: Source, texts: Sequence[str]) -> Source:
     return Conformed(source, columns, {}, ("the file", "the fit"))
 
 
-def _conformed(changes: Mapping[str, Change], places: tuple[str, str], table: Table) -> Table:
+def _conformed(changes: Mapping[str, Conversion], places: tuple[str, str], table: Table) -> Table:
     return ConformedTable(table, changes, places) if changes else table
 
 
 class ConformedTable(Table):
-    def __init__(self, table: Table, changes: Mapping[str, Change], places: tuple[str, str]) -> None:
+    def __init__(self, table: Table, changes: Mapping[str, Conversion], places: tuple[str, str]) -> None:
         self.table, self.changes, self.places = table, changes, places
         self.start, self.length = table.start, table.length
 
@@ -165,7 +165,7 @@ class ConformedTable(Table):
             return np.where(np.isin(values, codes), np.nan, values) if codes else values
         return values
 
-    def _parsed(self, change: Change) -> NDArray[Any]:
+    def _parsed(self, change: Conversion) -> NDArray[Any]:
         from leastwise.sources.files.cells import CellError, reader_of_texts
 
         codes, labels = self.table.levels(change.name)
@@ -214,7 +214,7 @@ def conflict(name: str, kind: Kind, place: str, other: Kind, other_place: str) -
     return f"Column {name!r} has type {kind} in {place}, but {other} in {other_place}. Give it one type."
 
 
-def _as_known(labels: Sequence[str | None], change: Change) -> list[str | None]:
+def _as_known(labels: Sequence[str | None], change: Conversion) -> list[str | None]:
     """Each label as the one known level that means the same, such as 01 or True for 1. Others stay as they are."""
     _, given, wanted = change
     levels = {"False", "True"} if wanted.kind is Kind.BOOLEAN else set(wanted.levels)

@@ -14,10 +14,10 @@ from leastwise.errors import OptionError
 from leastwise.inference.anova import Standing
 from leastwise.numerics.extended import Floats
 from leastwise.results.effects.responses import LinearResponse
-from leastwise.results.inferential import Regression
 from leastwise.results.likelihood import LikelihoodModel
 from leastwise.results.model import PredictionOptions
 from leastwise.results.prediction import Finish, Predictor
+from leastwise.results.regression import Regression
 from leastwise.solvers.families import FAMILIES, Family, NegativeBinomial, Tweedie
 from leastwise.solvers.limits import limited_scores
 from leastwise.solvers.links import LINKS, Link

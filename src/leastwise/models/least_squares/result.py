@@ -23,10 +23,11 @@ from leastwise.inference.kinds import SavedSandwich
 from leastwise.inference.sandwich import Classical, Errors, Scores, Scoring
 from leastwise.numerics.distributions import f_tail
 from leastwise.numerics.extended import Floats
-from leastwise.results.inferential import Inferential, Regression
+from leastwise.results.inferential import Inferential
 from leastwise.results.logarithms import Logarithm, to_undo
 from leastwise.results.model import Model, PredictionOptions
 from leastwise.results.prediction import Finish, Predictor, linear_predictor, squeezed
+from leastwise.results.regression import Regression
 from leastwise.solvers.aliasing import dependency_lines
 from leastwise.solvers.least_squares import Solution, residuals
 from leastwise.solvers.rule import Rule

@@ -19,10 +19,11 @@ from leastwise.numerics.distributions import t_reach
 from leastwise.numerics.extended import Floats
 from leastwise.results.classifier import Classifier
 from leastwise.results.effects.responses import LinearResponse
-from leastwise.results.inferential import Inferential, Regression, Variances
+from leastwise.results.inferential import Inferential, Variances
 from leastwise.results.likelihood import LikelihoodModel, parameter_names
 from leastwise.results.model import PredictionOptions
 from leastwise.results.prediction import Finish, Predictor
+from leastwise.results.regression import Regression
 from leastwise.solvers.least_squares import Whitener
 from leastwise.solvers.whitened import WhitenedRows, whitened
 from leastwise.sources.inputs import Data

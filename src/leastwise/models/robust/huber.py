@@ -16,7 +16,7 @@ from leastwise.inference.residual_scores import Derivatives, residual_sandwich
 from leastwise.inference.sandwich import Classical
 from leastwise.models.robust.problem import RobustProblem, robust_problem
 from leastwise.numerics.extended import Floats
-from leastwise.results.inferential import Regression
+from leastwise.results.regression import Regression
 from leastwise.solvers.huber import THRESHOLD, fit_huber, pearson_residuals
 from leastwise.solvers.rule import Rule
 from leastwise.solvers.whitening import Whitening

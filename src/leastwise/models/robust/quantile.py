@@ -24,7 +24,7 @@ from leastwise.inference.residual_scores import (
 from leastwise.inference.sandwich import Classical
 from leastwise.models.robust.problem import RobustProblem, robust_problem
 from leastwise.numerics.extended import Floats
-from leastwise.results.inferential import Regression
+from leastwise.results.regression import Regression
 from leastwise.solvers.order_statistics import quantiles
 from leastwise.solvers.quantile import fit_quantile
 from leastwise.solvers.rule import Rule

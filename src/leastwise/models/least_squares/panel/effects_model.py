@@ -13,8 +13,9 @@ from leastwise.design.new_rows import knowing
 from leastwise.errors import OptionError, listing
 from leastwise.models.least_squares.panel.effects import FixedEffects
 from leastwise.numerics.extended import Floats
-from leastwise.results.inferential import Regression, Variances
+from leastwise.results.inferential import Variances
 from leastwise.results.prediction import Predictor
+from leastwise.results.regression import Regression
 from leastwise.solvers.rule import Rule
 from leastwise.sources.spelling import MISSING_TEXT
 from leastwise.store.archive import require
