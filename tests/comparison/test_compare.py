@@ -46,6 +46,8 @@ def test_the_errors_are_those_of_refits_on_the_same_folds():
 
 def test_noise_is_not_predicted_and_groups_do_not_leak():
     frame = pd.DataFrame({"x": X[:30, 0].repeat(20), "y": NOISE[:30].repeat(20), "site": np.arange(30).repeat(20)})
+    assert "does not clearly beat the mean" in lw.compare(frame, "y ~ x", methods=["nearest neighbours"]).verdict
+    frame["y"] += NOISE / 100  # repeated measurements, which are no longer copies
     assert lw.compare(frame, "y ~ x", methods=["nearest neighbours"]).best == "nearest neighbours"
     assert (
         "does not clearly beat the mean"
