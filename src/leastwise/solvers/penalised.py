@@ -158,7 +158,8 @@ class FromRows:
         """Wide rows are never equal by chance, so a row's count is of copies, which are left out with it."""
         if (sets := sets_of_copies(self.held)) is not None:
             once = self.held.take(np.unique(sets, return_index=True)[1])
-            merged = once._replace(weights=np.bincount(sets, self.held.scale), counts=np.ones(len(once.counts)))
+            weights = np.bincount(sets, self.held.scale).astype(np.float64)
+            merged = once._replace(weights=weights, counts=np.ones(len(once.counts)))
             return FromRows(self.rows, self.layout, merged)._leave_one_out(alphas, penalty)
         counts, shares = self.held.counts, self.whole.columns.root**2
         if len(counts) > MAX_COLUMNS:
