@@ -96,3 +96,10 @@ def test_folder_names_keep_their_zeros_as_effects_and_clusters(tmp_path):
     assert sorted(fit.fixed_effects()["level"]) == ["0501", "501", "77"]
     np.testing.assert_allclose(fit.predict(tmp_path).reshape(3, 3)[:, 1], np.array([20, 0, 10]) + 13 / 3)
     assert "zip (3)" in str(lw.fit(tmp_path, "y ~ 1", cluster="zip"))
+
+
+@pytest.mark.filterwarnings("ignore:.*dropped for missing")
+def test_na_values_apply_to_a_delta_table(tmp_path):
+    pl.DataFrame({"x": [1, 2, 3, -9], "y": [2, 4, 6, 1]}).write_delta(tmp_path / "table")
+    fit = lw.fit(lw.read(tmp_path / "table", na_values=-9), "y ~ x")
+    assert (fit.n, fit.coef[1]) == (3, pytest.approx(2))

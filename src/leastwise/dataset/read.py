@@ -11,7 +11,7 @@ from leastwise.sources.inputs import Data, as_source, find_all, names_files, ope
 from leastwise.sources.source import Source
 from leastwise.store.archive import is_archive
 
-_TYPED = (Format.PARQUET, Format.ARROW, Format.DELTA, Format.ICEBERG)  # whose readers parse no cells
+_TYPED = (Format.PARQUET, Format.ARROW, Format.DELTA, Format.ICEBERG)  # which have no spelling to remember na_values in
 _MANY_FILES = 100  # from here on, a name such as t.csv is trusted not to hide saved moments: looking takes time
 
 

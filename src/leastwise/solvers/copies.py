@@ -7,8 +7,10 @@ import numpy as np
 from leastwise.dataset.dataset import Dataset
 from leastwise.dataset.gather import Gathered, gather
 from leastwise.design.folds import Folds
+from leastwise.design.formula import evaluate
 from leastwise.numerics.equal_rows import distinct
 from leastwise.numerics.extended import Floats, Indices
+from leastwise.sources.source import Request
 
 _EXCESS = 3.0  # ties are natural up to this many times the odds that neighbouring rows share a target
 _SAMPLED = 256  # points whose neighbours are looked at
@@ -32,11 +34,21 @@ def searchable_rows(dataset: Dataset) -> Gathered | None:
     source, design = dataset.source, dataset.design
     width = len(design.dense_keys) + len(design.sparse_terms)
     values = source.most_rows * width if source.most_rows else source.stored_bytes / _BYTES_A_VALUE
-    if not (source.repeatable and 0 < values <= _MOST_SEARCHED):
+    if not (source.repeatable and 0 < values <= _MOST_SEARCHED) or _targets_all_differ(dataset):
         return None
     numbered = Dataset(source, design, quiet=True)
     numbered.folds = Folds.numbering()
     return gather(numbered)
+
+
+def _targets_all_differ(dataset: Dataset) -> bool:
+    """Whether a look at one column in memory shows that no row is repeated."""
+    design, targets = dataset.design, dataset.design.formula.targets
+    if not (dataset.source.in_memory and targets) or design.labelled or targets[0].categorical:
+        return False
+    parts = dataset.source.map(lambda table: evaluate(targets[0], table, design.schema), Request(targets[0].columns))
+    ordered = np.sort(np.concatenate([np.empty(0), *parts]))
+    return bool((ordered[1:] != ordered[:-1]).all())
 
 
 def by_position(held: Gathered, values: Any) -> Any:

@@ -59,8 +59,6 @@ def open_file(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> "Sourc
     if kind in (Format.DELTA, Format.ICEBERG):
         from leastwise.sources.files.lakes import open_lake
 
-        if chosen.na_values:
-            raise OptionError(f"na_values does not apply to a {kind} table. Leave such rows out with where= (--where).")
         return open_lake(origin, kind)
     from leastwise.sources.files.columnar import ColumnarSource
 
