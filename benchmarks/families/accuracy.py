@@ -38,6 +38,9 @@ def certified(_: Setting) -> Iterator[Row]:
             ours = digits(lw.fit(X, y, truth["intercept"]).coef, truth["coefficients"])
         shown = f"{theirs:.1f} digits", f"{ours:.1f} digits", "", f"{ceiling - 1:.1f} digits"
         yield Row(f"{name}, worst coefficient", "statsmodels", *shown, met(ours >= ceiling - 1))
+        if name == "Filip":
+            ours = digits(lw.fit({"x": rows[:, 1], "y": y}, "y ~ poly(x, 10, raw=True)").coef, truth["coefficients"])
+            yield Row("Filip, through a formula", ours=f"{ours:.1f} digits", target="13 digits", result=met(ours >= 13))
 
 
 WORKLOADS = [Workload("nist-linear", certified, ("statsmodels",))]
