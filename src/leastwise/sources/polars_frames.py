@@ -144,10 +144,6 @@ def blanked(frame: pl.DataFrame, missing: Sequence[str]) -> pl.DataFrame:
     for values in frame:
         if values.dtype == pl.String:
             values = values.set(values.is_in(missing).fill_null(False), None)
-        elif values.dtype in (pl.Categorical, pl.Enum):
-            values = pl.select(
-                pl.when(~values.cast(pl.String).is_in(missing)).then(values).alias(values.name)
-            ).to_series()
         elif values.dtype.is_numeric() and len(numbers):
             kind = values.dtype if values.dtype.is_float() else pl.Float64()
             values = values.set(values.cast(kind).is_in(numbers.cast(kind).to_list()).fill_null(False), None)

@@ -62,7 +62,7 @@ def open_file(path: str | os.PathLike[str] | BinaryIO, **options: Any) -> "Sourc
         return open_lake(origin, kind)
     from leastwise.sources.files.columnar import ColumnarSource
 
-    return ColumnarSource(origin, kind, missing=chosen.na_values)
+    return ColumnarSource(origin, kind)
 
 
 def write_table(frames: Iterable["pl.DataFrame"], path: Path | None, *, inputs: Iterable[Path] = ()) -> None:

@@ -122,7 +122,7 @@ def _opened(
             yield run, opener, source, source.lengths
             return
     sources: Iterable[Any] = (open_file(path, **vars(options)) for path, _ in run)
-    if many and kind in _COLUMNAR and not options.na_values:
+    if many and kind in _COLUMNAR:
         from leastwise.sources.files.columnar import ColumnarSource, JoinedColumnar
 
         first = next(iter(sources))  # which checks the options

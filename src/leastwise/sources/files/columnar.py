@@ -20,7 +20,7 @@ from leastwise.numerics.threads import is_alone, ordered_map
 from leastwise.sources.arrow_tables import POLARS_FAULTS, as_pandas_had_them, column_of, declared_order, series_of
 from leastwise.sources.files.formats import Format, reading
 from leastwise.sources.forks import require_polars_threads
-from leastwise.sources.polars_frames import BLOCK_CELLS, FileTable, PolarsTable, blanked
+from leastwise.sources.polars_frames import BLOCK_CELLS, FileTable, PolarsTable
 from leastwise.sources.source import Request, Source
 from leastwise.sources.table import INDEX_NAMES, Column, Kind, Table, counts_rows
 
@@ -34,11 +34,8 @@ class ColumnarSource(Source):
     by_types: bool
     declared: Any
 
-    def __init__(
-        self, path: Path, kind: Format, like: "ColumnarSource | None" = None, missing: Sequence[str] = ()
-    ) -> None:
-        """`like` is a file that probably has the same columns. `missing` is the user's `na_values`."""
-        self.missing = missing
+    def __init__(self, path: Path, kind: Format, like: "ColumnarSource | None" = None) -> None:
+        """`like` is a file that probably has the same columns."""
         self.name, self.kind, self.paths = str(path), kind, (path.absolute(),)
         self.sizes: list[int] = []  # of the row groups
         self.groups: range | None = None  # those to read, if not all
@@ -144,7 +141,6 @@ class ColumnarSource(Source):
         for batch in self._batches(names, max(1024, min(request.rows, BLOCK_CELLS // max(1, len(names))))):
             with reading(self.name, self.kind, *POLARS_FAULTS):
                 frame = pl.DataFrame({name: series_of(batch[name], batch.field(name)) for name in names})
-            frame = blanked(frame, self.missing)
             yield FileTable(frame, start, repr(self.name), sum(self.sizes[: self.groups.start]) if self.groups else 0)
             start += frame.height
 
