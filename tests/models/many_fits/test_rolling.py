@@ -132,3 +132,24 @@ def test_the_command_writes_a_row_for_each_row(tmp_path):
     assert main(list(map(str, words))) == 0
     assert_allclose(pl.read_parquet(out)["a"], lw.rolling(series(), "y ~ a", "30d", "firm", "day").coef[:, 1])
     assert picture.stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Asia/Tokyo", "dateutil/Europe/Paris", "+05:30", "-03:30"])
+@pytest.mark.parametrize(("step", "window", "held"), [("D", "30d", 30), ("MS", "6mo", 6), ("ME", "1y", 12)])
+def test_days_and_months_follow_the_calendar_of_the_zone(zone, step, window, held):
+    import pandas as pd
+
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(330, 2)), columns=["x", "y"])
+    rows["day"] = pd.date_range("2001-01-01", periods=330, freq=step).tz_localize(zone)
+    zoned = lw.rolling(rows, "y ~ x", window, time="day")
+    plain = lw.rolling(rows.assign(day=rows["day"].dt.tz_localize(None)), "y ~ x", window, time="day")
+    assert np.median(zoned.n) == held
+    assert_array_equal(zoned.n, plain.n)
+
+
+def test_a_window_may_start_in_an_hour_that_the_clocks_skip_or_repeat():
+    hours = pl.datetime_range(datetime.date(2023, 3, 1), datetime.date(2023, 12, 1), "1h", time_zone="UTC", eager=True)
+    x, y = np.random.default_rng(0).normal(size=(2, len(hours)))
+    rows = pl.DataFrame({"x": x, "y": y, "at": hours.dt.convert_time_zone("America/New_York")})
+    assert set(lw.rolling(rows, "y ~ x", "1d", time="at").n[24:]) == {23, 24, 25}
+    assert set(lw.rolling(rows, "y ~ x", "24h", time="at").n[24:]) == {24}

@@ -75,9 +75,9 @@ def rolling(
     shared.require_one_target(design, "rolling")
     _refuse_hindsight(design)
     clock = next(iter(design.roles.get(Role.TIME, ())), None)
-    kind = design.schema[clock.columns[0]].kind if clock else None
-    reach = reach.measured_by(clock.name if clock else None, kind)
-    if clock and kind not in (Kind.TEXT, Kind.CATEGORY):
+    column = design.schema[clock.columns[0]] if clock else None
+    reach = reach.measured_by(clock.name if clock else None, column)
+    if column and column.kind not in (Kind.TEXT, Kind.CATEGORY):
         design = replace(design, roles={Role.CLOCK if r is Role.TIME else r: own for r, own in design.roles.items()})
     rows = dataset_of(source, design)
     if type(rows) is not Dataset:

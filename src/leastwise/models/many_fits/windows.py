@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import zoneinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from leastwise.design.typed_levels import MICROSECONDS
 from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats, Indices
-from leastwise.sources.table import Kind
+from leastwise.sources.table import Column, Kind
 
 Window = int | float | str | datetime.timedelta | np.timedelta64 | None
 
@@ -25,6 +26,7 @@ _UNITS = {  # as polars spells them, and as people do
     "y": "y|yrs?|years?",
     "i": "i|units?",
 }
+_CALENDAR = ("d", "w", "mo", "q", "y")
 _FORMS = 'a number of rows; a span such as "30d", "15min", "6mo" or, of a numeric time=, "5 units"; or "expanding"'
 
 
@@ -35,6 +37,7 @@ class Reach(NamedTuple):
     unit: str
     label: str
     clock: Kind = Kind.NUMBER  # what the time column holds
+    zone: str = ""  # whose calendar counts days and months
 
     @staticmethod
     def of(window: Window) -> "Reach":
@@ -58,12 +61,13 @@ class Reach(NamedTuple):
     def is_span(self) -> bool:
         return self.unit not in ("rows", "")
 
-    def measured_by(self, name: str | None, kind: Kind | None) -> "Reach":
+    def measured_by(self, name: str | None, column: Column | None) -> "Reach":
         """On a time column, which must be able to measure it."""
         if not self.is_span:
             return self
-        if name is None or kind is None:
+        if name is None or column is None:
             raise OptionError(f"A window of {self.label} needs time= (--time), the column that dates each row.")
+        kind = column.kind
         if self.unit == "i" and kind is not Kind.NUMBER:
             raise OptionError(f'time={name!r} does not hold plain numbers. Give a window such as "30d", or of rows.')
         if self.unit != "i" and kind not in (Kind.DATE, Kind.DATETIME):
@@ -71,7 +75,7 @@ class Reach(NamedTuple):
                 f"time={name!r} holds no dates, so {self.label} cannot be measured. Give a number of rows, "
                 '"5 units" of a numeric column, or dates.'
             )
-        return self._replace(clock=kind)
+        return self._replace(clock=kind, zone=column.zone)
 
     def earlier(self, times: Floats) -> Floats:
         """The latest time that is too old for a window that ends at each of these."""
@@ -80,8 +84,24 @@ class Reach(NamedTuple):
         import polars as pl
 
         moments = pl.Series(np.rint(times * MICROSECONDS[self.clock]).astype(np.int64)).cast(pl.Datetime("us"))
-        before = moments.dt.offset_by(f"-{int(self.amount)}{self.unit}").cast(pl.Int64).to_numpy()
-        return np.asarray((before + 0.5) / MICROSECONDS[self.clock])
+        zone = self.zone if self.unit in _CALENDAR else ""
+        local = moments
+        if fixed := re.fullmatch(r"([+-])(\d\d):(\d\d)", zone):
+            local = moments.dt.offset_by(f"{fixed[1].strip('+')}{fixed[2]}h{fixed[3]}m")
+        elif zone := _known_zone(zone):
+            local = moments.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+        then = local.dt.offset_by(f"-{int(self.amount)}{self.unit}")
+        before = (moments - (local - then)).cast(pl.Int64)
+        if zone and not fixed:  # the clocks may have changed since; an hour that they skipped keeps the plain gap
+            placed = then.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+            before = placed.cast(pl.Int64).fill_null(before)
+        return np.asarray((before.to_numpy() + 0.5) / MICROSECONDS[self.clock])
+
+
+def _known_zone(zone: str) -> str:
+    """Its name in the time zone database, which dateutil gives as the end of a path. Empty if there is none."""
+    name = zone.rpartition("zoneinfo/")[2].removeprefix("tzfile('").removesuffix("')")
+    return name if name and name in zoneinfo.available_timezones() else ""
 
 
 def bounds(reach: Reach, groups: Indices | None, times: Floats | None, length: int) -> tuple[Indices, Indices]:
