@@ -25,7 +25,7 @@ from leastwise.numerics.distributions import f_tail, t_reach
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.results.cluster_notes import cluster_lines
 from leastwise.results.effects.responses import Response
-from leastwise.results.model import Model, PredictionOptions, term_table
+from leastwise.results.model import Model, PredictionOptions, equation_of, term_table
 from leastwise.results.prediction import Predictor, squeezed
 from leastwise.sources.inputs import Data, Inputs, Values
 from leastwise.sources.source import Source
@@ -184,12 +184,7 @@ class Inferential(Model):
         return self.targets[: self.estimates.coef.shape[1]]
 
     def _equation(self, target: str | int | None) -> int:
-        names = self.equations
-        if target in names:
-            return names.index(str(target))
-        if (target is None and len(names) == 1) or target in range(len(names)):
-            return int(target or 0)
-        raise OptionError(f"Say which target is meant: target= takes one of {listing(names)}.")
+        return equation_of(target, self.equations)
 
     def _parameters(self) -> Parameters:
         return Parameters(self.terms, {})

@@ -1,5 +1,6 @@
 """`Model`: what every fitted model can do. `LinearModel`: one that is a weighted sum of the design's columns."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ from leastwise.design.layout import Layout
 from leastwise.design.new_rows import for_rows, matched
 from leastwise.design.saved import layout_header, read_layout
 from leastwise.display.report import Grid, Report, Summarises
-from leastwise.errors import OptionError, choose
+from leastwise.errors import OptionError, choose, listing
+from leastwise.inference.derived import Estimate
+from leastwise.inference.term_names import Parameters, place_of
 from leastwise.numerics.extended import Floats
 from leastwise.results.prediction import Predictor, linear_predictor, squeezed
 from leastwise.results.summary import brief, design_notes, rows_line, title_line
@@ -226,6 +229,15 @@ class LinearModel(Model):
         """What each column of `coef` is for: a heading, and their names."""
         return "target", self.targets
 
+    __iter__ = None  # or `__getitem__` would make it pass for a sequence
+
+    def __getitem__(self, term: str | tuple[str, str | int]) -> Estimate:
+        """One coefficient, without a standard error. With several targets, name one as in `fit["x", "y2"]`."""
+        name, target = term if isinstance(term, tuple) and len(term) == 2 else (term, None)
+        i, equation = place_of(name, Parameters(self.terms, {})), equation_of(target, self._equations()[1])
+        value = self.coef.reshape(len(self.terms), -1)[i, equation]
+        return Estimate.of(self.terms[i], value, math.nan, math.inf, 0.95)
+
     def table(self) -> "pl.DataFrame":
         """A row for each term (and target or class), with its estimate."""
         return term_table(self.terms, *self._equations(), {"estimate": self.coef})
@@ -233,6 +245,15 @@ class LinearModel(Model):
     def _check(self) -> None:
         super()._check()
         require(self.layout.size > 0 and self.rule.matrix.shape[1] == len(self._equations()[1]), "its sizes differ")
+
+
+def equation_of(target: str | int | None, names: Sequence[str]) -> int:
+    """Which of these a name or a number means. None will do if there is only one."""
+    if target in names:
+        return names.index(str(target))
+    if (target is None and len(names) == 1) or target in range(len(names)):
+        return int(target or 0)
+    raise OptionError(f"Say which target is meant: target= takes one of {listing(names)}.")
 
 
 def term_table(

@@ -14,11 +14,9 @@ from leastwise.inference.estimates import Estimates
 from leastwise.inference.kinds import RegressionOptions
 from leastwise.inference.residual_scores import Derivatives, residual_sandwich
 from leastwise.inference.sandwich import Classical
-from leastwise.models.robust.problem import RobustProblem, robust_problem
+from leastwise.models.robust.problem import RobustFit, RobustProblem, robust_problem
 from leastwise.numerics.extended import Floats
-from leastwise.results.regression import Regression
 from leastwise.solvers.huber import THRESHOLD, fit_huber, pearson_residuals
-from leastwise.solvers.rule import Rule
 from leastwise.solvers.whitening import Whitening
 from leastwise.sources.inputs import Data, Values
 
@@ -26,7 +24,7 @@ _NO_SCALE = "At least half the rows lie exactly on the fit, so the scale is zero
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HuberFit(Regression):
+class HuberFit(RobustFit):
     """Huber's M-estimate.
 
     Example:
@@ -35,8 +33,6 @@ class HuberFit(Regression):
         1
     """
 
-    rule: Rule
-    estimates: Estimates
     threshold: float
     scale: float  # the median size of the residuals over 0.6745: for normal noise, its standard deviation
     n_downweighted: int  # observations more than `threshold` scales from the fit
@@ -86,7 +82,7 @@ def huber(
         else:
             warn(_NO_SCALE)
             estimates, beyond, scale = problem.estimates([line], whitening, [math.nan], None), 0, 0.0
-        fields = float(threshold), scale, beyond, iterations
+        fields = problem.total_squares, float(threshold), scale, beyond, iterations
         return HuberFit(rows.layout, rows.training, problem.rule([line]), estimates, *fields)
 
 

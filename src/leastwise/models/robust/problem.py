@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +11,30 @@ from leastwise.dataset.cache import cached
 from leastwise.dataset.dataset import Dataset
 from leastwise.dataset.prepare import prepare
 from leastwise.errors import FormulaError, listing
+from leastwise.inference.anova import Standing
 from leastwise.inference.estimates import Estimates
 from leastwise.inference.kinds import choose_errors
 from leastwise.inference.sandwich import Errors, Sandwich
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.threads import serial_blas
+from leastwise.results.regression import Regression
 from leastwise.solvers.least_squares import Solution
 from leastwise.solvers.rule import Rule
 from leastwise.solvers.whitening import Whitening
 from leastwise.sources.inputs import Data, Values
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RobustFit(Regression):
+    """What quantile and Huber fits both keep."""
+
+    rule: Rule
+    estimates: Estimates
+    total_squares: float  # of the target, by which fits of other rows are told apart
+
+    def _standing(self, equation: int) -> Standing:
+        standing = super()._standing(equation)
+        return standing._replace(facts={**standing.facts, self.intercept: self.total_squares})
 
 
 class RobustProblem(NamedTuple):
@@ -34,6 +50,10 @@ class RobustProblem(NamedTuple):
     @property
     def freedom(self) -> int:
         return self.rows.census.n - self.whitening.rank
+
+    @property
+    def total_squares(self) -> float:
+        return float(self.least_squares.ess[0] + self.least_squares.rss[0])
 
     def rule(self, lines: Sequence[Floats]) -> Rule:
         return Rule.of(self.least_squares)._replace(matrix=np.column_stack(lines))

@@ -22,12 +22,10 @@ from leastwise.inference.residual_scores import (
     residual_sandwich,
 )
 from leastwise.inference.sandwich import Classical
-from leastwise.models.robust.problem import RobustProblem, robust_problem
+from leastwise.models.robust.problem import RobustFit, RobustProblem, robust_problem
 from leastwise.numerics.extended import Floats
-from leastwise.results.regression import Regression
 from leastwise.solvers.order_statistics import quantiles
 from leastwise.solvers.quantile import fit_quantile
-from leastwise.solvers.rule import Rule
 from leastwise.solvers.whitened import Summaries
 from leastwise.solvers.whitening import Whitening
 from leastwise.sources.inputs import Data, Values
@@ -47,7 +45,7 @@ _MANY_TIED = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class QuantileFit(Regression):
+class QuantileFit(RobustFit):
     """A quantile regression. With several quantiles, `coef`, its kin and the predictions have a column for each.
 
     Example:
@@ -57,8 +55,6 @@ class QuantileFit(Regression):
         (['y_q0.25', 'y_q0.5'], [[2.0, 3.0]])
     """
 
-    rule: Rule
-    estimates: Estimates
     quantiles: Annotated[Floats, Array("equations", finite=True)]
     losses: Annotated[Floats, Array("equations")]
     tied: Annotated[Floats, Array("equations")]  # how many observations lie on each line
@@ -142,9 +138,8 @@ def quantile_regression(
         lines = [fit_quantile(rows, problem.whitening, problem.start, own) for own in wanted]
         densities, losses, tied = zip(*map(partial(_Density.of, problem), lines, wanted), strict=True)
         estimates = _estimates(problem, densities)
-        return QuantileFit(
-            rows.layout, rows.training, problem.rule(lines), estimates, *map(np.array, (wanted, losses, tied))
-        )
+        fields = np.array(wanted), np.array(losses), np.array(tied)
+        return QuantileFit(rows.layout, rows.training, problem.rule(lines), estimates, problem.total_squares, *fields)
 
 
 def _checked(quantile: Any) -> list[float]:
