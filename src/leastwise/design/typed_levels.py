@@ -1,5 +1,6 @@
 """Levels as users know them: in their usual order, with numbers as numbers and dates as dates."""
 
+import zoneinfo
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,6 +34,10 @@ def typed_column(design: Design, factor: Factor, levels: Levels) -> "pl.Series":
         values = values.str.to_lowercase() == "true"
     elif column.kind is Kind.DATE:
         values = values.str.to_date("%Y-%m-%d")
+    elif column.kind is Kind.DATETIME:
+        instants = np.array(list(levels.labels), "datetime64")
+        instants = instants.astype(np.promote_types(instants.dtype, "datetime64[us]"))  # nanoseconds stay
+        values = _zoned(pl.Series(instants), column.zone)
     return values.gather(pl.Series(levels.codes).replace(-1, None)).alias(factor.name)
 
 
@@ -44,10 +49,20 @@ def typed_times(design: Design, factor: Factor, times: Floats) -> "pl.Series":
     if kind is Kind.DATE:
         return values.cast(pl.Int32).cast(pl.Date)
     if kind is Kind.DATETIME:
-        zone = design.schema[factor.columns[0]].zone  # polars has no zones that are only an offset
-        shown = pl.Datetime("us", "UTC" if zone.startswith(("+", "-")) else zone or None)
-        return (values * MICROSECONDS[kind]).round().cast(pl.Int64).cast(shown)
+        instants = (values * MICROSECONDS[kind]).round().cast(pl.Int64).cast(pl.Datetime("us"))
+        return _zoned(instants, design.schema[factor.columns[0]].zone)
     return values.cast(pl.Int64) if (values.abs() < 2**53).all() and (values == values.round()).all() else values
+
+
+def known_zone(zone: str) -> str:
+    """Its name in the time zone database, which dateutil gives as the end of a path. Empty if there is none."""
+    name = zone.rpartition("zoneinfo/")[2].removeprefix("tzfile('").removesuffix("')")
+    return name if name and name in zoneinfo.available_timezones() else ""
+
+
+def _zoned(instants: "pl.Series", zone: str) -> "pl.Series":
+    """From UTC. polars has no zones that are only an offset, so those stay in UTC."""
+    return instants.dt.convert_time_zone(known_zone(zone) or "UTC") if zone else instants
 
 
 def level_ranks(design: Design, factor: Factor, column: Levels) -> Indices:

@@ -152,3 +152,18 @@ def test_small_jobs_give_the_same_without_kernels(monkeypatch):
     monkeypatch.setattr(jit._Kernel, "made", None)
     for job, expected in zip(jobs, compiled, strict=True):
         assert_allclose(job().std_error, expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo", "dateutil/Europe/Paris", "+05:30"])
+@pytest.mark.parametrize("step", ["D", "90min", "1ns"])
+def test_groups_of_datetimes_stay_datetimes(zone, step):
+    import pandas as pd
+
+    times = pd.date_range("2024-01-01", periods=3, freq=step, tz=zone, unit="ns")
+    rows = pd.DataFrame({"x": np.arange(12.0), "y": np.arange(12.0) ** 2, "at": times.repeat(4)})
+    fits = lw.fit_by(rows, "y ~ x", by="at")
+    assert fits.table()["at"].dt.epoch("ns").to_list() == times.repeat(2).asi8.tolist()
+    assert lw.rolling(rows, "y ~ x", 3, by="at", time="at").table()["at"].dtype == pl.Datetime
+    assert_allclose([fits[time].coef[1] for time in times], [3, 11, 19])
+    if step != "1ns":
+        assert_allclose([fits[group].coef[1] for group in fits.groups], [3, 11, 19])

@@ -2,12 +2,11 @@
 
 import datetime
 import re
-import zoneinfo
 from typing import NamedTuple
 
 import numpy as np
 
-from leastwise.design.typed_levels import MICROSECONDS
+from leastwise.design.typed_levels import MICROSECONDS, known_zone
 from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats, Indices
 from leastwise.sources.table import Column, Kind
@@ -88,7 +87,7 @@ class Reach(NamedTuple):
         local = moments
         if fixed := re.fullmatch(r"([+-])(\d\d):(\d\d)", zone):
             local = moments.dt.offset_by(f"{fixed[1].strip('+')}{fixed[2]}h{fixed[3]}m")
-        elif zone := _known_zone(zone):
+        elif zone := known_zone(zone):
             local = moments.dt.convert_time_zone(zone).dt.replace_time_zone(None)
         then = local.dt.offset_by(f"-{int(self.amount)}{self.unit}")
         before = (moments - (local - then)).cast(pl.Int64)
@@ -96,12 +95,6 @@ class Reach(NamedTuple):
             placed = then.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
             before = placed.cast(pl.Int64).fill_null(before)
         return np.asarray((before.to_numpy() + 0.5) / MICROSECONDS[self.clock])
-
-
-def _known_zone(zone: str) -> str:
-    """Its name in the time zone database, which dateutil gives as the end of a path. Empty if there is none."""
-    name = zone.rpartition("zoneinfo/")[2].removeprefix("tzfile('").removesuffix("')")
-    return name if name and name in zoneinfo.available_timezones() else ""
 
 
 def bounds(reach: Reach, groups: Indices | None, times: Floats | None, length: int) -> tuple[Indices, Indices]:
