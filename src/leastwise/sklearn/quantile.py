@@ -77,4 +77,5 @@ def _penalised(given: Given, quantile: float, alpha: float) -> QuantileFit:
     estimates = Estimates.of(layout.names, coef[:, None], Whitener(np.empty((layout.size, 0))), np.array([np.nan]), 0)
     training = rows.training._replace(notes=(f"Under the L1 penalty, alpha={alpha:g}, there are no standard errors.",))
     rule = Rule(np.zeros(layout.size), coef[:, None])
-    return QuantileFit(layout, training, rule, estimates, np.array([quantile]), np.array([loss]), np.zeros(1))
+    squares = float(weights @ np.square(given.y - layout.intercept * np.average(given.y, weights=weights)))
+    return QuantileFit(layout, training, rule, estimates, squares, np.array([quantile]), np.array([loss]), np.zeros(1))
