@@ -11,7 +11,7 @@ from leastwise.design.formula.factors import Factor
 from leastwise.design.formula.functions import BINARY, FUNCTIONS, UNARY, operator, standard_call, typed
 from leastwise.design.formula.periods import first_day
 from leastwise.design.formula.scaling import is_scaling, unlearnt
-from leastwise.design.formula.syntax import CONSTANTS, SPELLINGS, Node, cite
+from leastwise.design.formula.syntax import COMPARISONS, CONSTANTS, SPELLINGS, Node, cite
 from leastwise.errors import DataError, FormulaError, excerpt
 from leastwise.sources.table import Column, Kind, Levels, Schema, Table, as_levels, label_of, levels_of_numbers
 
@@ -138,7 +138,26 @@ def _values(
     def moved(name: str, as_dates: bool = False) -> Any:
         return lookup(name, as_dates) + 1j * TINY_STEP if name == stepped else lookup(name, as_dates)
 
-    return compute(node, moved, encode), list(labels)
+    return compute(_as_stored(node, table, schema), moved, encode), list(labels)
+
+
+def _as_stored(node: Node, table: Table, schema: Schema) -> Node:
+    """With numbers rounded as a float32 column is, where they are compared with one. Or no row would equal 7.4."""
+    if not node.args:
+        return node
+    args = [_as_stored(arg, table, schema) for arg in node.args]
+    if (node.kind, node.value) == ("call", "%in%") or (len(node.ops) == 1 and node.ops[0] in COMPARISONS):
+        names = [arg.value for arg in args if arg.kind == "name" and schema[arg.value].kind is Kind.NUMBER]
+        if any(not schema[name].codes and table.numbers(name).dtype == np.float32 for name in names):
+            args = list(map(_in_float32, args))
+    return node._replace(args=tuple(args))
+
+
+def _in_float32(node: Node) -> Node:
+    if node.kind == "unary":
+        return node._replace(args=(_in_float32(node.args[0]),))
+    is_small = node.kind == "number" and abs(float(node.value)) < 1e38
+    return node._replace(value=repr(float(np.float32(node.value)))) if is_small else node
 
 
 def _first_days(table: Table, name: str) -> NDArray[np.float64]:
