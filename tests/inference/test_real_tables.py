@@ -107,7 +107,7 @@ def test_thousands_of_aircraft(flights):
 def test_sparse_matches_statsmodels(blocks_of, form, errors):
     blocks_of(150)
     random = np.random.default_rng(3)
-    X = scipy.sparse.random_array((600, 12), density=0.1, format=form, rng=random)
+    X = scipy.sparse.random_array((600, 12), density=0.1, format=form, random_state=random)
     y, w = X @ np.arange(12.0) + random.normal(size=600), random.uniform(1, 2, 600)
     fit = lw.fit(X, y, weights=w, errors=errors)
     peer = sm.WLS(y, sm.add_constant(X.toarray()), w).fit(cov_type=errors.replace("classical", "nonrobust"), use_t=True)
@@ -120,7 +120,7 @@ def test_sparse_matches_statsmodels(blocks_of, form, errors):
 
 def test_sparse_is_never_made_dense():
     random = np.random.default_rng(4)
-    X = scipy.sparse.random_array((200_000, 200), density=0.005, format="csr", rng=random)
+    X = scipy.sparse.random_array((200_000, 200), density=0.005, format="csr", random_state=random)
     y = random.normal(size=200_000)
     lw.fit(X[:5000], y[:5000], errors="HC1").predict(X[:10])  # compiling takes memory too
     tracemalloc.start()

@@ -94,7 +94,7 @@ class ClusterRows(NamedTuple):
         dense, leading = self.rows
         if leading is None:
             return self.shortened(1), 0
-        clusters_of_levels = (membership(self.codes, len(self.labels)) @ abs(leading)).count_nonzero(axis=0)
+        clusters_of_levels = ((membership(self.codes, len(self.labels)) @ abs(leading)) != 0).sum(axis=0)
         if clusters_of_levels.max() <= 1:
             return self._replace(rows=WhitenedRows(dense)).shortened(1), leading.shape[1]
         _require_room(len(dense), dense.shape[1] + leading.shape[1])

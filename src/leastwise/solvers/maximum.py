@@ -207,7 +207,8 @@ def pinned(setup: Maximisation[L]) -> tuple[Maximisation[L], Floats]:
     scale = np.where(hessian.diagonal()[live] > 0, hessian.diagonal()[live], 1.0) ** -0.5
     factor, order, rank, _ = lapack.dpstrf(hessian[np.ix_(live, live)] * scale * scale[:, None], 1e-10)
     order -= 1
-    null = np.vstack([-solve_triangular(factor[:rank, :rank], factor[:rank, rank:]), np.eye(len(live) - rank)])
+    right = factor[:rank, rank:]  # SciPy 1.13 cannot solve for an empty one
+    null = np.vstack([-solve_triangular(factor[:rank, :rank], right) if rank else right, np.eye(len(live) - rank)])
     loose = np.zeros((len(live) - rank, len(hessian)))
     loose[:, live[order]] = null.T * (np.abs(null.T) > 1e-7) * scale[order]
     return replace(setup, live=np.sort(live[order[:rank]])), loose

@@ -41,7 +41,7 @@ class Reach(NamedTuple):
     @staticmethod
     def of(window: Window) -> "Reach":
         if isinstance(window, datetime.timedelta | np.timedelta64):
-            reach = Reach(float(window / np.timedelta64(1, "us")), "us", str(window))
+            reach = Reach(float(np.timedelta64(window) / np.timedelta64(1, "us")), "us", str(window))
         elif window is None or (text := str(window).strip().lower()) in ("expanding", "inf"):
             return Reach(np.inf, "", "all the rows so far")
         elif re.fullmatch(r"\d{1,18}(\.0)?", text):

@@ -1,5 +1,6 @@
 """`lw.mlp`: a small neural network. scikit-learn trains it; it predicts from its arrays alone."""
 
+import inspect
 import warnings
 from dataclasses import dataclass
 from typing import Annotated, Any, Unpack
@@ -169,6 +170,8 @@ def train(rows: Features, hidden: tuple[int, ...], seed: int) -> tuple[Layers, f
         shuffle=False,
         random_state=np.random.RandomState(rng.integers(2**32)),
     )
+    if not (even or "sample_weight" in inspect.signature(network.partial_fit).parameters):
+        raise OptionError("A network needs scikit-learn 1.7 for weights, counts or repeated rows. Upgrade it.")
     options = {"classes": np.arange(len(rows.labels))} if rows.labels else {}
     queue: Indices = used[:0]
     average: Layers = ()
@@ -178,7 +181,7 @@ def train(rows: Features, hidden: tuple[int, ...], seed: int) -> tuple[Layers, f
             while len(queue) < length:
                 queue = np.r_[queue, rng.permutation(used)]
             own, queue = queue[:length], queue[length:]
-            _advance(network, x[own], y[own], sample_weight=None if even else scale[own], **options)
+            _advance(network, x[own], y[own], **options, **({} if even else {"sample_weight": scale[own]}))
             latest = _layers(network, len(rows.labels))
             average = tuple(_MEMORY * a + (1 - _MEMORY) * b for a, b in zip(average or latest, latest, strict=True))
             for layers in (latest, average):

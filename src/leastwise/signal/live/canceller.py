@@ -53,7 +53,7 @@ class Canceller:
                 f"{self.rate:g}. Resample, or use denoise or an adaptive filter."
             )
         self.delay = int(_DELAY * self.rate)
-        self._hop = fft.prev_fast_len(round(_HOP * self.rate))
+        self._hop = next(size for size in range(round(_HOP * self.rate), 0, -1) if fft.next_fast_len(size) == size)
         self.reset()
 
     def reset(self) -> None:
