@@ -13,6 +13,7 @@ from leastwise.numerics.extended import Floats, Indices
 from leastwise.sources.source import Request
 
 _EXCESS = 3.0  # ties are natural up to this many times the odds that neighbouring rows share a target
+_NATURAL_SHARE = 0.1  # of the rows: with classes, this many may be equal to others merely by rounding
 _SAMPLED = 256  # points whose neighbours are looked at
 _MOST_SEARCHED = 5_000_000  # values: rows that are repeated outright are looked for only in a table that can be held
 _BYTES_A_VALUE = 4  # of a file whose length is not known
@@ -61,12 +62,12 @@ def by_position(held: Gathered, values: Any) -> Any:
 def sets_of_copies(held: Gathered) -> Indices | None:
     """A number that each row shares with its copies, in order of appearance. None if no row is a copy of another."""
     x, y = held.matrix, held.targets
-    if not x.shape[1] or len(distinct(y)[1]) == len(y):
+    if not x.shape[1] or (kinds := len(distinct(y)[1])) == len(y):
         return None
     if not isinstance(x, np.ndarray):
         x = x @ np.random.default_rng(0).standard_normal((x.shape[1], _PROJECTIONS))
     sets, firsts = distinct(np.c_[distinct(x)[0], y])
-    if len(firsts) == len(y):
+    if len(y) - len(firsts) <= (_NATURAL_SHARE * len(y) if kinds**2 <= len(y) else 0):
         return None
     with np.errstate(all="ignore"):
         standardised = np.nan_to_num((x - x.mean(axis=0)) / x.std(axis=0), posinf=0.0, neginf=0.0)
