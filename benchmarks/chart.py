@@ -12,7 +12,6 @@ HEADLINES = {
     "dense-1000-row-major": "Least squares, 100k x 1,000",
     "ill-conditioned": "Ill-conditioned, 1M x 100",
     "small-arrays": "Least squares, 1,000 x 10",
-    "file-csv": "CSV to summary, 4M x 20",
     "hc3": "HC3 errors, 1M x 20",
     "penalty-lasso": "Lasso with 10 folds, 500k x 100",
     "logistic-binary": "Logistic, 1M x 50",
