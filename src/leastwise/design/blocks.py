@@ -91,6 +91,11 @@ class Block:
         return self.weights * self.counts
 
     @property
+    def log_weights(self) -> Floats | None:
+        """What each row's precision weight adds to twice the log-likelihood."""
+        return None if self.weights is None else np.log(self.weights) * (1.0 if self.counts is None else self.counts)
+
+    @property
     def positions(self) -> Indices:
         """Of its rows in the input, from 0, in a pass that asks for them."""
         return self.select(self.table.positions())

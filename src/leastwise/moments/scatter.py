@@ -64,9 +64,7 @@ class Scatter:
             sums, noise = np.ascontiguousarray(np.concatenate([sums, cross], axis=1)), np.r_[noise, rate * squares]
             pairs = Pairs(pairs.row + len(shift), pairs.column + len(shift), pairs.sums)
         n = block.length if block.counts is None else int(block.counts.sum())
-        log_weight = 0.0
-        if block.weights is not None:
-            log_weight = float((np.log(block.weights) * (1.0 if block.counts is None else block.counts)).sum())
+        log_weight = 0.0 if (logs := block.log_weights) is None else float(logs.sum())
         return Scatter((*dense_keys, *block.keys), shift, sums, pairs, noise, extended, block.length, n, log_weight)
 
     @cached_property

@@ -61,6 +61,12 @@ def entry(i: int, j: int) -> int:
     return i * (i + 1) // 2 + j
 
 
+@inner
+def sum_noise(rows: float) -> float:
+    """The error of an extended sum of squares over this many rows, relative to the sum."""
+    return (16 + rows / 4) * EXTENDED_ROUNDING
+
+
 def problem_seconds(width: int) -> float:
     """What one problem takes as Python."""
     return 4e-5 * width + 2e-6 * width**3
@@ -138,7 +144,7 @@ def _describe(batch: Batch, count: int, variables: Variables, answers: Answers) 
         for b in range(count):
             spread = abs(squares[b] - total[b] ** 2 / weight[b]) + 4 * ROUNDING * squares[b]
             mean[b] = (shift[b] + total[b] / weight[b]) * math.sqrt(weight[b])
-            noise[b] = (16 + rows[b] / 4) * EXTENDED_ROUNDING * squares[b]
+            noise[b] = sum_noise(rows[b]) * squares[b]
             blur[b] = rounding * (power * math.sqrt(spread) if power else math.sqrt(spread + mean[b] ** 2))
             present[b] += counted and (squares[b] != 0 or shift[b] != 0)
         point, point_low = sums[0, entry(width, j)], sums[1, entry(width, j)]

@@ -28,9 +28,9 @@ from leastwise.models.least_squares.model import Fit
 from leastwise.models.least_squares.result import warn_of_digits
 from leastwise.models.many_fits import shared
 from leastwise.moments.scatter import Scatter
-from leastwise.numerics.batch import PRESENT, RANK, RSS, Answers, Batch, N, entry, problem_seconds
+from leastwise.numerics.batch import PRESENT, RANK, RSS, Answers, Batch, N, entry, problem_seconds, sum_noise
 from leastwise.numerics.distributions import t_reach, t_tails
-from leastwise.numerics.extended import EXTENDED_ROUNDING, Floats, Indices
+from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.jit import run_kernel
 from leastwise.numerics.outer_sums import ROW_SECONDS, SetSums, merge_groups, solve_groups, sum_groups
 from leastwise.numerics.sparse import Pairs
@@ -106,8 +106,8 @@ def _sum_block(design: Design, block: Block) -> _BlockGroups:
         sum_groups, ROW_SECONDS * len(codes), data, codes, shared.shifted_columns(design, block.dense.width), sums
     )
     logs = np.zeros(count)
-    if block.weights is not None:
-        logs += np.bincount(codes, np.log(block.weights) * (1.0 if block.counts is None else block.counts), count)
+    if (each := block.log_weights) is not None:
+        logs += np.bincount(codes, each, count)
     return _BlockGroups(groups, block.keys, sums, logs)
 
 
@@ -321,7 +321,7 @@ class GroupFits(Model):
         kept = np.flatnonzero((square[0].diagonal() > 0) | (np.arange(len(keys)) < dense))
         square = square[:, kept[:, None], kept]
         i, j = (own + dense for own in np.nonzero(np.tril(square[0, dense:, dense:])))
-        sums, noise = square[:, :, :dense].copy(), (16 + rows / 4) * EXTENDED_ROUNDING * square[0].diagonal()
+        sums, noise = square[:, :, :dense].copy(), sum_noise(rows) * square[0].diagonal()
         own, shift = tuple(keys[k] for k in kept), self.shifts[at, :dense].copy()
         totals = int(rows), int(n), float(self.log_weights[at])
         return Scatter(own, shift, sums, Pairs(i, j, np.ascontiguousarray(square[:, i, j])), noise, True, *totals)

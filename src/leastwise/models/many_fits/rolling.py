@@ -134,16 +134,14 @@ def _joined_rows(parts: list[_TableRows], layout: Layout, variables: Variables) 
     design = layout.design
     wanted = [design.dense_keys[0], *(layout.keys[place] for place in variables.places[1:])]
     scale, counts = (np.concatenate([part.data[i] for part in parts]) for i in (2, 3))
-    length, dense = sum(len(part.data.values) for part in parts), len(design.dense_keys)
+    length, target = sum(len(part.data.values) for part in parts), len(design.dense_keys) - 1
     values = np.empty((length, len(wanted) + 1))
     low = np.empty((length * any(len(part.data.low) for part in parts), len(wanted) + 1))
 
     def copy(start: int, part: _TableRows) -> None:
         own, keys = part[:2]
-        places = {key: i for i, key in enumerate([*design.dense_keys[:-1], *keys], 0)}
-        columns = np.array([*(places.get(key, -1) for key in wanted), -1])
-        columns += columns >= dense - 1
-        columns[-1] = dense - 1
+        places = {key: i for i, key in enumerate([*design.dense_keys, *keys]) if i != target}
+        columns = np.array([*(places.get(key, -1) for key in wanted), target])
         for out, source in ((values, own.values), (low, own.low)):
             plain = np.array_equal(columns, np.arange(source.shape[1]))
             out[start : start + len(source)] = source if plain else source[:, columns] * (columns >= 0)
