@@ -1,118 +1,150 @@
-"""A small Kalman filter in each band of frequency, with a full covariance across the band's weights.
+"""The arithmetic of a Kalman filter in each band of frequency, with a full covariance across the band's taps.
 
-Bands are the last axis of every array, and the kernels hold real and imaginary parts apart, so that one instruction
-works on many bands.
+In each band, primary = sum(weights * the references' past spectra) + noise. The arrays are made of the cells of
+`lanes`, so that a whole group of bands is worked on at once.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leastwise.numerics.extended import Indices
-from leastwise.numerics.jit import inlined, kernel
+from leastwise.numerics.jit import inner
+from leastwise.numerics.packing import aligned
+from leastwise.numerics.simd import address
+from leastwise.signal.live.framing import Framing
+from leastwise.signal.live.lanes import CELL_BYTES, LANES, add_multiple, dot, downdate_and_multiply, gather, multiply
 
 Bands = NDArray[Any]  # float32 or complex64
 
 TINY = np.float32(1e-20)  # a power that is nothing, in signals scaled to about one
+LATEST, EARLIER, AVERAGE, SAVED = range(4)  # versions of the weights: see `remember`
+
 _SUREST = np.float32(1e-3)  # the most that one frame may shrink a variance by: float32 could make it negative
+_ROUNDING = np.float32(2e-6)  # of the prior: what `loosen` adds to outweigh float32's errors, as with a pure tone
+_AVERAGE_PACE = np.float32(0.1)
 
 
-class BandFilter:
-    """Estimates the weights in target = sum(weights * regressors) + noise, for each band by itself."""
+class BandFilter(NamedTuple):
+    """The filters of all the bands."""
 
-    def __init__(self, variances: Bands, widths: Indices) -> None:
-        """Row i of the weights is zero beyond its first widths[i] bands. The widths must not grow."""
-        (taps, bands), self._widths = variances.shape, widths
-        self.weights = np.zeros((taps, bands), np.complex64)
-        self._cov = np.zeros((taps * (taps + 1) // 2, 2, bands), np.float32)  # the lower triangle, row by row
-        self._diagonal = np.cumsum(np.arange(1, taps + 1)) - 1
-        self._gain, self._parts = np.zeros((2, taps, 2, bands), np.float32)
-        self.loosen(variances)
-
-    @property
-    def variances(self) -> Bands:
-        return self._cov[self._diagonal, 0]
-
-    def loosen(self, variances: Bands) -> None:
-        """Let each weight take a random step of this variance."""
-        _add_diagonal(self._cov, variances.astype(np.float32, copy=False))
-
-    def shrink(self, factor: float) -> None:
-        self.weights *= np.float32(factor)
-        self._cov *= np.float32(factor**2)
-
-    def predict(self, regressors: Bands) -> tuple[Bands, Bands]:
-        """The estimate of the target, and the variance that it has from the weights' doubt."""
-        bands = self.weights.shape[1]
-        estimate, doubt = np.zeros(bands, np.complex64), np.zeros(bands, np.float32)
-        _predict(self._cov, self._widths, self.weights, regressors, self._parts, self._gain, estimate, doubt)
-        return estimate, doubt
-
-    def correct(self, error: Bands, doubt: Bands, noise: Bands) -> None:
-        """Learn from the error of the last prediction."""
-        _correct(self._cov, self._widths, self.weights, self._gain, error, doubt, noise)
+    taps: Indices  # how many each group has
+    ages: Indices  # how many spectra before the newest each tap reads
+    diagonal: Indices  # by group and tap, the cell of `cov` that has the variance
+    prior: Bands  # by group and tap, the variances at the start
+    cov: Bands  # each group's lower triangle in turn, row by row
+    weights: Bands  # by version, group and tap
+    gain: Bands  # by group and tap, the covariance times the conjugates of the regressors
+    pending: Bands  # by group and tap; its outer product has yet to be taken from the covariance
+    past: Bands  # by group, a ring of the references' spectra
+    regressors: Bands  # by tap, for the group in hand
+    scratch: Bands
 
 
-@kernel
-def _add_diagonal(cov: Bands, variances: Bands) -> None:
-    for i in range(len(variances)):
-        own = cov[i * (i + 3) // 2, 0]
-        for k in range(len(own)):
-            own[k] = abs(own[k]) + variances[i, k]
+def band_filter(framing: Framing, variances: Bands) -> BandFilter:
+    """Weights of zero, with these variances: a row for each tap and a column for each band."""
+    taps, references, groups, each = framing.taps, framing.references, len(framing.taps), np.arange(len(framing.lags))
+    ends = np.cumsum(taps * (taps + 1) // 2)
+    ages = (framing.lags + 1) * references - 1 - each % references
+    diagonal = np.minimum(np.r_[0, ends[:-1]][:, None] + each * (each + 3) // 2, ends[-1])  # a spare cell for the rest
+    shapes = (ends[-1] + 1,), (4, *diagonal.shape), diagonal.shape, diagonal.shape, (groups, ages.max() + 1)
+    made = BandFilter(
+        taps, ages, diagonal, by_group(variances), *(_cells(*shape) for shape in (*shapes, each.shape, (4,)))
+    )
+    made.cov[diagonal, 0] = made.prior
+    return made
 
 
-@kernel
-def _predict(
-    cov: Bands, widths: Indices, weights: Bands, regressors: Bands, x: Bands, gain: Bands, estimate: Bands, doubt: Bands
-) -> None:
-    """Also leaves the covariance times the regressors' conjugate in `gain`."""
-    taps, bands = weights.shape
-    for i in range(taps):
-        own = cov[i * (i + 3) // 2, 0]
-        for k in range(widths[i]):
-            x[i, 0, k], x[i, 1, k] = regressors[i, k].real, -regressors[i, k].imag
-        for k in range(bands):
-            estimate[k] += weights[i, k] * regressors[i, k]
-        for k in range(bands):
-            gain[i, 0, k], gain[i, 1, k] = own[k] * x[i, 0, k], own[k] * x[i, 1, k]
-        for j in range(i):
-            entry = cov[i * (i + 1) // 2 + j]
-            _add_product(gain[i], entry, x[j], np.float32(1), widths[i])
-            _add_product(gain[j], entry, x[i], np.float32(-1), widths[i])
-    for i in range(taps):
-        for k in range(bands):
-            doubt[k] += x[i, 0, k] * gain[i, 0, k] + x[i, 1, k] * gain[i, 1, k]
-    for k in range(bands):
-        if not doubt[k] > 0:
-            doubt[k] = 0
-            for i in range(taps):
-                gain[i, 0, k] = gain[i, 1, k] = 0
+def _cells(*shape: int) -> Bands:
+    return aligned(int(np.prod(shape)), LANES).view(np.float32).reshape(*shape, 2, LANES)
 
 
-@kernel
-def _correct(
-    cov: Bands, widths: Indices, weights: Bands, gain: Bands, error: Bands, doubt: Bands, noise: Bands
-) -> None:
-    taps, bands = weights.shape
-    scaled, precision = np.empty((2, bands), np.float32), np.empty(bands, np.float32)
-    for k in range(bands):
-        precision[k] = 1 / (doubt[k] + max(noise[k], _SUREST * doubt[k]) + TINY)
-    for i in range(taps):
-        for k in range(bands):
-            scaled[0, k], scaled[1, k] = -gain[i, 0, k] * precision[k], -gain[i, 1, k] * precision[k]
-        for k in range(bands):
-            weights[i, k] -= np.complex64(complex(scaled[0, k], scaled[1, k])) * error[k]
-        for j in range(i + 1):
-            _add_product(cov[i * (i + 1) // 2 + j], gain[j], scaled, np.float32(-1), widths[i])
+def by_group(values: Bands) -> Bands:
+    """From taps and bands to groups, taps and lanes."""
+    taps, bands = values.shape
+    padded = np.zeros((taps, -(-bands // LANES) * LANES), values.dtype)
+    padded[:, :bands] = values
+    return np.ascontiguousarray(padded.reshape(taps, -1, LANES).transpose(1, 0, 2))
 
 
-def _add_product(total: Bands, a: Bands, b: Bands, sign: np.float32, width: int) -> None:
-    """Add a times b or, with a sign of -1, a's conjugate times b."""
-    for k in range(width):
-        a_real, a_imag, b_real, b_imag = a[0, k], sign * a[1, k], b[0, k], b[1, k]
-        total[0, k] = total[0, k] + a_real * b_real - a_imag * b_imag
-        total[1, k] = total[1, k] + a_real * b_imag + a_imag * b_real
+def by_band(values: Bands, bands: int) -> Bands:
+    """From groups, taps and lanes to taps and bands."""
+    return values.transpose(1, 0, 2).reshape(values.shape[1], -1)[:, :bands]
 
 
-inlined(_add_product, "contract")
+@inner
+def hear(own: BandFilter, frame: int, references: Bands) -> None:
+    """Keep the references' spectra of this frame."""
+    for channel in range(len(references)):
+        place = (frame * len(references) + channel) % own.past.shape[1]
+        for k in range(references.shape[1]):
+            own.past[k // LANES, place, 0, k % LANES] = references[channel, k].real
+            own.past[k // LANES, place, 1, k % LANES] = references[channel, k].imag
+
+
+@inner
+def predict(own: BandFilter, heard: int, learning: Indices, estimates: Bands, doubt: Bands) -> None:
+    """After `heard` spectra, write the primary's estimate by each version of the weights.
+
+    In the groups that are learning, also write the variance that the estimate has from the doubt about the weights.
+    """
+    ring, places = own.past.shape[1], np.empty(len(own.ages), np.int64)
+    newest = (heard - 1) % ring
+    for i in range(len(places)):
+        places[i] = newest - own.ages[i] + (ring if own.ages[i] > newest else 0)
+    total, regressors = own.scratch[0], address(own.regressors)
+    for g in range(len(own.taps)):
+        taps, first, gain = own.taps[g], g * LANES, address(own.gain[g])
+        lanes = min(LANES, len(doubt) - first)
+        gather((regressors, address(own.past[g]), address(places), taps))
+        for version in range(len(estimates)):
+            dot((address(total), address(own.weights[version, g]), regressors, taps))
+            for k in range(lanes):
+                estimates[version, first + k] = complex(total[0, k], total[1, k])
+        if learning[g]:
+            cov = address(own.cov[own.diagonal[g, 0]])
+            downdate_and_multiply((cov, address(own.pending[g]), gain, regressors, taps))
+            dot((address(total), gain, regressors, taps))
+            for k in range(lanes):
+                doubt[first + k] = max(total[0, k], np.float32(0))
+
+
+@inner
+def correct(own: BandFilter, learning: Indices, error: Bands, doubt: Bands, noise: Bands) -> None:
+    """Learn from the error of the last prediction. It stands for `learning` frames in each group."""
+    factors = own.scratch
+    for g in range(len(own.taps)):
+        if not learning[g]:
+            continue
+        for k in range(LANES):
+            band, scale, step = g * LANES + k, np.float32(0), np.complex64(0)
+            if band < len(doubt) and doubt[band] > 0:
+                scale = 1 / np.sqrt(doubt[band] + max(noise[band] / learning[g], _SUREST * doubt[band]) + TINY)
+                step = scale * error[band]
+            factors[0, 0, k], factors[0, 1, k], factors[1, 0, k], factors[1, 1, k] = scale, 0, step.real, step.imag
+        pending = address(own.pending[g])
+        multiply((pending, address(own.gain[g]), address(factors), own.taps[g]))
+        add_multiple((address(own.weights[LATEST, g]), pending, address(factors) + CELL_BYTES, own.taps[g]))
+
+
+@inner
+def remember(own: BandFilter) -> None:
+    """The EARLIER weights become those of the call before this one, and the AVERAGE follows them slowly."""
+    for g in range(len(own.taps)):
+        latest, saved = own.weights[LATEST, g].ravel(), own.weights[SAVED, g].ravel()
+        earlier, average = own.weights[EARLIER, g].ravel(), own.weights[AVERAGE, g].ravel()
+        for n in range(2 * LANES * own.taps[g]):
+            average[n] += _AVERAGE_PACE * (earlier[n] - average[n])
+            earlier[n], saved[n] = saved[n], latest[n]
+
+
+@inner
+def loosen(own: BandFilter, share: float, floor: Bands) -> None:
+    """Let each weight take a random step, whose variance is this share of the weight's power plus a floor."""
+    for g in range(len(own.taps)):
+        for i in range(own.taps[g]):
+            variance, weight = own.cov[own.diagonal[g, i], 0], own.weights[LATEST, g, i]
+            for k in range(LANES):
+                step = np.float32(share) * (weight[0, k] ** 2 + weight[1, k] ** 2 + floor[g, i, k])
+                variance[k] = abs(variance[k]) + step + _ROUNDING * own.prior[g, i, k]

@@ -3,10 +3,12 @@
 import math
 
 import numpy as np
+from scipy import fft
 
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import kernel
 from leastwise.signal.live.bands import Bands
+from leastwise.signal.live.framing import Framing
 
 SECONDS = 8  # that can be read
 
@@ -32,19 +34,18 @@ class History:
         """Append a row for each channel. False if a level has gone so far from its scale that a new start is needed."""
         count = block.shape[1]
         if self._origin + self.now + count > self._samples.shape[1]:
-            self._samples[:, : self._kept] = self._read(self.now, self._kept)
+            self._samples[:, : self._kept] = self.read(self._kept)
             self._origin = self._kept - self.now
         self.now += count
         return _append(block, self._levels, self._samples, self._origin + self.now - count, self.rate)
 
-    def primary(self, end: int, count: int) -> Bands:
-        return self._read(end, count)[0]
+    def spectra(self, end: int, count: int, lag: int, framing: Framing) -> Bands:
+        """By frame, channel and band: the `count` frames up to time `end`, with the references `lag` samples late."""
+        return fft.rfft(_frames(self._samples, self._origin + end, lag, count, framing.hop, framing.window))
 
-    def references(self, end: int, count: int) -> Bands:
-        return self._read(end, count)[1:]
-
-    def _read(self, end: int, count: int) -> Bands:
-        return self._samples[:, self._origin + end - count : self._origin + end]
+    def read(self, count: int) -> Bands:
+        """The last samples of every channel."""
+        return self._samples[:, self._origin + self.now - count : self._origin + self.now]
 
 
 @kernel
@@ -69,3 +70,14 @@ def _append(block: Floats, levels: Floats, samples: Bands, start: int, rate: flo
         for n in range(count):
             samples[channel, start + n] = (block[channel, n] - centre) / scale[channel] if varies else 0.0
     return True
+
+
+@kernel
+def _frames(samples: Bands, end: int, lag: int, count: int, hop: int, window: Bands) -> Bands:
+    frames = np.empty((count, len(samples), len(window)), np.float32)
+    for frame in range(count):
+        for channel in range(len(samples)):
+            own = samples[channel, end - (count - 1 - frame) * hop - (lag if channel else 0) - len(window) :]
+            for n in range(len(window)):
+                frames[frame, channel, n] = own[n] * window[n]
+    return frames

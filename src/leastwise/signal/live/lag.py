@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import fft
 
+from leastwise.numerics.jit import kernel
 from leastwise.signal.live.bands import Bands
-from leastwise.signal.live.path import OVERLAP, Framing
+from leastwise.signal.live.framing import OVERLAP
 
 _TAPS = 40  # frames of lag that are searched
 _HIGHEST = 4000  # Hz: loudspeakers and drift spoil what is above
@@ -14,19 +15,21 @@ _LOWEST_PEAK = 0.3  # one frame that matches perfectly adds 0.5
 
 
 class LagFinder:
-    def __init__(self, framing: Framing) -> None:
-        self._hop = framing.hop
-        self._bands = 2 * int(min(_HIGHEST, framing.rate / 2) * framing.size / framing.rate / 2)
-        self._spectra, self._cross = np.zeros((2, _TAPS, framing.references, self._bands), np.complex64)
+    """It has frames of its own, which are longer than the filter's, and start every `hop` samples."""
 
-    def add(self, spectra: Bands) -> None:
-        """Take a frame's spectra: the primary's, and then the references'."""
-        phases = spectra[:, : self._bands]
-        phases = phases / (np.abs(phases) + 1e-10)
-        self._spectra[1:], self._spectra[0] = self._spectra[:-1], phases[1:].conj()
-        self._cross *= _MEMORY
-        self._cross += self._spectra * phases[0]
-        self._cross += 1e-15  # in a long silence it would become subnormal, and slow
+    def __init__(self, rate: float, hop: int, references: int) -> None:
+        self._frames, self._hop, self.size = 0, hop, OVERLAP * hop
+        self._window = np.sin(np.pi * (np.arange(self.size) + 0.5) / self.size).astype(np.float32)
+        self._bands = 2 * int(min(_HIGHEST, rate / 2) * self.size / rate / 2)
+        self._spectra, self._cross = np.zeros((2, _TAPS, references, self._bands), np.complex64)
+
+    def add(self, samples: Bands) -> None:
+        """Take a frame of `size` samples: a row for the primary, and then one for each reference."""
+        self._frames += 1
+        _correlate(fft.rfft(samples * self._window), self._frames, self._spectra, self._cross)
+
+    def forget(self) -> None:
+        self._cross[:] = 0
 
     def lag(self) -> int | None:
         """The samples until the echo's first strong arrival, if one stands out."""
@@ -42,3 +45,21 @@ class LagFinder:
         start = max(peak - 2 * share, 0)
         first = start + int(np.argmax(heights[start : peak + 1] > 0.6 * heights[peak]))
         return round((first - share // 2) * self._hop / share)
+
+
+@kernel
+def _correlate(spectra: Bands, frame: int, past: Bands, cross: Bands) -> None:
+    taps, references, bands = cross.shape
+    phases = np.empty((1 + references, bands), np.complex64)
+    for channel in range(1 + references):
+        for k in range(bands):
+            value = spectra[channel, k]
+            phases[channel, k] = value * (np.float32(1) / (np.sqrt(value.real**2 + value.imag**2) + np.float32(1e-10)))
+    primary, memory = phases[0], np.float32(_MEMORY)
+    for channel in range(references):
+        for k in range(bands):
+            past[frame % taps, channel, k] = phases[1 + channel, k].conjugate()
+        for tap in range(taps):
+            sums, earlier = cross[tap, channel], past[(frame - tap) % taps, channel]
+            for k in range(bands):  # without the last term, a long silence would make it subnormal, and slow
+                sums[k] = memory * sums[k] + earlier[k] * primary[k] + np.float32(1e-15)

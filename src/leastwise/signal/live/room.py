@@ -1,211 +1,155 @@
-"""The whole echo, half a second of it: learnt in long frames, and applied as an impulse response without delay.
+"""Chooses among guesses about the echo.
 
 A Kalman filter is only as good as its prior, and the echo's delay, level and decay are unknown at first, and may
 change. So when the evidence suggests another prior, a rival filter starts from that, and catches up on the recent past.
 Both are then applied, and the one that predicts better stays. A false alarm costs little but time.
 """
 
-import copy
-import math
-from enum import Enum
-
 import numpy as np
 
 from leastwise.signal.live.bands import Bands
+from leastwise.signal.live.candidate import Candidate, Reason
+from leastwise.signal.live.clock import new_clock
 from leastwise.signal.live.evidence import Blend, ChangeDetector, advantage
+from leastwise.signal.live.framing import Framing
+from leastwise.signal.live.gain import GainMeter
 from leastwise.signal.live.history import History
 from leastwise.signal.live.lag import LagFinder
-from leastwise.signal.live.path import OVERLAP, DriftTracker, Framing, PathFilter, Style, split_convolution
+from leastwise.signal.live.path import PathFilter
+from leastwise.signal.live.prior import typical_prior
 
-STYLE = Style(taps=26, taper=1.0, caution=3.0, memory=0.65, wander=1e-3)
-BREADTH = 8.0  # a first prior over the gain: too narrow a prior costs more than too broad a one
-EARLY_HOPS = 12  # short hops of the response that count as early
-
-_FITTED_BREADTH = 4.0  # the same for a fitted prior
-_LEAD = 0.008  # seconds of response that are kept before the first arrival
-_CATCH_UP = 32  # the most frames that a rival learns from in one frame's time, which keeps every block quick
+_BREADTH, _FITTED_BREADTH = 8.0, 3.0  # of a prior over its estimate: too narrow a one costs more than too broad a one
+_LEAD = 0.009  # seconds of response that are kept before the first arrival
 _PROTECTED, _TRIAL = 0.4, 0.5  # seconds before a rival may be replaced, and before the loser is dropped
-_FIRST_REFIT, _LAST_REFIT = 0.25, 3.0  # seconds of audible echo; each refit waits for twice as much as the last
+_LAST_REFIT, _LAST_UNPROVEN = 2.5, 0.3  # seconds of audible echo; each refit waits for twice as much as the last
 _FURTHEST_REPLAY = 5.5  # seconds; with the lag and the response, it must be within the history
-_PROVEN = 0.1  # an advantage over the primary that shows an echo to have been found
-_UNDERSTATED = 4.0  # a change is caught before the slope shows its whole size
-_BACK = 3  # frames by which a change precedes its detection
-_SLIGHT, _REST = 0.25, 1.2  # a path that is never still gets a rival for a slight slope only once in these seconds
-_YOUNG = 0.3  # seconds in which a candidate's errors are its own ignorance, and no sign of a change
-
-
-class Reason(Enum):
-    """Why a candidate was started."""
-
-    LEVEL = "the signals' levels suggest another gain"
-    LAG = "the echo is at another lag"
-    LOST = "an echo is plainly there, and is not being cancelled, as when a loudspeaker comes on"
-    CHANGE = "the path has changed"
-    REFIT = "the decay and the gains are better known"
-
-
-class Candidate:
-    """A filter that learns from the signals after `start`, with the reference read `lag` samples late."""
-
-    def __init__(self, reason: Reason, path: PathFilter, history: History, start: int, lag: int) -> None:
-        self.reason, self.path, self.history, self.lag, framing = reason, path, history, lag, path.framing
-        self.made = history.now
-        self.start = self.reached = history.now - (history.now - max(start, 0)) // framing.hop * framing.hop
-        for end in range(self.start - (STYLE.taps - 1) * framing.hop, self.start + 1, framing.hop):
-            path.hear(framing.spectrum(history.references(end - lag, framing.size)))
-        self.audible_seconds, self.next_refit = 0.0, _FIRST_REFIT
-        self.proof = 0.0  # its advantage over the primary, where an echo would be audible
-        self.changes = ChangeDetector(memory=0.915, sureness=8.0, least=0.1)
-        self.response = np.zeros((framing.references, STYLE.taps * framing.hop), np.float32)
-        self.echo = np.zeros((2, framing.hop), np.float32)  # its early and late parts, over the last short frame
-
-    def catch_up(self) -> None:
-        path, framing, history = self.path, self.path.framing, self.history
-        for _ in range(min((history.now - self.reached) // framing.hop, _CATCH_UP)):
-            self.reached += framing.hop
-            path.hear(framing.spectrum(history.references(self.reached - self.lag, framing.size)))
-            path.learn(framing.spectrum(history.primary(self.reached, framing.size)))
-            self.audible_seconds += framing.seconds * min(2 * path.audible, 1.0)
-            if samples := max(int(path.lateness * framing.rate), -self.lag):  # drift must not carry the echo away
-                samples = min(samples, round(framing.rate) - self.lag)
-                path.slip(samples)
-                self.lag += samples
-        settled = self.audible_seconds > 1 and history.now % (2 * framing.hop) and self.response[0, -1]
-        if self.reached == history.now and not settled:  # later, the weights move slowly, and every other frame will do
-            self.response = framing.response(path.bands.weights)
-
-    @property
-    def is_ready(self) -> bool:
-        return self.history.now - self.reached < self.path.framing.hop
-
-    def predicted(self, count: int) -> Bands:
-        """The early and the late echo in the last `count` samples."""
-        early, length = EARLY_HOPS * self.path.framing.hop // OVERLAP, self.response.shape[1]
-        signals = self.history.references(self.history.now - self.lag, count + length - 1)
-        return split_convolution(np.ascontiguousarray(signals), self.response, early)
+_PROVEN = 0.12  # an advantage over the primary that shows an echo to have been found
+_UNDERSTATED = 3.5  # a change is caught before the slope shows its whole size
+_FURTHEST_CHANGE, _STRADDLING = 40, 2  # frames: how far back a change is placed, and those that hold both paths
 
 
 class Room:
     """The leading candidate, and at times a rival."""
 
-    def __init__(self, history: History, short: Framing) -> None:
-        self._history, self._short = history, short
-        self._framing = Framing(short.rate, short.size, short.references, STYLE)
-        self._lags = LagFinder(self._framing)
-        self._envelope = self._product = self._square = 0.0
-        self.leader = self._fresh(Reason.LEVEL, 0.0, 0.0, 0, 0.0)
+    def __init__(self, history: History, framing: Framing) -> None:
+        self._history, self._framing = history, framing
+        self._lags, self._meter = LagFinder(framing.rate, framing.size, framing.references), GainMeter()
+        self.leader = self._fresh(Reason.LEVEL, 0, 0, 0.0)
         self._rival: Candidate | None = None
-        self._blend = Blend(len(short.radians), memory=0.95, reach=8, start=0.5)
-        self._rested = 0  # the time from which a slight change gets a rival
+        self._towards_rival, self._worth_taking = Blend(framing.bands, 0.5), Blend(framing.bands, 1.0, favour=1.3)
         self._lead = 0.0  # the rival's recent advantage over the leader
+        self._changed = 0  # the time of the last change of path
 
     @property
     def has_echo(self) -> bool:
         return self.leader.proof >= _PROVEN
 
     def advance(self) -> Bands:
-        """After each short hop. Returns the last short frame of the leader's early and late echo, and the rival's."""
-        history, hop = self._history, self._short.hop
-        if history.now % self._framing.hop == 0:
-            self.leader.catch_up()
-            self._reconsider()
-            self._settle()
-        candidates = [self.leader, self._rival] if self._rival and self._rival.is_ready else [self.leader]
-        for candidate in candidates:
-            candidate.echo = np.concatenate([candidate.echo[:, hop:], candidate.predicted(hop)], axis=1)
-        if self._rival and len(candidates) == 1:
-            self._rival.echo = self.leader.echo
-        return np.concatenate([self.leader.echo, *(rival.echo[:1] + rival.echo[1:] for rival in candidates[1:])])
+        """After each hop. Returns the spectrum of the echo in the newest frame."""
+        self.leader.catch_up()
+        primary = self.leader.spectra[0]
+        self._meter.add(self.leader.spectra, self._history.now)
+        self._reconsider()
+        self._settle()
+        return self._echo(primary) if primary[1] else primary  # if muted, there is nothing to cancel or to judge by
 
-    def judge(self, primary: Bands, echoes: Bands, noise: Bands) -> Bands:
-        """Score the candidates on the spectra of what `advance` gave, and return the error of their best blend.
-
-        Their own errors could not judge them: frames overlap, so a loose filter seems to predict even the voice.
-        """
-        leader, emphasis, estimate = self.leader, self._short.emphasis, echoes[0] + echoes[1]
-        error, pace = primary - estimate, 2 * self._short.seconds * leader.path.audible
-        leader.changes.add(error, estimate, noise)
+    def _echo(self, primary: Bands) -> Bands:
+        """Score the candidates, and take the blend of them, and the share of that, which has lately left the least."""
+        leader, emphasis = self.leader, self._framing.emphasis
+        rival = self._rival if self._rival and self._rival.is_ready else None
+        echo, foreseen, noise, _ = leader.path.estimate
+        if rival:
+            noise = np.minimum(noise, rival.path.estimate.noise)
+        error, pace = primary - foreseen, 2 * self._framing.seconds * leader.path.audible
+        leader.changes.add(error, leader.path.estimate)
         gained = advantage(primary, error, noise, emphasis)
         leader.proof += pace * (gained - leader.proof)
-        if self._rival is None or len(echoes) < 3:
-            return error
-        other = primary - echoes[2]
-        self._rival.changes.add(other, echoes[2], noise)
-        lead = advantage(error, other, noise, emphasis)
-        self._rival.proof += pace * (gained + lead - self._rival.proof)
-        self._lead += 0.03 * (lead - self._lead)
-        return error - self._blend(error, error - other, noise)
-
-    def _gain(self, primary: Bands) -> float:
-        """The primary's power over the reference's, at the times when the reference is loud. Voices inflate it."""
-        reference = self.leader.path.spectra[: self._framing.references]
-        self._envelope = max(0.85 * self._envelope, float(np.vdot(reference, reference).real))
-        if self._envelope > 1e-30:
-            self._product = 0.99 * self._product + self._envelope * float(np.vdot(primary, primary).real)
-            self._square = 0.99 * self._square + self._envelope**2
-        return min(self._product / self._square, 1e12) if self._square else 0.0
+        if rival:
+            other = rival.path.estimate
+            other_error, correction = primary - other.foreseen, other.foreseen - foreseen
+            lead = advantage(error, other_error, noise, emphasis)
+            rival.proof += pace * (gained + lead - rival.proof) * rival.learns
+            self._lead += 0.05 * (max(lead, -0.5) - self._lead)
+            shares = self._towards_rival.shares(error, correction, noise)
+            echo, foreseen = echo + shares * (other.echo - echo), foreseen + shares * correction
+        return echo * self._worth_taking.shares(primary, foreseen, noise)
 
     def _reconsider(self) -> None:
         """Start a candidate if there is a reason to."""
-        history, framing, leader, rival = self._history, self._framing, self.leader, self._rival
-        now, rate, size, drift = history.now, framing.rate, framing.size, leader.path.clock.drift
-        spectra = framing.spectrum(np.vstack([history.primary(now, size), history.references(now, size)]))
-        self._lags.add(spectra)
-        gain, slope = self._gain(spectra[0]), leader.changes.slope()
-        arrival = None if now // framing.hop % (12 if self.has_echo else 3) else self._lags.lag()
+        leader, rival, now, rate = self.leader, self._rival, self._history.now, self._framing.rate
+        arrival, gain, drift = self._arrival(), self._meter.gain, leader.path.drift
         protected = rival.reason if rival and now - rival.made < _PROTECTED * rate else None
         if arrival is not None and (lag := self._better_lag(arrival)) is not None:
-            self._challenge(self._fresh(Reason.LAG, gain, 1.5, lag, drift))
+            start = max(now - round(1.5 * rate), self._changed, self._woke(lag))
+            self._challenge(self._fresh(Reason.LAG, start, lag, drift))
         elif protected in (Reason.LAG, Reason.LOST):
             return
-        elif leader.proof < _PROVEN and not leader.path.gain / 4 <= gain <= 4 * leader.path.gain:
-            self.leader, self._rival = self._fresh(Reason.LEVEL, gain, 0.55, leader.lag, 0.0), None
-            self.leader.echo = leader.echo
-            self.leader.catch_up()
-        elif slope > 1 or (arrival is not None and leader.proof < _PROVEN / 2 and now - leader.made > 2 * rate):
-            self._challenge(self._fresh(Reason.LOST, gain, 0.1, leader.lag, drift))
-        elif protected is Reason.CHANGE:
-            return
-        elif slope and now - leader.start > _YOUNG * rate and (abs(slope) > _SLIGHT or now >= self._rested):
-            self._rested = now + round(_REST * rate)
-            kept = max(1 + _UNDERSTATED * slope, 0.0) if slope < 0 else 1 + slope
-            prior = leader.path.fitted_prior() * (_FITTED_BREADTH * abs(1 - kept**2))
-            path = PathFilter(framing, prior, leader.path.gain, copy.copy(leader.path.clock))
-            path.bands.weights[:] = kept * leader.path.bands.weights
-            self._challenge(Candidate(Reason.CHANGE, path, history, now - _BACK * framing.hop, leader.lag))
-        elif (
-            leader.next_refit < min(leader.audible_seconds, _LAST_REFIT)
-            and now - leader.start < _FURTHEST_REPLAY * rate
+        elif not (
+            self.has_echo or leader.reason is Reason.CHANGE or leader.path.gain / 2 <= gain <= 2 * leader.path.gain
         ):
-            path = PathFilter(
-                framing, leader.path.fitted_prior() * _FITTED_BREADTH, leader.path.gain, DriftTracker(drift)
-            )
-            refit = Candidate(Reason.REFIT, path, history, leader.start, leader.lag)
-            refit.next_refit = leader.next_refit = 2 * leader.audible_seconds
-            self._challenge(refit)
+            start = max(now - round(0.55 * rate), self._woke(leader.lag))
+            self.leader, self._rival = self._fresh(Reason.LEVEL, start, leader.lag, 0.0), None
+            while not self.leader.is_ready:
+                self.leader.catch_up()
+        elif arrival is not None and leader.proof < _PROVEN / 2 and now - leader.made > 2 * rate:
+            self._challenge(self._fresh(Reason.LOST, now - round(0.1 * rate), leader.lag, drift))
+        elif protected is Reason.CHANGE or (rival and not rival.learns and not self.has_echo):
+            return
+        elif slope := leader.changes.slope():
+            self._follow_change(slope)
+        elif leader.next_refit < min(leader.path.audible_seconds, _LAST_REFIT if self.has_echo else _LAST_UNPROVEN):
+            self._refit()
+
+    def _arrival(self) -> int | None:
+        """Now and then, the lag of the echo's first arrival, if that is clear."""
+        frames, within = divmod(self._history.now, self._framing.size)
+        if within:
+            return None
+        self._lags.add(self._history.read(self._lags.size))
+        return None if frames % (12 if self.has_echo else 3) else self._lags.lag()
 
     def _better_lag(self, arrival: int) -> int | None:
-        """A lag to try, if the echo starts outside the leader's early part."""
+        """A lag to try, if the echo does not start within the leader's first taps."""
         leader, rival, rate = self.leader, self._rival, self._framing.rate
         lag = max(arrival - round(_LEAD * rate), 0)
         tried = rival is not None and rival.reason is Reason.LAG and abs(rival.lag - lag) < _LEAD * rate
         return None if tried or lag == leader.lag or 0.001 * rate <= arrival - leader.lag <= 0.025 * rate else lag
 
-    def _fresh(self, reason: Reason, gain: float, replay: float, lag: int, drift: float) -> Candidate:
-        """One that knows nothing but the gain, and learns from the last `replay` seconds."""
-        framing, history = self._framing, self._history
-        path = PathFilter(framing, framing.typical * (BREADTH * gain), gain, DriftTracker(drift))
-        return Candidate(reason, path, history, history.now - math.ceil(replay * framing.rate), lag)
+    def _woke(self, lag: int) -> int:
+        """A time shortly before the echo of the reference's onset. There is little to learn from what is earlier."""
+        return min(self._meter.onset + lag, self._history.now) - 4 * self._framing.size
+
+    def _fresh(self, reason: Reason, start: int, lag: int, drift: float) -> Candidate:
+        """One that knows nothing but the gain."""
+        gain = self._meter.gain
+        path = PathFilter(self._framing, typical_prior(self._framing) * (_BREADTH * gain), gain, new_clock(drift))
+        return Candidate(reason, path, self._history, start, lag)
+
+    def _follow_change(self, slope: float) -> None:
+        leader, now = self.leader, self._history.now
+        if now - self._changed > self._framing.rate:  # the delay may have jumped
+            self._changed = now
+            self._lags.forget()
+        path = leader.path.changed(max(1 + _UNDERSTATED * slope, 0.0) if slope < 0 else 1 + slope, _FITTED_BREADTH)
+        frames = min(max(leader.changes.frames - _STRADDLING, 1), _FURTHEST_CHANGE)
+        self._challenge(Candidate(Reason.CHANGE, path, self._history, now - frames * self._framing.hop, leader.lag))
+
+    def _refit(self) -> None:
+        """Learn everything again, from a prior that is fitted to the room."""
+        leader, known = self.leader, self.leader.path
+        leader.next_refit = 2 * known.audible_seconds
+        if self._history.now - leader.start < _FURTHEST_REPLAY * self._framing.rate:
+            path = PathFilter(self._framing, known.fitted_prior() * _FITTED_BREADTH, known.gain, new_clock(known.drift))
+            self._challenge(refit := Candidate(Reason.REFIT, path, self._history, leader.start, leader.lag))
+            refit.next_refit = leader.next_refit
 
     def _challenge(self, rival: Candidate) -> None:
-        rival.echo, rival.proof = (
-            self.leader.echo,
-            0.0 if rival.reason in (Reason.LAG, Reason.LOST) else self.leader.proof,
-        )
+        rival.proof = self.leader.proof if rival.reason is Reason.REFIT else 0.0
         self._rival, self._lead = rival, 0.0
-        self._blend.forget()
+        self._towards_rival.forget()
 
     def _settle(self) -> None:
+        """Let the rival learn, and decide between the two once that can be done."""
         if not (rival := self._rival):
             return
         rival.catch_up()
@@ -213,8 +157,11 @@ class Room:
             return
         if rival.reason is Reason.REFIT and rival.made > self.leader.made:  # it has seen all that the leader has
             self.leader, self._rival = rival, None
-        elif self._lead > 0.02:
+        elif self._lead > 0.01:
+            self.leader.learns, rival.learns = rival.reason is not Reason.CHANGE or rival.made < self.leader.made, True
             self.leader, self._rival, self._lead = rival, self.leader, -self._lead
-            self._blend.reverse()
+            self._towards_rival.reverse()
+            rival.changes = ChangeDetector()
         elif self._history.now - max(rival.made, self.leader.made) > _TRIAL * self._framing.rate:
-            self._rival = None
+            if rival.learns or self.has_echo:  # a path that has merely fallen silent is likely to come back
+                self._rival = None
