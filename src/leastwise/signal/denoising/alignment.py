@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, ndimage
@@ -21,7 +22,6 @@ _FRAME = 0.032  # seconds
 _MOST_LAG = 1.1  # seconds
 _MOST_SAMPLES = 2**19  # the limit of a lag, whatever the rate
 _MOST_REACH = 2**16
-_LONG_GAP = 4  # missing samples that are left out of the fit. The weights deal with fewer.
 
 
 def find_lag(primary: Array, reference: Array, frames: Frames) -> int | None:
@@ -70,10 +70,7 @@ class Coherence:
         scores, columns = np.zeros(len(drifts)), np.arange(len(self.frames.angles))
         for table in self.turning:
             places = np.outer(drifts, self.frames.angles * self.frames.hop * len(table) / (2 * np.pi))
-            nearest = np.rint(places).astype(int)
-            below, at, above = (table[(nearest + side) % len(table), columns] for side in (-1, 0, 1))
-            off = places - nearest
-            values = at + off * (above - below) / 2 + off**2 * (above + below - 2 * at) / 2
+            values = table[np.rint(places).astype(int) % len(table), columns]
             scores -= np.log1p(-0.98 * np.clip(values, 0, 1)).sum(axis=1)
         return scores * len(self.parts[0]) / np.sqrt(4 * _PARTS * len(columns))  # in units of chance's spread
 
@@ -135,6 +132,15 @@ def unit(values: Array) -> tuple[Array, float]:
     return (values / scale).astype(np.float32), scale
 
 
+class Alignment(NamedTuple):
+    """The references laid beside a stretch of the primary, by these clocks."""
+
+    clocks: Sequence[Clock]
+    problem: WeightedRegression
+    scales: Array  # that were taken out of each reference
+    means: Array  # likewise
+
+
 class Stretch:
     """Part of the primary, and how to lay the references beside it."""
 
@@ -147,10 +153,11 @@ class Stretch:
         self.primary, self.scale = unit(centred)
         self.frames = Frames(power_of_two(max(_FRAME * self.rate, 32), 8, min(self.length / 64, 8192)))
         self.reach = power_of_two(max(self.rate, 1024), 2, min(self.length / 8, _MOST_REACH))
+        self.held = held_out(self.length, self.frames)
         # A muted primary says nothing about the path, and stays as it is.
         run = self.frames.size + 1
         still = ndimage.minimum_filter1d(centred, run) == ndimage.maximum_filter1d(centred, run)
-        self.live: Array = ~ndimage.maximum_filter1d(still, run) & ~primary.missing(np.arange(start, stop), _LONG_GAP)
+        self.live: Array = ~ndimage.maximum_filter1d(still, run) & primary.recorded(np.arange(start, stop))
 
     def clocks(self, expected: Sequence[Clock], drifting: bool = True) -> list[Clock]:
         """Each reference's lag and drift. Where the signals do not say, the expected ones stand."""
@@ -176,21 +183,19 @@ class Stretch:
         steps = np.arange(-self.reach, self.length + self.reach)
         return np.array([self.start + clock.lag + (1 + clock.drift) * steps > -0.5 for clock in clocks])
 
-    def regression(self, clocks: Sequence[Clock]) -> tuple[WeightedRegression, Array, Array]:
-        """With the scale and the mean that were taken out of each reference."""
+    def aligned(self, clocks: Sequence[Clock], primary: Array) -> Alignment:
+        """`primary` is the stretch's own, less anything that the fit should not see."""
         count, rows, scales, means = self.length + 2 * self.reach, [], [], []
         covered = np.zeros(self.length, bool)
         for index, (track, clock) in enumerate(zip(self.references, clocks, strict=True)):
             step = 1 + clock.drift
             values, mean = track.at(self.start + clock.lag - self.reach * step, step, count)
-            instants = self.start + clock.lag + step * np.arange(self.length)
-            covered |= (instants > -1) & (instants < track.length) & ~track.missing(instants, _LONG_GAP)
+            covered |= track.recorded(self.start + clock.lag + step * np.arange(self.length))
             if self.leaks:
                 values -= self.leaks[index].at(self.start + clock.lag - clock.slip - self.reach, 1, count)[0]
             row, scale = unit(values)
             rows.append(row)
             scales.append(scale)
             means.append(mean)
-        held = held_out(self.length, self.frames)
-        problem = WeightedRegression(self.primary, np.array(rows), covered & self.live, held, self.frames)
-        return problem, np.array(scales), np.array(means)
+        problem = WeightedRegression(primary, np.array(rows), covered & self.live, self.held, self.frames)
+        return Alignment(clocks, problem, np.array(scales), np.array(means))

@@ -20,7 +20,7 @@ _RARE = 0.9  # the share of its gain that the plain fit must make in the events,
 
 def fit_plainly(problem: WeightedRegression, start: Filter, rows: Array) -> Filter:
     weights = np.outer(rows, np.ones(len(problem.frames.angles))) / (power(problem.left(0.0)).mean() + 1e-20)
-    return problem.fit(start, rows, weights=(1e3 * weights).astype(np.float32))
+    return problem.solve(start, (1e3 * weights).astype(np.float32))
 
 
 def plain_filter(problem: WeightedRegression, weighted: Array, rate: float) -> tuple[Filter, Array] | None:

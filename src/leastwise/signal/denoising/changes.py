@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leastwise.signal.denoising.frames import Array, power
-from leastwise.signal.denoising.length import choose_length, first_fit, floor_of
+from leastwise.signal.denoising.length import choose_length, first_fit
 from leastwise.signal.denoising.weighted import Filter, WeightedRegression
 
 _SHORTEST = 24  # frames in a piece
@@ -62,9 +62,8 @@ def split(problem: WeightedRegression, fir: Filter) -> list[SteadyStretch]:
         for start, stop, own in ((0, first, outer), (first, last, inner), (last, problem.length, outer))
         if start < stop
     ]
-    apart = problem.left(joined(problem, pieces))
-    floor = floor_of(problem, apart)
-    return pieces if problem.loss(residual, floor) - problem.loss(apart, floor) > _CONFIRMED else whole
+    gain = problem.gain(residual, problem.left(joined(problem, pieces)), problem.testing)
+    return pieces if gain > _CONFIRMED else whole
 
 
 def joined(problem: WeightedRegression, pieces: Sequence[SteadyStretch]) -> Array:

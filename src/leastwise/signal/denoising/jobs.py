@@ -55,8 +55,8 @@ class Job:
             warn(note)
         for tracks, fate in ((primaries, "bridged for the fit, and left missing"), (references, "bridged")):
             for track in tracks:
-                if count := int(np.sum(track.gaps[1] - track.gaps[0])):
-                    self.notes.append(f"Missing samples in {track.name}: {count:,}, {fate}.")
+                if track.missing:
+                    self.notes.append(f"Missing samples in {track.name}: {track.missing:,}, {fate}.")
         self.rounding = max(map(_rounding, (primary, *references)))
         self.primaries, self.references = primaries, [track.resampled(primary.rate) for track in references]
         clip = [track.resampled(primary.rate) for track in clip]
@@ -69,9 +69,7 @@ class Job:
         channels = zip(*(cancel(one, self.references, self.leaks, self.hum) for one in self.primaries), strict=True)
         for blocks in tracked(channels, lambda done: (done[0].start + len(done[0].cleaned)) / self.tally.length):
             self.tally.add(blocks)
-            instants = blocks[0].start + np.arange(len(blocks[0].cleaned))
-            missing = np.column_stack([track.missing(instants) for track in self.primaries])
-            yield np.where(missing, np.nan, np.column_stack([block.cleaned for block in blocks]))
+            yield np.column_stack([block.cleaned for block in blocks])
 
     def result(self, cleaned: Array) -> Denoised:
         leaks, notes = self.clip_levels if self.leaks else self.tally.leaks(), list(self.notes)
@@ -126,7 +124,7 @@ def _require_different(one: Track, other: Track) -> None:
     varies = False
     for start in range(0, length := min(one.length, other.length), 2**16):
         ours, theirs = (track.read(start, min(start + 2**16, length)) for track in (one, other))
-        if not np.array_equal(ours, theirs):
+        if not np.array_equal(ours, theirs, equal_nan=True):
             return
         varies |= bool(np.ptp(ours))
     if varies:

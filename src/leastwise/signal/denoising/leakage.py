@@ -13,6 +13,7 @@ from leastwise.signal.denoising.alignment import Clock, Stretch
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
 from leastwise.signal.denoising.length import choose_length, first_fit
 from leastwise.signal.denoising.tracks import Track
+from leastwise.signal.denoising.weighted import WeightedRegression
 from leastwise.signal.normal_equations import convolve
 
 _MOST_SAMPLES = 2**20  # of the clip
@@ -28,16 +29,15 @@ def clip_level(voice: Track, heard: Track) -> float:
         return float(20 * np.log10(heard.centred(0, length)[0].std() / voice.centred(0, length)[0].std()))
 
 
-def leaked_powers(residual: Array, estimate: Array, references: Array, size: int) -> Array:
+def leaked_powers(problem: WeightedRegression, estimate: Array) -> Array:
     """The wanted signal's energy in the primary, in the noise estimate, and in each reference, as pauses show them.
 
     The pauses fix the filter. If a reference has only noise, what the filter leaves between them is unrelated to it.
     """
-    frames = Frames(power_of_two(2 * size, 8, len(residual) / 64))
-    left, others = (
-        frames.spectra(residual.astype(np.float64))[1:-2],
-        frames.spectra(np.vstack([estimate, references], dtype=np.float64))[:, 1:-2],
-    )
+    frames = Frames(power_of_two(2 * problem.frames.size, 8, problem.length / 64))
+    signals = np.vstack([problem.primary - estimate, estimate, problem.gram.references], dtype=np.float64)
+    spectra = frames.spectra(signals * problem.usable)[:, 1:-2]
+    left, others = spectra[0], spectra[1:]
     ours, noise = smoothed(power(left)), smoothed(power(others[0]))
     # Noise that the filter missed is related to the reference too. It rises and falls with the estimate.
     loud = noise >= np.median(noise, axis=0)
@@ -47,7 +47,7 @@ def leaked_powers(residual: Array, estimate: Array, references: Array, size: int
     products = weights * others * left.conj()
     slopes = products.sum(axis=1) / ((weights * power(left)).sum(axis=0) + 1e-30)
     doubt = power(products - slopes[:, None] * weights * power(left)).sum(axis=1)
-    scores = power(products[0].sum(axis=0)) / (doubt[0] + 1e-300) * (active.sum(axis=0) >= 8)
+    scores = power(products[0].sum(axis=0)) / np.where((active.sum(axis=0) >= 8) & (doubt[0] > 0), doubt[0], np.inf)
     clear, energy = ndimage.median_filter(scores, 9) > _SIGNIFICANT, (power(left) * active).sum(axis=0)
     if energy @ clear <= _WIDESPREAD * energy.sum():
         return np.zeros(1 + len(slopes))
@@ -58,7 +58,7 @@ def leak(primary: Track, voice: Track, heard: Track) -> Track:
     """The primary through the path by which `voice`, the clip's primary, became `heard`, its reference."""
     clip = Stretch(heard, [voice], [], 0, min(heard.length, _MOST_SAMPLES))
     (clock,) = clip.clocks([Clock()], drifting=False)
-    problem, scales, _ = clip.regression([clock])
+    _, problem, scales, _ = clip.aligned([clock], clip.primary)
     fir = choose_length(problem, first_fit(problem))
     if fir.taps.any():
         fir = problem.fit(fir, problem.rows, rounds=2)
@@ -68,4 +68,4 @@ def leak(primary: Track, voice: Track, heard: Track) -> Track:
         samples = primary.centred(start + round(clock.lag) - fir.behind, stop - start + len(taps))[0]
         return convolve(samples[:, None], taps, -fir.ahead)[fir.behind :][: stop - start]
 
-    return replace(primary, read=read)
+    return replace(primary, read=read, missing=0)

@@ -10,7 +10,6 @@ _TIE = 0.004  # dB within which the shorter filter wins
 _UNSETTLED = 0.1  # dB
 _WORTHWHILE = 0.05  # dB that a filter must gain to be used at all
 _CLEAR = 6  # standard errors by which a single band must gain
-_FLOOR = 0.03  # of the typical power: errors far below the wanted signal matter little
 
 
 def held_out(length: int, frames: Frames) -> Array:
@@ -18,10 +17,6 @@ def held_out(length: int, frames: Frames) -> Array:
     stretch = frames.hop * min(6, max(3, length // (40 * frames.hop)))
     slots = np.random.default_rng(0).integers(_FOLDS, size=length // (_FOLDS * stretch) + 1)
     return np.repeat((slots[:, None] == np.arange(_FOLDS)).ravel(), stretch)[:length]
-
-
-def floor_of(problem: WeightedRegression, residual: Array) -> float:
-    return _FLOOR * problem.typical(power(residual))
 
 
 def _longest(problem: WeightedRegression) -> int:
@@ -36,9 +31,12 @@ def first_fit(problem: WeightedRegression, rows: Array | bool = True) -> Filter:
 
 
 class _Search:
+    """The best filter so far, and its residual."""
+
     def __init__(self, problem: WeightedRegression, start: Filter) -> None:
-        self.problem, self.best, self.residual = problem, start, problem.residual(start)
-        self.longest, self.tried = _longest(problem), {(start.ahead, start.behind)}
+        self.problem, self.longest, self.tried = problem, _longest(problem), {(start.ahead, start.behind)}
+        self.best = problem.fit(start, problem.training, rounds=2)
+        self.residual = problem.residual(self.best)
 
     def moves(self, ahead: float, behind: float) -> bool:
         """Try these multiples of the best lengths so far."""
@@ -47,27 +45,16 @@ class _Search:
         if sides in self.tried:
             return False
         self.tried.add(sides)
-        weights = problem.weights(self.residual, problem.training)
-        fir = problem.fit(best.resized(*sides), problem.training, weights=weights)
+        fir = problem.solve(best.resized(*sides), problem.weights(self.residual, problem.training))
         residual = problem.residual(fir)
-        floor = min(floor_of(problem, residual), floor_of(problem, self.residual))
-        gain = problem.loss(self.residual, floor) - problem.loss(residual, floor)
+        gain = problem.gain(self.residual, residual, problem.testing)
         if gain < (_TIE if fir.taps.size > best.taps.size else -_TIE):
             return False
+        if gain > _UNSETTLED:  # renew the weights, or the next length to be tried would get the credit for that
+            fir = problem.fit(fir, problem.training, rounds=2)
+            residual = problem.residual(fir)
         self.best, self.residual = fir, residual
-        if gain > _UNSETTLED:
-            self.settle()
         return True
-
-    def settle(self) -> None:
-        """Renew the weights until that gains little, or the next length to be tried would get the credit."""
-        problem = self.problem
-        for _ in range(4):
-            before, floor = self.residual, floor_of(problem, self.residual)
-            self.best = problem.fit(self.best, problem.training, weights=problem.weights(before, problem.training))
-            self.residual = problem.residual(self.best)
-            if problem.loss(before, floor) - problem.loss(self.residual, floor) < _UNSETTLED:
-                return
 
     def repeats(self, ahead: float, behind: float) -> bool:
         moved = False
@@ -80,18 +67,13 @@ def choose_length(problem: WeightedRegression, start: Filter) -> Filter:
     """The best filter on the training frames; one of zeros if none helps."""
     if not (problem.testing.any() and problem.training.any()):
         return problem.nothing()
-    longest = _longest(problem)
-    if max(start.ahead, start.behind) > longest:
-        start = first_fit(problem)
-    search = _Search(problem, start)
-    search.settle()
+    search = _Search(problem, start if max(start.ahead, start.behind) <= _longest(problem) else first_fit(problem))
     if not search.moves(4, 4):
         search.repeats(1 / 4, 1 / 4)
-    for ahead, behind in ((1, 0), (0, 1)):
-        if not search.repeats(4**-ahead, 4**-behind):
-            search.repeats(2**ahead, 2**behind)
-    floor = floor_of(problem, search.residual)
-    gain = problem.loss(problem.left(0.0), floor) - problem.loss(search.residual, floor)
+    for shorter, longer in (((1 / 4, 1), (2, 1)), ((1, 1 / 4), (1, 2))):
+        if not search.repeats(*shorter):
+            search.repeats(*longer)
+    gain = problem.gain(problem.left(0.0), search.residual, problem.testing)
     chance = 12 / np.sqrt(search.residual[problem.testing].size)
     useful = gain > max(_WORTHWHILE, chance) or (gain > 0 and _helps_a_band(problem, search.residual))
     return search.best if useful else problem.nothing()

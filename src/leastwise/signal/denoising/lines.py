@@ -16,6 +16,7 @@ from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two
 _HOP = 0.08  # seconds, and at least four cycles
 _WINDOW = 32  # frames over which the frequency is taken as steady
 _RANGE = 0.02  # of the nominal frequency, either way
+_LOCKED = 0.25  # hertz within which a line must keep to a multiple of the mains, or to its reference
 _MOST_HARMONICS = 100
 _GUIDES = 12  # the lowest harmonics, from which the frequency is judged
 _STEADY = 256  # beyond this span, the envelope is a constant
@@ -60,17 +61,20 @@ def reference_lines(references: Array, rate: float) -> list[float]:
 
 
 def foreign_tones(residual: Array, references: Array) -> Array:
-    """The angular frequencies of steady tones that are in the residual and in no reference."""
+    """Rows that span the steady tones which are in the residual and in no reference, each free to swell and turn."""
     length, window = len(residual), np.hanning(len(residual)).astype(np.float32)
     size = fft.next_fast_len(length, real=True)
     levels = power(fft.rfft(residual * window, size))
     bins = peaks(levels, 100, 8)
     if not len(bins := bins[levels[bins] > _NOTABLE * levels.sum()]):
-        return np.zeros(0)
+        return np.zeros((0, length))
     for own in power(fft.rfft(references * window, size)):
         bins = bins[ndimage.maximum_filter1d(own, 5)[bins] < 20 * surroundings(own)[bins]]
     below, at, above = (np.log(levels[bins + side] + 1e-30) for side in (-1, 0, 1))
-    return 2 * np.pi * (bins + (above - below) / (2 * (2 * at - above - below))) / size
+    places = bins + (above - below) / (2 * (2 * at - above - below))
+    turns = np.exp(2j * np.pi * np.outer(places, np.arange(length) / size))
+    shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, length), 2).T.astype(np.float32)
+    return (np.concatenate([turns.real, turns.imag]).astype(np.float32)[:, None] * shapes).reshape(-1, length)
 
 
 def _hop(rate: float, nominal: float) -> int:
@@ -82,37 +86,41 @@ def shortest(rate: float, nominal: float) -> int:
     return 2 * _FOLDS * _hop(rate, nominal)
 
 
-def find_hum(samples: Array, usable: Array, rate: float, nominal: float, harmonics: bool) -> Hum | None:
-    """The line near `nominal` hertz, if there is one, and its harmonics if they are wanted."""
+def find_hum(samples: Array, usable: Array, rate: float, nominal: float, mains: bool) -> Hum | None:
+    """The mains near `nominal` hertz with its harmonics, or else a reference's single line at it, if there is one."""
     if len(samples) < shortest(rate, nominal):
         return None
     hop = _hop(rate, nominal)
-    count = int(np.clip(0.495 * rate // nominal, 1, _MOST_HARMONICS if harmonics else 1))
+    count = int(np.clip(0.495 * rate // nominal, 1, _MOST_HARMONICS if mains else 1))
+    guides, locked = min(count, _GUIDES), _LOCKED * min(hop / rate, _HOP)
     signal = _Demodulator(samples, usable, hop)
+
+    def harmonics(count: int) -> dict[int, _Envelope]:
+        """By order. What turns against the mains is some other tone, and stays."""
+        fits = enumerate((_Envelope.of(one, signal.cover) for one in signal.envelopes(phase, count)), 1)
+        return {order: fit for order, fit in fits if fit.gain > _WORTHWHILE and abs(fit.turning) < locked}
+
     phase = 2 * np.pi * nominal / rate * signal.times
-    reach = min(_RANGE * nominal * hop / rate, 0.25)
-    phase += signal.spread(_wandering(signal.envelopes(phase, min(count, _GUIDES)), signal.cover, reach))
-    fits = [_Envelope.of(one, signal.cover) for one in signal.envelopes(phase, min(count, _GUIDES))]
-    if sum(max(fit.gain - _WORTHWHILE, 0) for fit in fits) < _EVIDENT + 0.04 * len(signal.cover):
+    reach = min(_RANGE * nominal * hop / rate, 0.25) if mains else locked
+    phase += signal.spread(_wandering(signal.envelopes(phase, guides), signal.cover, reach))
+    fits = harmonics(guides)
+    if sum(fit.gain - _WORTHWHILE for fit in fits.values()) < _EVIDENT + 0.04 * len(signal.cover):
         return None  # less than following the loudest noise would gain
-    for last in (False, True):  # the harmonic that tells the phase best steadies itself and the others
-        merits = [order**2 * fit.clarity * (fit.clarity > _CLEAR) for order, fit in enumerate(fits, 1)]
-        if max(merits):
-            best = int(np.argmax(merits))
-            phase += signal.spread(np.unwrap(np.angle(fits[best].smooth)) / (best + 1))
-        wanted = count if last else min(count, _GUIDES)
-        if max(merits) or wanted > len(fits):
-            fits = [_Envelope.of(one, signal.cover) for one in signal.envelopes(phase, wanted)]
+    if not any(fit.gain > _EVIDENT for order, fit in fits.items() if order <= 3):
+        return None  # higher up, the ranges of the harmonics are so wide that many a note falls in one
+    for wanted in (guides, count):  # the harmonic that tells the phase best steadies itself and the others
+        if merits := {order: order**2 * fit.clarity for order, fit in fits.items() if fit.clarity > _CLEAR}:
+            best = max(merits, key=lambda order: merits[order])
+            phase += signal.spread(np.unwrap(np.angle(fits[best].smooth)) / best)
+        fits = harmonics(wanted)
 
     frequency = float(phase[-1] - phase[0]) / (len(phase) - 1) * rate / (2 * np.pi)
     hum, turn = Hum(np.zeros(len(samples)), np.zeros(len(samples)), {}), np.exp(1j * phase)
-    for order, fit in enumerate(fits, 1):
-        if fit.gain > _WORTHWHILE:
-            turning = float(np.angle(np.vdot(fit.smooth[:-1], fit.smooth[1:]))) * rate / hop / (2 * np.pi)
-            carrier = turn**order
-            hum.estimate[:] += 2 * (signal.spread(fit.smooth) * carrier).real
-            hum.trial[:] += 2 * (signal.spread(fit.held_out) * carrier).real
-            hum.lines[order * nominal] = Line(order * frequency + turning, 2 * math.sqrt(power(fit.smooth).mean()))
+    for order, fit in fits.items():
+        carrier, amplitude = turn**order, 2 * math.sqrt(power(fit.smooth).mean())
+        hum.estimate[:] += 2 * (signal.spread(fit.smooth) * carrier).real
+        hum.trial[:] += 2 * (signal.spread(fit.held_out) * carrier).real
+        hum.lines[order * nominal] = Line(order * frequency + fit.turning * rate / hop, amplitude)
     return hum
 
 
@@ -126,7 +134,7 @@ class _Demodulator:
         self.centres = self.first + hop * np.arange(1, count) - 0.5
         self.rise = np.sin(np.pi / 2 * (np.arange(hop) + 0.5) / hop) ** 2 / hop
         self.cover = (self._means(usable.astype(np.float64)) > 0.95).astype(np.float64)
-        self.samples = samples
+        self.samples = samples - self.spread(self._means(samples))  # a wandering baseline would leak into them
 
     def _means(self, values: Array) -> Array:
         halves = values[self.first :][: (len(self.centres) + 1) * self.hop].reshape(-1, self.hop)
@@ -163,7 +171,7 @@ def _wandering(envelopes: Array, cover: Array, reach: float) -> Array:
     for order, row in enumerate(weighted, 1):
         levels = power(fft.fft(row[starts[:, None] + np.arange(width)] * np.hanning(width + 2)[1:-1], size))
         levels /= np.median(levels, axis=1, keepdims=True) + 1e-300
-        scores += np.log1p(levels / 4)[:, offsets * order % size] * (np.abs(offsets * order) < size / 2)
+        scores += np.log1p(levels / 4)[:, offsets * order % size] * (np.abs(offsets * order) < size / 2) / order**0.5
     # Viterbi's best path, at a price for each change of frequency and a small one for leaving the nominal.
     scores -= 0.2 * np.abs(offsets) / offsets.max()
     moves, totals, choices = 0.25 * np.abs(offsets[:, None] - offsets), scores[0], []
@@ -182,6 +190,11 @@ class _Envelope(NamedTuple):
     held_out: Array
     gain: float  # in the log-likelihood of held-out frames
     clarity: float  # the typical ratio of its power to that of the noise
+
+    @property
+    def turning(self) -> float:
+        """In cycles a frame."""
+        return float(np.angle(np.vdot(self.smooth[:-1], self.smooth[1:]))) / (2 * np.pi)
 
     @staticmethod
     def of(values: Array, cover: Array) -> "_Envelope":

@@ -7,10 +7,9 @@ from scipy import fft, ndimage
 
 from leastwise.signal.denoising.changes import SteadyStretch
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
-from leastwise.signal.denoising.length import floor_of
 from leastwise.signal.denoising.weighted import WeightedRegression
 
-_NEIGHBOURHOODS = (6, 65), (12, 9), (24, 3), (48, 1)  # frames each way, and frequencies
+_NEAR, _BAND = 6, 65  # the frames each way, and the frequencies, from which a wandering gain is judged
 _WORTHWHILE = 0.3  # dB
 _TOWERING = 2
 _LOUDER = 4  # the most by which a moment's power may grow
@@ -24,34 +23,30 @@ def finished(problem: WeightedRegression, estimate: Array, pieces: Sequence[Stea
     return estimate
 
 
-def _around(cells: Array, frames: int, frequencies: int) -> Array:
+def _around(cells: Array) -> Array:
     """Sums over nearby cells, without the frames that overlap the cell's own, so that none explains itself."""
-    sums = np.cumsum(np.pad(cells, ((frames + 1, frames), (0, 0))), axis=0, dtype=np.result_type(cells, np.float64))
-    wide, near = (sums[frames + 1 + k :][: len(cells)] - sums[frames - k :][: len(cells)] for k in (frames, 1))
-    return ndimage.uniform_filter1d((wide - near).astype(cells.dtype), frequencies, axis=1, mode="constant")
+    nearby = np.abs(np.arange(-_NEAR, _NEAR + 1)) > 1
+    sums = ndimage.convolve1d(cells, nearby.astype(np.float32), axis=0, mode="constant")
+    return ndimage.uniform_filter1d(sums, _BAND, axis=1, mode="constant")
 
 
 def _wander(problem: WeightedRegression, estimate: Array) -> Array:
     """Lets the estimate's gain and phase follow the neighbouring frames, while that lowers the residual."""
     noise, left = problem.frames.spectra(estimate), problem.left(estimate)
-    residual, rows = left, problem.rows
+    residual = left
     for _ in range(3):
-        weights, floor = problem.weights(residual, rows), floor_of(problem, residual)
-        product, size = weights * residual * noise.conj(), weights * power(noise)
-        options = [
-            residual - noise * _around(product, *near) / (np.abs(_around(size, *near)) + 1) for near in _NEIGHBOURHOODS
-        ]
-        losses = [problem.loss(option, floor, rows) for option in options]
-        if problem.loss(residual, floor, rows) - min(losses) < _WORTHWHILE:
+        weights = problem.weights(residual, problem.rows)
+        gains = _around(weights * residual * noise.conj()) / (np.abs(_around(weights * power(noise))) + 1)
+        if problem.gain(residual, residual - gains * noise, problem.rows) < _WORTHWHILE:
             break
-        residual = options[int(np.argmin(losses))]
+        residual = residual - gains * noise
     return problem.frames.joined(left - residual, problem.length)
 
 
 def _ringing(problem: WeightedRegression, estimate: Array, taps: Array) -> Array:
     """The whistle left where the references are deaf to a narrow band, and the filter would ring for seconds."""
     fine = Frames(power_of_two(32 * problem.frames.size, 8, problem.length / 8))
-    spectra = fine.spectra(problem.without_tones(problem.primary - estimate))
+    spectra = fine.spectra(problem.primary - estimate)
     cells = power(spectra)
 
     def standing_out(levels: Array) -> Array:

@@ -11,7 +11,8 @@ from leastwise.signal.denoising.changes import SteadyStretch
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.lines import Line
 from leastwise.signal.denoising.overview import Overview
-from leastwise.signal.denoising.stretches import CleanedBlock, Paths
+from leastwise.signal.denoising.paths import Paths
+from leastwise.signal.denoising.stretches import CleanedBlock
 from leastwise.store.atomic import StrPath
 
 if TYPE_CHECKING:
@@ -155,20 +156,22 @@ class RunningReport:
             intervals = np.minimum(block.scored // self.interval, len(self.counts) - 1).astype(int)
             for total, values in zip((*self.powers, self.counts), (block.before**2, block.after**2, None), strict=True):
                 total += np.bincount(intervals, values, len(total))
-            if block.paths and block.paths.helped:
+            if block.paths and block.paths.pieces:
                 self.taps = max(self.taps, *(fir.taps.shape[1] for *_, fir in block.paths.pieces if fir.taps.any()))
-                self.methods.add("plain" if block.paths.plain else "weighted")
+                self.methods.add(block.paths.method)
                 self.leaked += block.paths.leaked
             for nominal, line in block.lines.items():
                 near = (known for known in self.lines if abs(known - nominal) < 0.004 * nominal)
                 self.lines.setdefault(next(near, nominal), []).append(line)
         first = blocks[0]
-        self.overview.add(first.start, first.primary, first.cleaned, first.paths.references if first.paths else None)
-        if first.paths and first.paths.helped:
-            self._follow(first.paths)
+        references = first.paths.references[:, : len(first.cleaned)] if first.paths else None
+        cleaned = np.where(np.isnan(first.cleaned), first.primary, first.cleaned)
+        self.overview.add(first.start, first.primary, cleaned, references)
+        if first.paths and first.paths.pieces:
+            self._follow(first.paths, first.start, len(cleaned))
 
-    def _follow(self, paths: Paths) -> None:
-        self.changes += [piece.start / self.rate for piece in paths.pieces[1:]]
+    def _follow(self, paths: Paths, start: int, length: int) -> None:
+        self.changes += [(start + piece.start) / self.rate for piece in paths.pieces if 0 < piece.start < length]
         self.clocks.append([(clock.moved(0).lag, clock.drift) for clock in paths.clocks])
         piece = max((one for one in paths.pieces if one.fir.taps.any()), key=lambda one: one.stop - one.start)
         if not self.longest or piece.stop - piece.start > 1.1 * (self.longest[0].stop - self.longest[0].start):

@@ -9,20 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft, linalg
+from scipy import fft
 
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
 
-_DENSE = 256  # up to this many coefficients, the matrix itself is factored
 _RIDGE = 3e-7  # keeps a filter out of the bands that the references lack
 _LOADING = 0.1  # references that nearly repeat each other would magnify what the approximation misses
 _FLOOR = 1e-2  # of the residual's typical power: no cell is trusted beyond that
+_AUDIBLE = 0.03  # of the same: errors far below the wanted signal matter little
 _SETTLED = 0.003  # of the error that estimating the coefficients leaves in any case
 _MOST_STEPS = 12
 _LOW = 4  # the frequencies in which a constant shows
 
 
 class SpectralGram:
+    """The references' spectra, and from them an approximate inverse of the weighted Gram matrix."""
+
     def __init__(self, references: Array, frames: Frames) -> None:
         self.references, self.frames = references, frames
         self._fine: dict[int, Array] = {}
@@ -58,14 +60,9 @@ class SpectralGram:
 
 def _inverse(cross: Array, ridge: float, taps: int) -> Callable[[Array], Array]:
     count, size = cross.shape[1], 2 * (len(cross) - 1)
-    if count * taps <= _DENSE:
-        lags = np.subtract.outer(np.arange(taps), np.arange(taps))
-        gram = fft.irfft(cross, axis=0)[lags].transpose(2, 0, 3, 1).reshape(count * taps, -1)
-        factor = linalg.cho_factor(gram + ridge * np.eye(len(gram)))
-        return lambda values: linalg.cho_solve(factor, values.ravel()).reshape(count, taps).astype(np.float32)
-    # Each reference less what those before it predict is uncorrelated with them, and can be dealt with alone.
     if count == 1:
         return _toeplitz_inverse(cross[:, 0].real.T + ridge, taps)
+    # Each reference less what those before it predict is uncorrelated with them, and can be dealt with alone.
     lower = np.linalg.cholesky(cross + (ridge + _LOADING * cross) * np.eye(count))
     diagonal = np.einsum("fii->fi", lower).real
     parting, alone = np.linalg.inv(lower / diagonal[:, None]), _toeplitz_inverse(diagonal.T**2, taps)
@@ -139,9 +136,10 @@ class Lagged:
 
 
 class WeightedRegression:
-    """A stretch of the primary, and the aligned references with `reach` more samples at each end."""
+    """A stretch of the primary, and the aligned references with `reach` more samples at each end.
 
-    tones: Array = np.zeros(0)  # the angular frequencies of wanted tones, which the fit does not see
+    Only `usable` samples count. A fifth of them is `held` out, for every choice between filters.
+    """
 
     def __init__(self, primary: Array, references: Array, usable: Array, held: Array, frames: Frames) -> None:
         self.primary, self.references, self.usable, self.held, self.frames = primary, references, usable, held, frames
@@ -157,23 +155,7 @@ class WeightedRegression:
         if stop - start == self.length:
             return self
         span, references = slice(start, stop), self.references[:, start : stop + 2 * self.reach]
-        part = WeightedRegression(self.primary[span], references, self.usable[span], self.held[span], self.frames)
-        part.tones = self.tones
-        return part
-
-    @cached_property
-    def _waves(self) -> tuple[Array, Array]:
-        """Rows that span the tones, each free to swell and turn slowly, and the inverse of their Gram matrix."""
-        turns = np.exp(1j * np.outer(self.tones, np.arange(self.length)))
-        shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, self.length), 2).T.astype(np.float32)
-        waves = (np.concatenate([turns.real, turns.imag]).astype(np.float32)[:, None] * shapes).reshape(-1, self.length)
-        return waves, np.linalg.pinv(waves @ waves.T, 1e-5, hermitian=True)
-
-    def without_tones(self, signal: Array) -> Array:
-        if not len(self.tones):
-            return signal
-        waves, inverse = self._waves
-        return signal - inverse @ (waves @ signal) @ waves
+        return WeightedRegression(self.primary[span], references, self.usable[span], self.held[span], self.frames)
 
     def nothing(self) -> Filter:
         return Filter(np.zeros((len(self.references), 1), np.float32), 0)
@@ -186,7 +168,7 @@ class WeightedRegression:
 
     def left(self, estimate: Array | float) -> Array:
         """The spectra of what an estimate leaves, about its baseline. For pulses, that is not their mean."""
-        residual = self.without_tones(self.primary - estimate)
+        residual = self.primary - estimate
         return self.frames.spectra(residual - np.median(residual[:: 1 + 2 * (self.length // 8192)]))
 
     def typical(self, cells: Array) -> float:
@@ -198,25 +180,27 @@ class WeightedRegression:
         cells = smoothed(power(residual))
         return rows[:, None] / (cells + np.float32(_FLOOR * self.typical(cells) + self.least))
 
-    def loss(self, residual: Array, floor: float, rows: Array | None = None) -> float:
-        """The mean level in dB of the held-out cells, or those of `rows`, each raised by `floor`."""
-        cells = smoothed(power(residual[self.testing if rows is None else rows]))
-        return 10 * float(np.log10(cells + (floor + self.least)).mean(dtype=np.float64))
+    def gain(self, before: Array, after: Array, rows: Array) -> float:
+        """The mean fall in dB of these frames' cells, from one residual to another."""
+        floor = _AUDIBLE * min(self.typical(power(before)), self.typical(power(after))) + self.least
+        old, new = (smoothed(power(residual[rows])) + floor for residual in (before, after))
+        return 10 * float(np.log10(old / new).mean(dtype=np.float64))
 
-    def fit(self, start: Filter, rows: Array, rounds: int = 1, weights: Array | None = None) -> Filter:
+    def fit(self, start: Filter, rows: Array, rounds: int) -> Filter:
         """Improve on `start`, using these frames. Each round takes its weights from the residual so far."""
         lagged, taps = Lagged(self.references, self.reach, start), start.taps
         for _ in range(rounds):
             residual = self.left(lagged.times(taps))
-            taps = taps + self._step(
-                lagged, taps, residual, self.weights(residual, rows) if weights is None else weights
-            )
-            weights = None
+            taps = taps + self._step(lagged, taps, residual, self.weights(residual, rows))
         return Filter(taps, start.ahead)
+
+    def solve(self, start: Filter, weights: Array) -> Filter:
+        """Improve on `start`, with these weights for the cells."""
+        lagged, taps = Lagged(self.references, self.reach, start), start.taps
+        return Filter(taps + self._step(lagged, taps, self.left(lagged.times(taps)), weights), start.ahead)
 
     def _step(self, lagged: Lagged, taps: Array, residual: Array, weights: Array) -> Array:
         """Preconditioned conjugate gradients, with an intercept projected out."""
-
         constant = fft.rfft(self.frames.window)[:_LOW]
         pull, twice = weights[:, :_LOW] * constant, np.minimum(np.arange(1, len(constant) + 1), 2)
         inertia = float((pull * constant.conj()).real.sum(axis=0) @ twice) + 1e-30

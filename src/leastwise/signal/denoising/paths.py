@@ -1,0 +1,134 @@
+"""Finds how the references reach the primary in one stretch. `find_paths` has the steps in order."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from leastwise.signal.denoising.alignment import MOST_DRIFT, Alignment, Clock, Stretch, correction
+from leastwise.signal.denoising.artefacts import plain_filter
+from leastwise.signal.denoising.changes import SteadyStretch, joined, split
+from leastwise.signal.denoising.frames import Array
+from leastwise.signal.denoising.leakage import leaked_powers
+from leastwise.signal.denoising.length import choose_length, first_fit
+from leastwise.signal.denoising.lines import foreign_tones
+from leastwise.signal.denoising.residue import finished, safe_share
+from leastwise.signal.denoising.weighted import Filter, WeightedRegression
+
+_DEPTH = 3  # how often a piece may be cut again
+_CLEAR = 4  # standard errors by which a drift must be wrong
+_NEGLIGIBLE = 0.002  # samples gained over a stretch
+
+Pieces = list[SteadyStretch]
+
+
+class Paths(NamedTuple):
+    """The clocks and filters of one stretch. The taps are in the signals' own units."""
+
+    clocks: Sequence[Clock]
+    references: Array  # aligned with the primary, centred and scaled
+    means: Array  # theirs before that
+    usable: Array  # the samples that they cover
+    pieces: Pieces  # empty if the references did not help
+    method: str
+    leaked: Array  # see `leaked_powers`
+
+
+def find_paths(stretch: Stretch, expected: Sequence[Clock]) -> tuple[Paths, Array, Array]:
+    """With the noise that they predict, and the same from filters that never saw the held-out samples."""
+    alignment = stretch.aligned(stretch.clocks(expected), stretch.primary)
+    alignment, pieces = _refine_drift(stretch, alignment, _whole(stretch, first_fit(alignment.problem)))
+    alignment, fir = _set_tones_aside(stretch, alignment, pieces[0].fir)
+    alignment, pieces = _follow_changes(stretch, alignment, _whole(stretch, choose_length(alignment.problem, fir)))
+
+    problem, trial = _choose_start(alignment.problem, pieces, stretch.begun(alignment.clocks))
+    heard = problem.gram.references, alignment.means, problem.usable
+    leaked = np.zeros(2 + len(expected))
+    if plain := plain_filter(problem, trial, stretch.rate):
+        method, pieces, trial = "plain", _whole(stretch, plain[0]), plain[1]
+        noise = joined(problem, pieces)
+    elif trial.any():
+        method, pieces = "weighted", _refit(problem, pieces, final=True)
+        noise = joined(problem, pieces)
+        leaked = leaked_powers(problem, noise) * np.r_[stretch.scale, stretch.scale, alignment.scales] ** 2
+        noise, trial = finished(problem, noise, pieces), finished(problem, trial, pieces)
+    else:
+        return Paths(expected, *heard, [], "none", leaked), np.zeros(stretch.length), np.zeros(stretch.length)
+
+    noise, trial = (one * safe_share(problem, one) * stretch.scale for one in (noise, trial))
+    units = stretch.scale / alignment.scales[:, None]
+    pieces = [SteadyStretch(start, stop, Filter(fir.taps * units, fir.ahead)) for start, stop, fir in pieces]
+    return Paths(alignment.clocks, *heard, pieces, method, leaked), noise, trial
+
+
+def _whole(stretch: Stretch, fir: Filter) -> Pieces:
+    return [SteadyStretch(0, stretch.length, fir)]
+
+
+def _refit(problem: WeightedRegression, pieces: Pieces, final: bool = False) -> Pieces:
+    """The final fit uses the held-out frames too."""
+    refitted = []
+    for start, stop, fir in pieces:
+        if fir.taps.any():
+            part = problem.part(start, stop)
+            fir = part.fit(fir, part.rows, rounds=3) if final else part.fit(fir, part.training, rounds=2)
+        refitted.append(SteadyStretch(start, stop, fir))
+    return refitted
+
+
+def _refine_drift(stretch: Stretch, alignment: Alignment, pieces: Pieces) -> tuple[Alignment, Pieces]:
+    """Move each clock to where the residual is least. References with the same drift move together."""
+    for _ in range(5):
+        fits = [(alignment.problem.part(start, stop), fir) for start, stop, fir in pieces]
+        drifts = np.array([clock.drift for clock in alignment.clocks])
+        better = drifts.copy()
+        for drift in np.unique(drifts):
+            step, error = correction(fits, drifts == drift)
+            doubt = max(_CLEAR * error, _NEGLIGIBLE / stretch.length)
+            if abs(drift + step) < doubt:
+                better[drifts == drift] = 0
+            elif abs(step) > doubt / 2 and abs(drift + step) < 2 * MOST_DRIFT:
+                better[drifts == drift] += step
+        if (better == drifts).all():
+            break
+        clocks = [old.turned(float(new), stretch.length / 2) for old, new in zip(alignment.clocks, better, strict=True)]
+        alignment = stretch.aligned(clocks, alignment.problem.primary)
+        pieces = _refit(alignment.problem, pieces)
+    return alignment, pieces
+
+
+def _follow_changes(stretch: Stretch, alignment: Alignment, pieces: Pieces) -> tuple[Alignment, Pieces]:
+    for _ in range(_DEPTH):
+        parts = [
+            SteadyStretch(start + first, start + last, own)
+            for start, stop, fir in pieces
+            for first, last, own in split(alignment.problem.part(start, stop), fir)
+        ]
+        if len(parts) == len(pieces):
+            break
+        alignment, pieces = _refine_drift(stretch, alignment, parts)  # which a change misleads until it is found
+    return alignment, pieces
+
+
+def _set_tones_aside(stretch: Stretch, alignment: Alignment, fir: Filter) -> tuple[Alignment, Filter]:
+    """A long filter can mimic part of a steady tone, on held-out samples too, since they lie between the others."""
+    problem, noise = alignment.problem, np.zeros_like(stretch.primary)
+    waves = foreign_tones(problem.primary - problem.estimate(fir), problem.gram.references)
+    for _ in range(3 if len(waves) else 0):  # the tones and the noise are each measured better without the other
+        sizes = np.linalg.lstsq(waves @ waves.T, waves @ (stretch.primary - noise), 1e-5)[0]
+        alignment = stretch.aligned(alignment.clocks, stretch.primary - sizes @ waves)
+        fir = choose_length(alignment.problem, first_fit(alignment.problem))
+        noise = alignment.problem.estimate(fir)
+    return alignment, fir
+
+
+def _choose_start(problem: WeightedRegression, pieces: Pieces, begun: Array) -> tuple[WeightedRegression, Array]:
+    """The noise may have begun with the recording, and then nothing should be predicted before it. Gives the problem
+    that fits better, and its estimate."""
+    options = [problem]
+    if not begun.all():
+        silent = problem.references * begun
+        options.append(WeightedRegression(problem.primary, silent, problem.usable, problem.held, problem.frames))
+    estimates = [joined(option, pieces) for option in options]
+    best = np.argmin([np.sum((problem.primary - one) ** 2, dtype=np.float64) for one in estimates])
+    return options[best], estimates[best]
