@@ -61,7 +61,7 @@ def denoise(
     if Path("-") in (primary, reference, output):
         raise OptionError("A pipe (-) needs --live. Give that, or name a file.")
 
-    from leastwise.signal.denoising.jobs import denoise_files
+    from leastwise.signal.denoising.files import denoise_files
     from leastwise.signal.inputs import positive
 
     inputs = [path for path in (primary, reference, voice_only) if path]

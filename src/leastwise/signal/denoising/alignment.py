@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, ndimage
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 
 from leastwise.signal.denoising.frames import Array, Frames, flattened, power, power_of_two
 from leastwise.signal.denoising.length import held_out
@@ -16,77 +17,50 @@ from leastwise.signal.normal_equations import correlate
 MOST_DRIFT = 330e-6  # a little over what is promised
 _CLEAR_PEAK = 9  # robust standard deviations by which a peak must stand out
 _LOYALTY = 0.2  # the handicap of the farthest lag: of a periodic signal's equal peaks, the nearest wins
-_PARTS = 4  # each is coherent by itself, so that a path that changes is not taken for drift
-_CLEAR = 8  # standard deviations by which a drift must beat the expected one
+_SHARPER = 1.1  # the factor by which a drift must raise the peak
 _FRAME = 0.032  # seconds
 _MOST_LAG = 1.1  # seconds
 _MOST_SAMPLES = 2**19  # the limit of a lag, whatever the rate
 _MOST_REACH = 2**16
 
 
-def find_lag(primary: Array, reference: Array, frames: Frames) -> int | None:
-    """The lag at the middle of `primary`, if one stands out. The reference has the range to search at each end."""
-    length = len(primary)
-    most = (len(reference) - length) // 2
-    ours, theirs = (frames.joined(flattened(frames.spectra(one)), len(one))[:, None] for one in (primary, reference))
-    # Drift smears a long correlation. So short ones are squared, and added along every line that drift could draw.
-    block = max(-(-length // 16), min(length, 2048))
-    width = 1 + 2 * int(block * MOST_DRIFT / 2)
-    bins = (2 * most + 1) // width
-    starts = np.arange(0, length, block)
-    energies = np.empty((len(starts), bins))
-    for energy, start in zip(energies, starts, strict=True):
-        sums = correlate(ours[start : start + block], theirs[start : start + block + 2 * most], -2 * most, 2 * most + 1)
-        energy[:] = (sums[::-1, 0, 0][: bins * width] ** 2).reshape(bins, width).sum(axis=1)
-    steps = int(length * MOST_DRIFT / width / 2) + 1
-    places = (starts + block / 2) / length * 2 - 1
-    totals = np.zeros(bins)
-    for step in range(-steps, steps + 1):
-        line = sum(np.roll(energy, -round(step * place)) for energy, place in zip(energies, places, strict=True))
-        totals = np.maximum(totals, line)
-    lags, heights = np.arange(bins) * width + width // 2 - most, np.sqrt(totals)
+def _line_scores(primary: Array, reference: Array, blocks: int, width: int) -> tuple[Array, Array, Array]:
+    """Drifts, lags at the middle of `primary` in steps of `width`, and how well each pair of them fits. The reference
+    has the range to search at each end.
+
+    Drift smears a long correlation. So short ones are squared, and added along every line that drift could draw.
+    """
+    length, most = len(primary), (len(reference) - len(primary)) // 2
+    block, bins = max(-(-length // blocks), min(length, 2048)), (2 * most + 1) // width
+    steps = int(length / 2 * MOST_DRIFT / width) + 1  # each moves the ends by a bin
+    drifts = np.linspace(-MOST_DRIFT, MOST_DRIFT, 2 * steps + 1)
+    scores = np.zeros((len(drifts), bins), np.float32)
+    for start in range(0, length, block):
+        ours, theirs = primary[start : start + block, None], reference[start : start + block + 2 * most, None]
+        sums = correlate(ours, theirs, -2 * most, 2 * most + 1)[::-1, 0, 0]
+        energy = (sums[: bins * width] ** 2).reshape(-1, width).sum(axis=1)
+        shifts = np.rint(drifts * (start + block / 2 - length / 2) / width).astype(int)
+        scores += sliding_window_view(np.pad(energy, 2 * steps, "wrap"), bins)[2 * steps + shifts]
+    return drifts, np.arange(bins) * width + width // 2 - most, scores
+
+
+def find_clock(primary: Array, reference: Array, frames: Frames, expected: float) -> tuple[int, float] | None:
+    """The lag at the middle of `primary` and the drift, if a lag stands out. The drift must beat the expected one."""
+    primary, reference = (frames.joined(flattened(frames.spectra(one)), len(one)) for one in (primary, reference))
+    smear, most = int(len(primary) * MOST_DRIFT), (len(reference) - len(primary)) // 2
+    _, lags, scores = _line_scores(primary, reference, 16, 1 + smear // 32 * 2)
+    heights = np.sqrt(scores.max(axis=0))
     best = np.argmax(heights * (1 - _LOYALTY * np.abs(lags) / most))
-    others = heights[heights > 1e-3 * heights[best]]  # not those at which the signals do not even overlap
-    if not len(others):
-        return None
+    others = heights[heights >= 1e-3 * heights[best]]  # not those at which the signals do not even overlap
     middle, upper = np.quantile(others, [0.5, 0.84])
-    return int(lags[best]) if heights[best] > middle + _CLEAR_PEAK * (upper - middle) else None
-
-
-class Coherence:
-    """How well a reference explains the primary under each drift. They must be aligned roughly at their middles."""
-
-    def __init__(self, primary: Array, reference: Array, frames: Frames) -> None:
-        self.frames, self.length = frames, len(primary)
-        ours, theirs = (flattened(frames.spectra(one)) for one in (primary, reference))
-        self.cross = ours * theirs.conj()
-        self.parts = np.array_split(np.arange(len(ours)), _PARTS)
-        self.turning = []  # for each part, the coherence by rate of turning and frequency
-        for rows in self.parts:
-            scale = power(ours[rows]).sum(axis=0) * power(theirs[rows]).sum(axis=0) + 1e-20
-            self.turning.append(power(fft.fft(self.cross[rows], fft.next_fast_len(8 * len(rows)), axis=0)) / scale)
-
-    def _scores(self, drifts: Array) -> Array:
-        scores, columns = np.zeros(len(drifts)), np.arange(len(self.frames.angles))
-        for table in self.turning:
-            places = np.outer(drifts, self.frames.angles * self.frames.hop * len(table) / (2 * np.pi))
-            values = table[np.rint(places).astype(int) % len(table), columns]
-            scores -= np.log1p(-0.98 * np.clip(values, 0, 1)).sum(axis=1)
-        return scores * len(self.parts[0]) / np.sqrt(4 * _PARTS * len(columns))  # in units of chance's spread
-
-    def best(self, expected: float) -> float:
-        steps = int(MOST_DRIFT * self.length / _PARTS * 2) + 4  # half a sample over a part
-        drifts = np.linspace(-MOST_DRIFT, MOST_DRIFT, 2 * steps + 1)
-        drifts = drifts[self._scores(drifts).argmax()] + np.linspace(-1, 1, 33) * MOST_DRIFT / steps
-        scores = self._scores(np.append(drifts, expected))
-        return float(drifts[scores[:-1].argmax()]) if scores.max() > scores[-1] + _CLEAR else expected
-
-    def lag(self, drift: float) -> int:
-        """What remains of the lag at the middle."""
-        times = np.arange(len(self.cross)) * self.frames.hop - self.length / 2
-        steady = self.cross * np.exp(-1j * np.outer(times * drift, self.frames.angles).astype(np.float32))
-        peak = int(np.argmax(sum(fft.irfft(steady[rows].sum(axis=0)) ** 2 for rows in self.parts)))
-        return self.frames.hop - (peak + self.frames.hop) % self.frames.size
+    if heights[best] <= middle + _CLEAR_PEAK * (upper - middle):
+        return None
+    # The same again about that lag, to the sample.
+    first, span = most + lags[best], smear + 8
+    drifts, near, scores = _line_scores(primary, np.pad(reference, span)[first:][: len(primary) + 2 * span], 64, 1)
+    sharpness, usual = scores.max(axis=1), np.abs(drifts - expected).argmin()
+    row = sharpness.argmax() if sharpness.max() > _SHARPER * sharpness[usual] else usual
+    return int(lags[best] + near[scores[row].argmax()]), expected if row == usual else float(drifts[row])
 
 
 def correction(fits: Sequence[tuple[WeightedRegression, Filter]], moved: Array) -> tuple[float, float]:
@@ -159,22 +133,18 @@ class Stretch:
         still = ndimage.minimum_filter1d(centred, run) == ndimage.maximum_filter1d(centred, run)
         self.live: Array = ~ndimage.maximum_filter1d(still, run) & primary.recorded(np.arange(start, stop))
 
-    def clocks(self, expected: Sequence[Clock], drifting: bool = True) -> list[Clock]:
+    def clocks(self, expected: Sequence[Clock]) -> list[Clock]:
         """Each reference's lag and drift. Where the signals do not say, the expected ones stand."""
         most = min(_MOST_LAG * max(self.rate, 32), _MOST_SAMPLES) + MOST_DRIFT * (self.start + self.length)
-        long = Frames(power_of_two(4 * self.frames.size, 8, self.length / 32))
         clocks: list[Clock] = []
         for track, clock in zip(self.references, expected, strict=True):
             clock, middle = clock.moved(self.start), self.length / 2
             lag, span = round(clock.lag + clock.drift * middle), int(min(most, max(track.length, self.length)))
             wide = unit(track.centred(self.start + lag - span, self.length + 2 * span)[0])[0]
-            change = find_lag(self.primary, wide, self.frames)
-            coherence = Coherence(self.primary, wide[span + (change or 0) :][: self.length], long)
             # References usually share a recorder, and so a clock.
             drift = clock.drift if clock.found else next((other.drift for other in clocks if other.found), clock.drift)
-            drift = coherence.best(drift) if drifting else 0.0
-            if change is not None:
-                clock = replace(clock, lag=lag + change + coherence.lag(drift), drift=0.0, found=True)
+            if found := find_clock(self.primary, wide, self.frames, drift):
+                clock, drift = replace(clock, lag=lag + found[0], drift=0.0, found=True), found[1]
             clocks.append(clock.turned(drift, middle))
         return clocks
 

@@ -1,12 +1,14 @@
-"""`lw.signal.denoise`, and the same from file to file: checks that recordings belong together, and cleans them."""
+"""`lw.signal.denoise`: checks that recordings belong together, cleans them, and says what was removed.
 
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, Protocol
+The method is in `stretches.cancel`, which walks through a recording, and `paths.find_paths`, which fits each stretch.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from leastwise.errors import DataError, LimitError, OptionError, listing, warn
+from leastwise.errors import DataError, LimitError, OptionError, warn
 from leastwise.signal.denoising.alignment import MOST_DRIFT
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.leakage import clip_level, leak
@@ -23,6 +25,60 @@ _EMPTY = (
     "Nothing is left of the primary. Either it held only noise, or both inputs are one microphone. "
     "Check that the reference comes from another sensor."
 )
+
+
+def denoise(
+    primary: Any,
+    reference: Any,
+    rate: float,
+    voice_only: Any = None,
+    *,
+    reference_rate: float | None = None,
+    hum: float | None = None,
+) -> Denoised:
+    """Take out of the primary the noise that the reference hears. The lag, drift and filter need no tuning.
+
+    Args:
+        primary: The wanted signal with noise. If it has several columns, each is cleaned. NaN is a missing sample.
+        reference: The noise as another sensor heard it, with a column for each sensor if there are several.
+            It may be None with `hum`.
+        rate: Samples a second.
+        voice_only: A clip of the wanted signal without the noise, with a column for the primary and then one for each
+            reference. It undoes the colouring where the wanted signal leaks into a reference.
+        reference_rate: The reference's own rate, if that differs.
+        hum: The mains' frequency, 50 or 60. Its hum is removed with its harmonics, and needs no reference.
+
+    Example:
+        >>> import numpy as np, leastwise as lw
+        >>> noise, voice = np.random.default_rng(0).normal(size=(2, 16_000)) * [[1], [0.01]]
+        >>> primary = voice + np.convolve(noise, [0.6, -0.3, 0.2])[:16_000]
+        >>> round(float(lw.signal.denoise(primary, noise, 16_000).cleaned.std()), 3)
+        0.01
+    """
+    rate = positive(rate, "rate")
+    other = rate if reference_rate is None else positive(reference_rate, "reference_rate")
+    clip = [] if voice_only is None else _tracks(voice_only, "voice_only", rate)
+    primaries = _tracks(primary, "the primary", rate)
+    job = Job(primaries, [] if reference is None else _tracks(reference, "the reference", other), clip, hum)
+    cleaned, start = np.empty((primaries[0].length, len(primaries))), 0
+    for block in job.cleaned():
+        cleaned[start : start + len(block)] = block
+        start += len(block)
+    return job.result(cleaned.reshape(np.shape(primary)))
+
+
+def _tracks(values: Any, name: str, rate: float) -> list[Track]:
+    array = channels(values, name, gaps=True)
+    if np.iscomplexobj(array):
+        raise DataError(f"There are complex numbers in {name}. Give real samples, or use lw.signal.wiener.")
+    if array.shape[1] > max(len(array), 1):
+        raise DataError(f"The shape of {name} is {array.shape}. Transpose it, so that it has a row for each sample.")
+    several = array.shape[1] > 1
+    columns = getattr(values, "column_names", getattr(values, "columns", None))  # of an Arrow table or a frame
+    labels: Sequence[object] = range(array.shape[1]) if several else [getattr(values, "name", None)]
+    labels = labels if columns is None else list(columns)
+    names = [name if label in (None, "") else f"column {label!r} of {name}" for label in labels]
+    return [Track.of(own, rate, one) for own, one in zip(names, array.T, strict=True)]
 
 
 class Job:
@@ -144,119 +200,3 @@ def _mismatches(primary: Track, reference: Track) -> Iterator[str]:
             f"The lengths differ: the primary has {primary.length:,} samples ({ours:g} s) and the reference "
             f"{reference.length:,} ({theirs:g} s). {rest}"
         )
-
-
-def denoise(
-    primary: Any,
-    reference: Any,
-    rate: float,
-    voice_only: Any = None,
-    *,
-    reference_rate: float | None = None,
-    hum: float | None = None,
-) -> Denoised:
-    """Take out of the primary the noise that the reference hears. The lag, drift and filter need no tuning.
-
-    Args:
-        primary: The wanted signal with noise. If it has several columns, each is cleaned. NaN is a missing sample.
-        reference: The noise as another sensor heard it, with a column for each sensor if there are several.
-            It may be None with `hum`.
-        rate: Samples a second.
-        voice_only: A clip of the wanted signal without the noise, with a column for the primary and then one for each
-            reference. It undoes the colouring where the wanted signal leaks into a reference.
-        reference_rate: The reference's own rate, if that differs.
-        hum: The mains' frequency, 50 or 60. Its hum is removed with its harmonics, and needs no reference.
-
-    Example:
-        >>> import numpy as np, leastwise as lw
-        >>> noise, voice = np.random.default_rng(0).normal(size=(2, 16_000)) * [[1], [0.01]]
-        >>> primary = voice + np.convolve(noise, [0.6, -0.3, 0.2])[:16_000]
-        >>> round(float(lw.signal.denoise(primary, noise, 16_000).cleaned.std()), 3)
-        0.01
-    """
-    rate = positive(rate, "rate")
-    other = rate if reference_rate is None else positive(reference_rate, "reference_rate")
-    clip = [] if voice_only is None else _tracks(voice_only, "voice_only", rate)
-    primaries = _tracks(primary, "the primary", rate)
-    job = Job(primaries, [] if reference is None else _tracks(reference, "the reference", other), clip, hum)
-    cleaned, start = np.empty((primaries[0].length, len(primaries))), 0
-    for block in job.cleaned():
-        cleaned[start : start + len(block)] = block
-        start += len(block)
-    return job.result(cleaned.reshape(np.shape(primary)))
-
-
-def _tracks(values: Any, name: str, rate: float) -> list[Track]:
-    array = channels(values, name, gaps=True)
-    if np.iscomplexobj(array):
-        raise DataError(f"There are complex numbers in {name}. Give real samples, or use lw.signal.wiener.")
-    if array.shape[1] > max(len(array), 1):
-        raise DataError(f"The shape of {name} is {array.shape}. Transpose it, so that it has a row for each sample.")
-    several = array.shape[1] > 1
-    columns = getattr(values, "column_names", getattr(values, "columns", None))  # of an Arrow table or a frame
-    labels: Sequence[object] = range(array.shape[1]) if several else [getattr(values, "name", None)]
-    labels = labels if columns is None else list(columns)
-    names = [name if label in (None, "") else f"column {label!r} of {name}" for label in labels]
-    return [Track.of(own, rate, one) for own, one in zip(names, array.T, strict=True)]
-
-
-class Recording(Protocol):
-    name: str
-    channels: list[str]
-    notes: list[str]
-    ordered: bool  # whether by convention its first channel is the primary, and all others are references
-    signals: list[str]  # the channels that are used unless others are asked for
-
-    def tracks(self, channels: Sequence[str]) -> list[Track]: ...
-
-    def write(self, path: Path, blocks: Iterable[Array], channels: Sequence[str]) -> None: ...
-
-
-def _chosen(recording: Recording, wanted: Sequence[str]) -> list[str]:
-    if unknown := [name for name in wanted if name not in recording.channels]:
-        raise OptionError(
-            f"There is no signal {unknown[0]!r} in {recording.name}. Choose from {listing(recording.channels)}."
-        )
-    return list(dict.fromkeys(wanted))
-
-
-def denoise_files(
-    primary: Recording,
-    reference: Recording | None,
-    clip: Recording | None,
-    output: Path,
-    channels: Sequence[str],
-    reference_channels: Sequence[str],
-    hum: float | None = None,
-) -> Denoised:
-    """Without `reference`, the primary is by default the first channel, and the others are its references.
-
-    With `hum`, only a second file or named channels are references.
-    """
-    ours, theirs = _chosen(primary, channels), _chosen(reference or primary, reference_channels)
-    if reference:
-        ours, theirs = ours or primary.signals, theirs or reference.signals
-    elif hum and not theirs:
-        ours = ours or primary.signals
-    else:
-        others = [name for name in primary.signals if name not in ours]
-        if not (theirs or primary.ordered) and len(others) > (1 if ours else 2):
-            raise OptionError(
-                f"Name the references in {primary.name} with --reference-channel, from {listing(others)}. "
-                "Choose only those that lack the wanted signal, for whatever they hold is removed."
-            )
-        ours = ours or [name for name in primary.signals if name not in theirs][:1]
-        theirs = theirs or [name for name in primary.signals if name not in ours]
-    if not (ours and (theirs or (hum and not reference))):
-        raise DataError(
-            f"A primary and a reference are needed, and {(reference if ours and reference else primary).name} has too "
-            "few signals. Give two files, or one with two channels or columns. Mains hum needs only --hum."
-        )
-    tracks = primary.tracks(ours) + reference.tracks(theirs) if reference else primary.tracks(ours + theirs)
-    voice: list[Track] = []
-    if clip:  # one that is laid out like the recording has the same channels in the same roles
-        voice = clip.tracks(ours + theirs if not reference and clip.signals == primary.signals else clip.signals)
-    job = Job(tracks[: len(ours)], tracks[len(ours) :], voice, hum)
-    job.notes += primary.notes
-    primary.write(output, job.cleaned(), ours)
-    return job.result(np.zeros(0))

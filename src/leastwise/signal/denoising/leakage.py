@@ -57,7 +57,7 @@ def leaked_powers(problem: WeightedRegression, estimate: Array) -> Array:
 def leak(primary: Track, voice: Track, heard: Track) -> Track:
     """The primary through the path by which `voice`, the clip's primary, became `heard`, its reference."""
     clip = Stretch(heard, [voice], [], 0, min(heard.length, _MOST_SAMPLES))
-    (clock,) = clip.clocks([Clock()], drifting=False)
+    (clock,) = clip.clocks([Clock()])
     _, problem, scales, _ = clip.aligned([clock], clip.primary)
     fir = choose_length(problem, first_fit(problem))
     if fir.taps.any():

@@ -40,10 +40,10 @@ class Hum(NamedTuple):
     lines: dict[float, Line]  # by nominal frequency
 
 
-def peaks(levels: Array, ratio: float, most: int) -> Array:
+def peaks(levels: Array, ratio: float, lowest: int, most: int) -> Array:
     """The bins of a spectrum that tower over their surroundings by this ratio, the loudest first."""
     found = (levels > ratio * surroundings(levels)) & (levels == ndimage.maximum_filter1d(levels, 17))
-    found[:16] = found[-4:] = False
+    found[:lowest] = found[-4:] = False
     bins = np.flatnonzero(found & (levels > 1e-6 * levels.max()))
     return bins[np.argsort(-levels[bins])[:most]]
 
@@ -56,7 +56,7 @@ def reference_lines(references: Array, rate: float) -> list[float]:
     """The frequencies of the references' steady lines, in hertz."""
     frames = Frames(power_of_two(4 * rate, 8, references.shape[1] / 4))
     levels = power(frames.spectra(references)[:, 1:-2]).sum(axis=1)
-    bins = np.unique(np.concatenate([peaks(own, 300, 16) for own in levels]))
+    bins = np.unique(np.concatenate([peaks(own, 300, lowest=16, most=16) for own in levels]))
     return [float(one * rate / frames.size) for one in bins[np.diff(bins, prepend=-9) > 2]]
 
 
@@ -65,7 +65,7 @@ def foreign_tones(residual: Array, references: Array) -> Array:
     length, window = len(residual), np.hanning(len(residual)).astype(np.float32)
     size = fft.next_fast_len(length, real=True)
     levels = power(fft.rfft(residual * window, size))
-    bins = peaks(levels, 100, 8)
+    bins = peaks(levels, 100, lowest=4, most=8)
     if not len(bins := bins[levels[bins] > _NOTABLE * levels.sum()]):
         return np.zeros((0, length))
     for own in power(fft.rfft(references * window, size)):

@@ -16,7 +16,8 @@ from leastwise.signal.denoising.residue import finished, safe_share
 from leastwise.signal.denoising.weighted import Filter, WeightedRegression
 
 _DEPTH = 3  # how often a piece may be cut again
-_CLEAR = 4  # standard errors by which a drift must be wrong
+_CLEAR = 4  # standard errors by which a drift must differ from none
+_WORTHWHILE = 0.005  # and the share of the residual that it must explain
 _NEGLIGIBLE = 0.002  # samples gained over a stretch
 
 Pieces = list[SteadyStretch]
@@ -78,16 +79,16 @@ def _refit(problem: WeightedRegression, pieces: Pieces, final: bool = False) -> 
 
 def _refine_drift(stretch: Stretch, alignment: Alignment, pieces: Pieces) -> tuple[Alignment, Pieces]:
     """Move each clock to where the residual is least. References with the same drift move together."""
+    clear, negligible = max(_CLEAR, np.sqrt(_WORTHWHILE * stretch.length)), _NEGLIGIBLE / stretch.length
     for _ in range(5):
         fits = [(alignment.problem.part(start, stop), fir) for start, stop, fir in pieces]
         drifts = np.array([clock.drift for clock in alignment.clocks])
         better = drifts.copy()
         for drift in np.unique(drifts):
             step, error = correction(fits, drifts == drift)
-            doubt = max(_CLEAR * error, _NEGLIGIBLE / stretch.length)
-            if abs(drift + step) < doubt:
+            if abs(drift + step) < max(clear * error, negligible):
                 better[drifts == drift] = 0
-            elif abs(step) > doubt / 2 and abs(drift + step) < 2 * MOST_DRIFT:
+            elif abs(step) > max(2 * error, negligible / 10) and abs(drift + step) < 2 * MOST_DRIFT:
                 better[drifts == drift] += step
         if (better == drifts).all():
             break

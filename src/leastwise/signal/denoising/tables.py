@@ -22,15 +22,17 @@ _UNITS = {  # in seconds
     **dict.fromkeys(["us", "µs", "usec", "micros", "microseconds"], 1e-6),
     **dict.fromkeys(["ns", "nanoseconds"], 1e-9),
     **dict.fromkeys(["min", "minutes"], 60.0),
+    **dict.fromkeys(["h", "hr", "hours"], 3600.0),
 }
+_TIME = re.compile(r"time|^t$", re.IGNORECASE)
 _AGREEMENT = 0.01  # between a given rate and the times
 _EVENTFUL = 0.02  # a column that changes in fewer of its rows holds events
-_SETBACKS = 1e-4  # the share of rows at which a clock may step back
+_SETBACKS = 0.02  # the share of its steps in which a clock or counter may start again
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".gz", "")
 
 
 class TableSignals:
-    """A table's numeric columns. Those that only rise are times, and those that seldom change are events."""
+    """A table's numeric columns. Those that run one way are times or counters, and those that seldom change are events."""
 
     ordered = False
 
@@ -44,11 +46,11 @@ class TableSignals:
             raise DataError(f"Cannot use {self.name}: {source.why_once}.")
         times = [name for name, column in source.schema.items() if column.kind in (Kind.DATETIME, Kind.DURATION)]
         rises, falls = self._steps([*times, *self.channels])
-        rising = [name for name in rises if rises[name] > _EVENTFUL and falls[name] < _SETBACKS]
-        others = [name for name in self.channels if name not in rising]
-        lively = [name for name in others if rises[name] + falls[name] > _EVENTFUL]
-        self.signals = lively or others
-        self.rate = self._rate([name for name in rises if name in rising or (name in times and rises[name])], rate)
+        one_way = [name for name in rises if min(rises[name], falls[name]) < _SETBACKS * (rises[name] + falls[name])]
+        others = [name for name in self.channels if name not in one_way]
+        self.signals = [name for name in others if rises[name] + falls[name] > _EVENTFUL] or others
+        clocks = [name for name in one_way if rises[name] > max(falls[name], 0 if name in times else _EVENTFUL)]
+        self.rate = self._rate(sorted(clocks, key=lambda name: (not self._unit(name), not _TIME.search(name))), rate)
 
     def _blocks(self, names: Sequence[str]) -> Iterator[Array]:
         for table in self.source.tables(Request(tuple(dict.fromkeys(names)))):
@@ -63,13 +65,11 @@ class TableSignals:
             counts, rows = counts + np.sum([steps > 0, steps < 0], axis=1), rows + len(steps)
         return [dict(zip(names, own / max(rows, 1), strict=True)) for own in counts]
 
-    def _rate(self, rising: Sequence[str], given: float | None) -> float:
-        """From the first column that is surely a time, or else from the first that may be one."""
-        clocks = [(name, *self._spacing(name)) for name in rising]
-        for name, step, whole, uneven in sorted(clocks, key=lambda clock: self._unit(clock[0]) is None):
-            unit = self._unit(name)
-            named = unit or re.search(r"time|^t$", name, re.IGNORECASE)
-            if not unit and ((whole and (step == 1 or not given)) or (given and not named)):
+    def _rate(self, clocks: Sequence[str], given: float | None) -> float:
+        """From the first of these columns that gives one."""
+        for name in clocks:
+            unit, (step, whole, uneven) = self._unit(name), self._spacing(name)
+            if not unit and ((whole and (step == 1 or not given)) or (given and not _TIME.search(name))):
                 continue  # it counts samples, or ticks of an unknown length
             if uneven:
                 self.notes.append(
@@ -97,19 +97,17 @@ class TableSignals:
         return next((_UNITS[word] for word in re.findall(r"[^\W\d_]+", name.lower()) if word in _UNITS), None)
 
     def _spacing(self, name: str) -> tuple[float, bool, int]:
-        """A column's mean step, whether its steps are whole numbers, and how many are jumps rather than rounding."""
+        """A column's mean step, whether its steps are whole numbers, and how many are jumps rather than jitter."""
         total, count, whole, jumps, last = 0.0, 0, True, 0, np.zeros(0)
         for block in self._blocks([name]):
             steps, last = np.diff(np.r_[last, block[:, 0]]), block[-1:, 0]
             if (forward := steps[steps > 0]).size:
                 steps = steps[np.isfinite(steps)]
-                coarse = np.mean(steps == 0) > _EVENTFUL  # the clock ticks more slowly than the rows come
-                usual = np.median(forward)
-                # Rounded times take two sizes of step, and the larger is then common.
-                most = max(1.5 * usual, 1.01 * np.quantile(forward, 0.95))
-                even = steps[(steps <= most) & ((steps > 0) | (coarse & (steps == 0)))]
-                span = np.flatnonzero(even)[[0, -1]] + 1 if coarse and len(forward) > 1 else (0, len(even))
-                total, count = total + even[span[0] : span[1]].sum(), count + span[1] - span[0]
+                least, usual, most = np.quantile(forward, [0.05, 0.5, 0.95])
+                even = steps[np.abs(steps) <= 1.5 * usual + (most - least)]  # rounding and jitter spread the steps
+                # A clock that ticks more slowly than the rows come is read from its first tick to its last.
+                first, final = np.flatnonzero(even)[[0, -1]] + 1 if len(forward) > 1 else (0, len(even))
+                total, count = total + even[first:final].sum(), count + final - first
                 whole, jumps = whole and bool((forward % 1 == 0).all()), jumps + len(steps) - len(even)
         return total / max(count, 1), whole, jumps
 
