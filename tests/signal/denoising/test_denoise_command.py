@@ -102,6 +102,8 @@ CLOCKS = {
     "time": TIMES,
     "time_ms": np.arange(RATE) * 2,
     "when": np.datetime_as_string(np.datetime64("2024-03-01T23:59:50") + np.arange(RATE) * np.timedelta64(2, "ms")),
+    "time_h": TIMES / 3600,
+    "jittered time": TIMES + np.random.default_rng(0).uniform(0, 0.0015, RATE),
     "Time (s)": (TIMES + 1.7e9).round(2),
 }
 
@@ -120,6 +122,15 @@ def test_a_table_keeps_its_columns_and_gives_its_rate(run, clock, options):
     assert after.drop("belly").equals(before.drop("belly"))
     assert after["belly"].is_null().arg_true().to_list() == [700]
     assert np.nanstd(after["belly"].cast(float).to_numpy() - WANTED) < 1e-3
+
+
+@pytest.mark.parametrize("first", [np.arange(RATE) % 256, TIMES % 2, TIMES[::-1], TIMES * 3.3])
+def test_a_column_that_runs_one_way_is_no_signal_and_yields_to_the_time(run, first):
+    pl.DataFrame({"first": first, "time": TIMES, "belly": PRIMARY, "chest": NOISE}).write_csv("ecg.csv")
+    out = run("ecg.csv -o o.csv --reference-channel chest")[1]
+    assert "at 500 Hz" in out
+    assert "Taken as the primary: 'belly'" in out
+    assert np.std(pl.read_csv("o.csv")["belly"].to_numpy() - WANTED) < 1e-3
 
 
 def test_parquet_keeps_its_types(run):

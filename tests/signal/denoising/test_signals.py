@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy.signal import freqz, lfilter, oaconvolve, resample, resample_poly
+from scipy.signal import butter, freqz, lfilter, oaconvolve, resample, resample_poly
 
 import leastwise as lw
 from leastwise.sources.source import watcher
@@ -287,6 +287,71 @@ def test_one_microphone_twice_gets_a_warning(copy):
     voice = talk(3 * RATE, 1) * 3 + white(3 * RATE)[2]
     with pytest.warns(lw.LeastwiseWarning, match="Nothing is left.*one microphone"):
         lw.signal.denoise(voice, copy(voice), RATE)
+
+
+def test_a_copy_so_coarse_that_quiet_sounds_are_lost_gets_the_warning_too():
+    hisses = np.diff(white(3 * RATE + 1)[1]) * (np.arange(3 * RATE) // 1000 == 20) / 4
+    voice = lfilter(*butter(4, 0.2), talk(3 * RATE, 1)) * 3 + hisses + white(3 * RATE, 1)[2]
+    with pytest.warns(lw.LeastwiseWarning, match="one microphone"):
+        lw.signal.denoise(voice, np.round(voice * 128) / 128, RATE)
+
+
+def sine(frequency, length, rate):
+    return np.sin(2 * np.pi * frequency * np.arange(length) / rate)
+
+
+def test_a_wanted_tone_beside_a_line_of_the_reference_is_kept():
+    wanted, line = sine(49.3, 20_000, 500) + 50 * white(20_000)[2], sine(50, 20_000, 500)
+    assert db(wanted, lw.signal.denoise(wanted + line / 2, line, 500).cleaned - wanted) > 40
+
+
+def test_a_tone_of_only_ten_cycles_is_kept():
+    primary, x, _ = white(10_000)
+    tone = 0.05 * sine(0.5, 10_000, 500)
+    assert db(tone, lw.signal.denoise(primary + tone, x, 500).cleaned - tone) > 28
+
+
+@pytest.mark.parametrize("notes", [(196, 247), (196, 294), (440, 1000)])
+def test_notes_near_harmonics_are_not_taken_for_hum(notes):
+    music = sum(0.1 * sine(note, 24_000, 4000) for note in notes) + white(24_000)[2]
+    assert np.array_equal(lw.signal.denoise(music, None, 4000, hum=50).cleaned, music)
+    hum = 0.01 * mains(24_000, 4000, 50.04, 0.02, [1, 3])
+    assert db(hum, lw.signal.denoise(music + hum, None, 4000, hum=50).cleaned - music) > 25
+
+
+def test_hum_goes_from_a_baseline_that_climbs_far():
+    wanted, hum = np.linspace(0, 300, 10_000) + 10 * white(10_000)[2], 0.05 * sine(50, 10_000, 360)
+    result = lw.signal.denoise(wanted + hum, None, 360, hum=50)
+    assert db(hum, result.cleaned - wanted) > 30
+    assert [round(line.frequency) for line in result.lines] == [50]
+
+
+def test_hum_is_followed_past_the_end_of_a_short_reference():
+    _, x, wanted = white(20_000)
+    hum = 0.3 * mains(20_000, 500, 50.05, 0.05, [1])
+    with pytest.warns(lw.LeastwiseWarning, match="lengths differ"):
+        cleaned = lw.signal.denoise(wanted + hum + fitted(x[:8000], 20_000), x[:8000], 500, hum=50).cleaned
+    assert db(hum[9000:], (cleaned - wanted)[9000:]) > 40
+
+
+def test_noise_in_a_narrow_band_goes_though_it_hardly_adds_to_the_whole():
+    wanted, x = np.random.default_rng(0).normal(size=(2, 4 * RATE))
+    noise = 3 * lfilter(*butter(2, [0.1, 0.104], "bandpass"), x)
+    assert db(noise, lw.signal.denoise(wanted + noise, noise + x[::-1] / 100, RATE).cleaned - wanted) > 15
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_resampled_reference_with_an_empty_band_cancels(seed):
+    x, voice = np.random.default_rng(seed).normal(size=2 * RATE) / 10, talk(4 * RATE, 1) / 5
+    with pytest.warns(lw.LeastwiseWarning, match="rates differ"):
+        result = lw.signal.denoise(voice + resample(x, 4 * RATE), resample(x, 192_000), RATE, reference_rate=48_000)
+    assert db(voice, result.cleaned - voice) > 35
+
+
+def test_a_line_that_slips_a_little_does_not_make_one_recorder_two():
+    x, wanted = np.random.default_rng(0).normal(size=(2, 30_000))
+    primary = wanted + x / 5 + 0.9 * sine(60.0002, 30_000, 128)
+    assert lw.signal.denoise(primary, x + sine(60, 30_000, 128), 128).drift == 0
 
 
 def test_the_filter_its_response_and_the_coherence():

@@ -123,14 +123,14 @@ class Stretch:
     ) -> None:
         self.references, self.leaks, self.start, self.length = references, leaks, start, stop - start
         self.rate = primary.rate
-        centred, self.mean = primary.centred(start, self.length)
-        self.primary, self.scale = unit(centred)
+        self.centred, self.mean = primary.centred(start, self.length)
+        self.primary, self.scale = unit(self.centred)
         self.frames = Frames(power_of_two(max(_FRAME * self.rate, 32), 8, min(self.length / 64, 8192)))
         self.reach = power_of_two(max(self.rate, 1024), 2, min(self.length / 8, _MOST_REACH))
         self.held = held_out(self.length, self.frames)
         # A muted primary says nothing about the path, and stays as it is.
         run = self.frames.size + 1
-        still = ndimage.minimum_filter1d(centred, run) == ndimage.maximum_filter1d(centred, run)
+        still = ndimage.minimum_filter1d(self.centred, run) == ndimage.maximum_filter1d(self.centred, run)
         self.live: Array = ~ndimage.maximum_filter1d(still, run) & primary.recorded(np.arange(start, stop))
 
     def clocks(self, expected: Sequence[Clock]) -> list[Clock]:

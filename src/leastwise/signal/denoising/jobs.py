@@ -4,6 +4,7 @@ The method is in `stretches.cancel`, which walks through a recording, and `paths
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from leastwise.errors import DataError, LimitError, OptionError, warn
 from leastwise.signal.denoising.alignment import MOST_DRIFT
 from leastwise.signal.denoising.frames import Array
-from leastwise.signal.denoising.leakage import clip_level, leak
+from leastwise.signal.denoising.leakage import clip_level, leak, leak_levels
 from leastwise.signal.denoising.lines import shortest
 from leastwise.signal.denoising.result import Denoised, RunningReport
 from leastwise.signal.denoising.stretches import cancel
@@ -90,22 +91,7 @@ class Job:
         primary, self.hum = primaries[0], None if hum is None else _mains(hum, primaries[0])
         if not references and (clip or not hum):
             raise OptionError("There is no reference. Give one or, to remove mains hum alone, only hum=50 or hum=60.")
-        for track in (primary, *references[:1], *clip[:1]):
-            _require_enough(track, primary)
-        if len(references) > MOST_REFERENCES:
-            raise LimitError(
-                f"There are {len(references):,} references, and the limit is {MOST_REFERENCES}. Choose some."
-            )
-        for one in primaries:
-            for other in references:
-                _require_different(one, other)
-        if clip and (len(primaries) > 1 or len(clip) != 1 + len(references)):
-            raise DataError(
-                f"The voice-only clip has {len(clip)} channel{'s' * (len(clip) > 1)}. It needs {1 + len(references)}: "
-                "one for a single primary, and then one for each reference."
-            )
-        if clip and not clip[0].centred(0, min(clip[0].length, 2**20))[0].any():
-            raise DataError(f"There is only silence in {clip[0].name}. Record the voice with both microphones.")
+        _check(primaries, references, clip)
         self.notes = list(_mismatches(primary, references[0])) if references else []
         for note in self.notes:
             warn(note)
@@ -128,7 +114,7 @@ class Job:
             yield np.column_stack([block.cleaned for block in blocks])
 
     def result(self, cleaned: Array) -> Denoised:
-        leaks, notes = self.clip_levels if self.leaks else self.tally.leaks(), list(self.notes)
+        leaks, notes = self.clip_levels if self.leaks else leak_levels(self.tally.leaked), list(self.notes)
         remedy = (
             "The voice-only clip was used to undo that."
             if self.leaks
@@ -139,13 +125,34 @@ class Job:
                 notes.append(f"The wanted signal leaks into {track.name} at {level:z.0f} dB. {remedy}")
         if self.hum and not self.tally.lines:
             notes.append(f"No {'further ' * bool(self.tally.taps)}hum was found near {self.hum:g} Hz or its harmonics.")
-        before, left = self.tally.power_left()
-        if not (self.tally.taps and left < before * min(max(_NOTHING_LEFT, 3 * self.rounding), 0.1)):
-            return self.tally.result(cleaned, leaks, notes)
-        result = self.tally.result(cleaned, leaks, [*notes, _EMPTY])
-        if self.tally.overview.is_flat(result.response):  # a copy, rather than noise that came by another path
+        if self.tally.taps and self.tally.difference < np.clip(3 * self.rounding, _NOTHING_LEFT, 0.1):
             warn(_EMPTY)
-        return result
+            notes.append(_EMPTY)
+        elif self.tally.powers[1].sum() < _NOTHING_LEFT * self.tally.powers[0].sum() and self.tally.taps:
+            notes.append(_EMPTY)  # but it came by a path of its own, as noise does
+        return self.tally.result(cleaned, leaks, notes)
+
+
+def _check(primaries: Sequence[Track], references: Sequence[Track], clip: Sequence[Track]) -> None:
+    primary = primaries[0]
+    for track in (primary, *references[:1], *clip[:1]):
+        if not 1 / MOST_RATIO <= track.rate / primary.rate <= MOST_RATIO:
+            raise LimitError(
+                f"The rates of {primary.name} and {track.name} differ more than {MOST_RATIO}-fold. Resample one."
+            )
+        if track.length < (least := FEWEST_SAMPLES * max(track.rate / primary.rate, 1)):
+            raise DataError(f"There are {track.length:,} samples in {track.name}. Give at least {least:,.0f}.")
+    if len(references) > MOST_REFERENCES:
+        raise LimitError(f"There are {len(references):,} references, and the limit is {MOST_REFERENCES}. Choose some.")
+    for one, other in product(primaries, references):
+        _require_different(one, other)
+    if clip and (len(primaries) > 1 or len(clip) != 1 + len(references)):
+        raise DataError(
+            f"The voice-only clip has {len(clip)} channel{'s' * (len(clip) > 1)}. It needs {1 + len(references)}: "
+            "one for a single primary, and then one for each reference."
+        )
+    if clip and not clip[0].centred(0, min(clip[0].length, 2**20))[0].any():
+        raise DataError(f"There is only silence in {clip[0].name}. Record the voice with both microphones.")
 
 
 def _mains(hum: float, primary: Track) -> float:
@@ -165,15 +172,6 @@ def _rounding(track: Track) -> float:
     if len(steps := np.diff(np.unique(samples))) < 8:  # a switch, rather than a measurement
         return 0.0
     return float((np.quantile(steps, 0.2) / samples.std()) ** 2 / 12)
-
-
-def _require_enough(track: Track, primary: Track) -> None:
-    if not 1 / MOST_RATIO <= track.rate / primary.rate <= MOST_RATIO:
-        raise LimitError(
-            f"The rates of {primary.name} and {track.name} differ more than {MOST_RATIO}-fold. Resample one of them."
-        )
-    if track.length < (least := FEWEST_SAMPLES * max(track.rate / primary.rate, 1)):
-        raise DataError(f"There are {track.length:,} samples in {track.name}. Give at least {least:,.0f}.")
 
 
 def _require_different(one: Track, other: Track) -> None:

@@ -20,6 +20,7 @@ _MOST_SAMPLES = 2**20  # of the clip
 _ACTIVE = 10  # times the power that the residual has in pauses
 _SIGNIFICANT = 4  # the median score of neighbouring frequencies, where chance gives 0.7
 _WIDESPREAD = 0.1  # the share of the wanted signal in which a leak must show
+_COLOURED = 10 ** (-25 / 10)  # and that it must cancel
 
 
 def clip_level(voice: Track, heard: Track) -> float:
@@ -30,7 +31,8 @@ def clip_level(voice: Track, heard: Track) -> float:
 
 
 def leaked_powers(problem: WeightedRegression, estimate: Array) -> Array:
-    """The wanted signal's energy in the primary, in the noise estimate, and in each reference, as pauses show them.
+    """Energies of the wanted signal, which can be added over stretches: all that stands out of the residual; the part
+    of that in which a leak shows; and this part as it is in the primary, in the noise estimate and in each reference.
 
     The pauses fix the filter. If a reference has only noise, what the filter leaves between them is unrelated to it.
     """
@@ -49,9 +51,15 @@ def leaked_powers(problem: WeightedRegression, estimate: Array) -> Array:
     doubt = power(products - slopes[:, None] * weights * power(left)).sum(axis=1)
     scores = power(products[0].sum(axis=0)) / np.where((active.sum(axis=0) >= 8) & (doubt[0] > 0), doubt[0], np.inf)
     clear, energy = ndimage.median_filter(scores, 9) > _SIGNIFICANT, (power(left) * active).sum(axis=0)
-    if energy @ clear <= _WIDESPREAD * energy.sum():
-        return np.zeros(1 + len(slopes))
-    return power(np.vstack([1 + slopes[0], slopes])) @ (energy * clear)
+    return np.r_[energy.sum(), energy @ clear, power(np.vstack([1 + slopes[0], slopes])) @ (energy * clear)]
+
+
+def leak_levels(leaked: Array) -> Array:
+    """From `leaked_powers`: in dB for each reference, if the leak colours the wanted signal; otherwise NaN."""
+    (active, shown, wanted, cancelled), heard = leaked[:4], leaked[4:]
+    if shown <= _WIDESPREAD * active or cancelled <= _COLOURED * wanted:
+        return np.full(len(heard), np.nan)
+    return 10 * np.log10(np.where(heard > 0, heard, np.nan) / wanted)
 
 
 def leak(primary: Track, voice: Track, heard: Track) -> Track:

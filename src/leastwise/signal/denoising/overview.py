@@ -51,11 +51,6 @@ class Overview:
     def coherence(self) -> Array:
         return np.clip(self._coherent / np.where(self._powers[0], self._powers[0], 1), 0, 1)
 
-    def is_flat(self, response: Array) -> bool:
-        """Whether the gain from some reference is about the same at all the frequencies that the primary has."""
-        gains, shares = np.abs(response.reshape(len(response), -1)), self._powers[0] / self._powers[0].sum()
-        return bool((shares @ gains**2 < 1.005 * (shares @ gains) ** 2).any())
-
     def spectra(self) -> Array:
         return _below_loudest(self._powers)
 

@@ -30,6 +30,7 @@ class Paths(NamedTuple):
     references: Array  # aligned with the primary, centred and scaled
     means: Array  # theirs before that
     usable: Array  # the samples that they cover
+    difference: float  # the share of the primary's power that is not a multiple of one reference
     pieces: Pieces  # empty if the references did not help
     method: str
     leaked: Array  # see `leaked_powers`
@@ -43,15 +44,15 @@ def find_paths(stretch: Stretch, expected: Sequence[Clock]) -> tuple[Paths, Arra
     alignment, pieces = _follow_changes(stretch, alignment, _whole(stretch, choose_length(alignment.problem, fir)))
 
     problem, trial = _choose_start(alignment.problem, pieces, stretch.begun(alignment.clocks))
-    heard = problem.gram.references, alignment.means, problem.usable
-    leaked = np.zeros(2 + len(expected))
+    heard = problem.gram.references, alignment.means, problem.usable, _difference(problem)
+    leaked = np.zeros(4 + len(expected))
     if plain := plain_filter(problem, trial, stretch.rate):
         method, pieces, trial = "plain", _whole(stretch, plain[0]), plain[1]
         noise = joined(problem, pieces)
     elif trial.any():
         method, pieces = "weighted", _refit(problem, pieces, final=True)
         noise = joined(problem, pieces)
-        leaked = leaked_powers(problem, noise) * np.r_[stretch.scale, stretch.scale, alignment.scales] ** 2
+        leaked = leaked_powers(problem, noise) * np.r_[[stretch.scale] * 4, alignment.scales] ** 2
         noise, trial = finished(problem, noise, pieces), finished(problem, trial, pieces)
     else:
         return Paths(expected, *heard, [], "none", leaked), np.zeros(stretch.length), np.zeros(stretch.length)
@@ -60,6 +61,13 @@ def find_paths(stretch: Stretch, expected: Sequence[Clock]) -> tuple[Paths, Arra
     units = stretch.scale / alignment.scales[:, None]
     pieces = [SteadyStretch(start, stop, Filter(fir.taps * units, fir.ahead)) for start, stop, fir in pieces]
     return Paths(alignment.clocks, *heard, pieces, method, leaked), noise, trial
+
+
+def _difference(problem: WeightedRegression) -> float:
+    signals = np.vstack([problem.primary, problem.gram.references], dtype=np.float64)[:, problem.usable]
+    signals -= signals.mean(axis=1, keepdims=True) if signals.size else 0
+    energies = (signals**2).sum(axis=1) + 1e-30
+    return float(1 - ((signals[1:] @ signals[0]) ** 2 / energies[1:]).max() / energies[0])
 
 
 def _whole(stretch: Stretch, fir: Filter) -> Pieces:
@@ -88,7 +96,7 @@ def _refine_drift(stretch: Stretch, alignment: Alignment, pieces: Pieces) -> tup
             step, error = correction(fits, drifts == drift)
             if abs(drift + step) < max(clear * error, negligible):
                 better[drifts == drift] = 0
-            elif abs(step) > max(2 * error, negligible / 10) and abs(drift + step) < 2 * MOST_DRIFT:
+            elif abs(step) > max(_CLEAR * error, negligible) / 2 and abs(drift + step) < 2 * MOST_DRIFT:
                 better[drifts == drift] += step
         if (better == drifts).all():
             break
@@ -100,14 +108,14 @@ def _refine_drift(stretch: Stretch, alignment: Alignment, pieces: Pieces) -> tup
 
 def _follow_changes(stretch: Stretch, alignment: Alignment, pieces: Pieces) -> tuple[Alignment, Pieces]:
     for _ in range(_DEPTH):
-        parts = [
+        alignment, whole = _refine_drift(stretch, alignment, pieces)  # which a change misleads until it is found
+        pieces = [
             SteadyStretch(start + first, start + last, own)
-            for start, stop, fir in pieces
+            for start, stop, fir in whole
             for first, last, own in split(alignment.problem.part(start, stop), fir)
         ]
-        if len(parts) == len(pieces):
+        if len(pieces) == len(whole):
             break
-        alignment, pieces = _refine_drift(stretch, alignment, parts)  # which a change misleads until it is found
     return alignment, pieces
 
 

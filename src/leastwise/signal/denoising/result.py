@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _MOST_ROWS = 12  # of the summary's table
 _FEWEST_SAMPLES = 1000  # in an interval of the report, so that it has held-out ones
-_COLOURED = 10 ** (-25 / 10)  # the share of the wanted signal that a leak must cancel to be reported
 
 
 def _decibels(before: Any, after: Any) -> Any:
@@ -142,20 +141,20 @@ class RunningReport:
         self.length, self.rate, self.references, self.taps = length, rate, tuple(references), 0
         self.interval = rate * np.ceil(_FEWEST_SAMPLES / rate)
         self.powers = np.zeros((2, max(round(length / self.interval), 1)))
-        self.counts = np.zeros(self.powers.shape[1])
         self.overview = Overview(length, rate)
         self.methods: set[str] = set()
-        self.leaked = np.zeros(2 + len(references))
+        self.leaked = np.zeros(4 + len(references))
+        self.difference = 0.0  # the most that any stretch differs from a copy of a reference
         self.lines: dict[float, list[Line]] = {}
         self.clocks: list[list[tuple[float, float]]] = []  # for each stretch, each reference's first lag and drift
         self.changes: list[float] = []
         self.longest: tuple[SteadyStretch, list[int]] | None = None  # with each reference's lag
 
     def add(self, blocks: Sequence[CleanedBlock]) -> None:
+        count = self.powers.shape[1]
         for block in blocks:
-            intervals = np.minimum(block.scored // self.interval, len(self.counts) - 1).astype(int)
-            for total, values in zip((*self.powers, self.counts), (block.before**2, block.after**2, None), strict=True):
-                total += np.bincount(intervals, values, len(total))
+            intervals = np.minimum(block.scored // self.interval, count - 1).astype(int)
+            self.powers += [np.bincount(intervals, values**2, count) for values in (block.before, block.after)]
             if block.paths and block.paths.pieces:
                 self.taps = max(self.taps, *(fir.taps.shape[1] for *_, fir in block.paths.pieces if fir.taps.any()))
                 self.methods.add(block.paths.method)
@@ -171,23 +170,12 @@ class RunningReport:
             self._follow(first.paths, first.start, len(cleaned))
 
     def _follow(self, paths: Paths, start: int, length: int) -> None:
+        self.difference = max(self.difference, paths.difference)
         self.changes += [(start + piece.start) / self.rate for piece in paths.pieces if 0 < piece.start < length]
         self.clocks.append([(clock.moved(0).lag, clock.drift) for clock in paths.clocks])
         piece = max((one for one in paths.pieces if one.fir.taps.any()), key=lambda one: one.stop - one.start)
         if not self.longest or piece.stop - piece.start > 1.1 * (self.longest[0].stop - self.longest[0].start):
             self.longest = piece, [round(lag) for lag, _ in self.clocks[-1]]
-
-    def leaks(self) -> Array:
-        """In dB for each reference, if the leak colours the wanted signal; otherwise NaN."""
-        wanted, cancelled, *heard = self.leaked
-        levels = _decibels(heard, wanted)
-        return np.where(np.isfinite(levels) & (cancelled > _COLOURED * wanted), levels, np.nan)
-
-    def power_left(self) -> tuple[float, float]:
-        """The primary's mean square, and the greatest that is left in any interval but the first and last."""
-        inner = slice(1, -1) if len(self.counts) > 2 else slice(None)
-        left = (self.powers[1] / np.maximum(self.counts, 1))[inner].max()
-        return float(self.powers[0].sum() / max(self.counts.sum(), 1)), float(left)
 
     def _filter(self) -> tuple[Array, Array]:
         if not self.longest:
@@ -208,7 +196,7 @@ class RunningReport:
             "drift": np.median(clocks[:, :, 1], axis=0) * 1e6,
             "leak": leak,
             "changes": np.array(self.changes),
-            "times": np.arange(len(self.counts)) * self.interval / self.rate,
+            "times": np.arange(self.powers.shape[1]) * self.interval / self.rate,
             "reductions": _decibels(*self.powers),
             "weights": weights,
             "lags": lags,

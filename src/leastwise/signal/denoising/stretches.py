@@ -40,32 +40,39 @@ def cancel(
     for index in range(count):
         start, end = primary.length * index // count, primary.length * (index + 1) // count
         stretch = Stretch(primary, references, leaks, start, min(end + overlap, primary.length))
-        centred = stretch.primary.astype(np.float64) * stretch.scale
-        noise, trial = np.zeros((2, stretch.length))
-        usable, held, paths, sought = stretch.live, stretch.held, None, [hum] if hum else []
-        lines: dict[float, Line] = {}
+        noise, trial = np.zeros((2, stretch.length))  # the second comes from fits that never saw the scored samples
+        scored, paths = stretch.held & stretch.live, None
         with alone():  # the matrices are small, and BLAS's threads would only wait for each other
             if references:
                 paths, noise, trial = find_paths(stretch, clocks)
-                clocks, usable = paths.clocks, paths.usable
-                held = held | (paths.method == "plain")  # which has a held-out estimate of every sample
-                noise = noise + level.of(paths, centred + stretch.mean - trial, first=not start)
-                noise *= ndimage.maximum_filter1d(usable, stretch.frames.size)
-                # A line may be too weak for the filter's frames to show, or may wander where its reference does not.
-                sought += reference_lines(paths.references, primary.rate)
-            for nominal in sought:
-                left = (centred - noise + noise.mean()) / stretch.scale
-                if found := find_hum(left, usable, primary.rate, nominal, mains=nominal == hum):
-                    scale = stretch.scale * (stretch.live if nominal == hum else usable)
-                    noise, trial = noise + found.estimate * scale, trial + found.trial * scale
-                    lines |= {key: Line(at, height * stretch.scale) for key, (at, height) in found.lines.items()}
+                noise += level.of(stretch, paths, trial)
+                noise *= ndimage.maximum_filter1d(paths.usable, stretch.frames.size)
+                clocks, scored = paths.clocks, paths.usable & (stretch.held | (paths.method == "plain"))
+            lines = _add_lines(noise, trial, stretch, paths, hum)
+
         noise *= stretch.live
         noise[: len(tail)] += (tail - noise[: len(tail)]) * np.linspace(1, 0, len(tail))
         noise, tail = np.split(noise, [end - start])
-        bridged, cleaned = np.add(*primary.centred(start, end - start)), primary.read(start, end) - noise
-        scored = np.flatnonzero((held & usable)[: end - start])
-        before = centred[scored]
+        cleaned, scored = primary.read(start, end) - noise, np.flatnonzero(scored[: end - start])
+        bridged, before = stretch.centred[: end - start] + stretch.mean, stretch.centred[scored]
         yield CleanedBlock(start, bridged, cleaned, start + scored, before, before - trial[scored], paths, lines)
+
+
+def _add_lines(
+    noise: Array, trial: Array, stretch: Stretch, paths: Paths | None, hum: float | None
+) -> dict[float, Line]:
+    """Add the mains to both estimates, and the references' lines that were too weak or unsteady for the filter."""
+    sought = [(hum, stretch.live, True)] if hum else []
+    if paths:
+        sought += [(nominal, paths.usable, False) for nominal in reference_lines(paths.references, stretch.rate)]
+    lines: dict[float, Line] = {}
+    for nominal, usable, mains in sought:
+        left = (stretch.centred - noise) / stretch.scale
+        if found := find_hum(left, usable, stretch.rate, nominal, mains):
+            noise += found.estimate * usable * stretch.scale
+            trial += found.trial * usable * stretch.scale
+            lines |= {key: Line(at, height * stretch.scale) for key, (at, height) in found.lines.items()}
+    return lines
 
 
 class _NoiseLevel:
@@ -74,12 +81,13 @@ class _NoiseLevel:
     origin: Array | None = None  # the references' means when they first helped
     level = 0.0  # the noise's mean then
 
-    def of(self, paths: Paths, cleaned: Array, first: bool) -> float:
+    def of(self, stretch: Stretch, paths: Paths, noise: Array) -> float:
         gains = np.zeros(len(paths.means))  # what a constant in each reference becomes in the primary
         for start, stop, fir in paths.pieces:
-            gains += fir.taps.sum(axis=1) * (stop - start) / len(cleaned)
+            gains += fir.taps.sum(axis=1) * (stop - start) / stretch.length
         if self.origin is None and paths.pieces:
             self.origin = paths.means
             # A reference's mean may be noise or only its sensor's offset. It may lessen the primary's, never add to it.
-            self.level = float(np.median([0, gains @ paths.means, cleaned[paths.usable].mean()])) if first else 0.0
+            left = stretch.mean + (stretch.centred - noise)[paths.usable].mean()
+            self.level = 0.0 if stretch.start else float(np.median([0, gains @ paths.means, left]))
         return 0.0 if self.origin is None else self.level + float(gains @ (paths.means - self.origin))

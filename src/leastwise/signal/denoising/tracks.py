@@ -17,7 +17,7 @@ from leastwise.signal.prediction import LinearPrediction
 
 _MARGIN = 4096  # samples beyond a stretch that its interpolation sees
 _LONG_GAP = 4  # missing samples that are left out of the fit. The weights deal with fewer.
-_SPAN, _ORDER, _FORECAST = 4096, 32, 512  # of the predictor that continues a recording past its ends
+_SPAN, _ORDER, _FORECAST = 4096, 256, 1024  # of the predictor that continues a recording past its ends
 
 
 @dataclass(frozen=True)
