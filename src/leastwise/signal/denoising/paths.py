@@ -30,10 +30,10 @@ class Paths(NamedTuple):
     references: Array  # aligned with the primary, centred and scaled
     means: Array  # theirs before that
     usable: Array  # the samples that they cover
-    difference: float  # the share of the primary's power that is not a multiple of one reference
-    pieces: Pieces  # empty if the references did not help
-    method: str
-    leaked: Array  # see `leaked_powers`
+    pieces: Sequence[SteadyStretch] = ()  # none if the references did not help
+    method: str = "none"
+    leaked: Array | float = 0.0  # see `leaked_powers`
+    difference: float = 1.0  # the share of the primary's power that is not a multiple of one reference
 
 
 def find_paths(stretch: Stretch, expected: Sequence[Clock]) -> tuple[Paths, Array, Array]:
@@ -42,32 +42,31 @@ def find_paths(stretch: Stretch, expected: Sequence[Clock]) -> tuple[Paths, Arra
     alignment, pieces = _refine_drift(stretch, alignment, _whole(stretch, first_fit(alignment.problem)))
     alignment, fir = _set_tones_aside(stretch, alignment, pieces[0].fir)
     alignment, pieces = _follow_changes(stretch, alignment, _whole(stretch, choose_length(alignment.problem, fir)))
-
     problem, trial = _choose_start(alignment.problem, pieces, stretch.begun(alignment.clocks))
-    heard = problem.gram.references, alignment.means, problem.usable, _difference(problem)
-    leaked = np.zeros(4 + len(expected))
+
+    paths = Paths(expected, problem.gram.references, alignment.means, problem.usable)
     if plain := plain_filter(problem, trial, stretch.rate):
-        method, pieces, trial = "plain", _whole(stretch, plain[0]), plain[1]
-        noise = joined(problem, pieces)
+        pieces, trial = _whole(stretch, plain[0]), plain[1]
+        paths, noise = paths._replace(method="plain"), joined(problem, pieces)
     elif trial.any():
-        method, pieces = "weighted", _refit(problem, pieces, final=True)
+        pieces = _refit(problem, pieces, final=True)
         noise = joined(problem, pieces)
         leaked = leaked_powers(problem, noise) * np.r_[[stretch.scale] * 4, alignment.scales] ** 2
+        paths = paths._replace(method="weighted", leaked=leaked)
         noise, trial = finished(problem, noise, pieces), finished(problem, trial, pieces)
     else:
-        return Paths(expected, *heard, [], "none", leaked), np.zeros(stretch.length), np.zeros(stretch.length)
+        return paths, np.zeros(stretch.length), np.zeros(stretch.length)
 
     noise, trial = (one * safe_share(problem, one) * stretch.scale for one in (noise, trial))
     units = stretch.scale / alignment.scales[:, None]
     pieces = [SteadyStretch(start, stop, Filter(fir.taps * units, fir.ahead)) for start, stop, fir in pieces]
-    return Paths(alignment.clocks, *heard, pieces, method, leaked), noise, trial
+    return paths._replace(clocks=alignment.clocks, pieces=pieces, difference=_difference(problem)), noise, trial
 
 
 def _difference(problem: WeightedRegression) -> float:
-    signals = np.vstack([problem.primary, problem.gram.references], dtype=np.float64)[:, problem.usable]
-    signals -= signals.mean(axis=1, keepdims=True) if signals.size else 0
-    energies = (signals**2).sum(axis=1) + 1e-30
-    return float(1 - ((signals[1:] @ signals[0]) ** 2 / energies[1:]).max() / energies[0])
+    covariance = np.cov(problem.primary[problem.usable], problem.gram.references[:, problem.usable])
+    variances = covariance.diagonal() + 1e-30
+    return float(1 - (covariance[0] ** 2 / variances)[1:].max() / variances[0])
 
 
 def _whole(stretch: Stretch, fir: Filter) -> Pieces:

@@ -53,9 +53,9 @@ def cancel(
         noise *= stretch.live
         noise[: len(tail)] += (tail - noise[: len(tail)]) * np.linspace(1, 0, len(tail))
         noise, tail = np.split(noise, [end - start])
-        cleaned, scored = primary.read(start, end) - noise, np.flatnonzero(scored[: end - start])
-        bridged, before = stretch.centred[: end - start] + stretch.mean, stretch.centred[scored]
-        yield CleanedBlock(start, bridged, cleaned, start + scored, before, before - trial[scored], paths, lines)
+        cleaned, places = primary.read(start, end) - noise, np.flatnonzero(scored[: end - start])
+        bridged, before = stretch.centred[: end - start] + stretch.mean, stretch.centred[places]
+        yield CleanedBlock(start, bridged, cleaned, start + places, before, before - trial[places], paths, lines)
 
 
 def _add_lines(

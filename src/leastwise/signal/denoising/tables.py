@@ -32,7 +32,7 @@ _TEXT = (".csv", ".tsv", ".tab", ".txt", ".gz", "")
 
 
 class TableSignals:
-    """A table's numeric columns. Those that run one way are times or counters, and those that seldom change are events."""
+    """A table's numeric columns. Those that run one way are clocks, and those that seldom change are events."""
 
     ordered = False
 

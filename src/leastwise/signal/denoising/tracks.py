@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 from typing import IO, Any
 
 import numpy as np
-from scipy import fft, linalg, ndimage
+from scipy import fft, ndimage
 
 from leastwise.errors import DataError
 from leastwise.signal.denoising.frames import Array
@@ -17,7 +17,8 @@ from leastwise.signal.prediction import LinearPrediction
 
 _MARGIN = 4096  # samples beyond a stretch that its interpolation sees
 _LONG_GAP = 4  # missing samples that are left out of the fit. The weights deal with fewer.
-_SPAN, _ORDER, _FORECAST = 4096, 256, 1024  # of the predictor that continues a recording past its ends
+_SPAN, _ORDER, _FORECAST = 4096, 128, 1024  # of the predictor that continues a recording past its ends
+_HISS = 1e-7  # of the peak
 
 
 @dataclass(frozen=True)
@@ -96,14 +97,20 @@ class Track:
 
 
 def _forecast(known: Array, unknown: Array) -> None:
-    """Fill the start of `unknown` with what would follow `known`, fading out. Yule and Walker's model is stable."""
+    """Fill the start of `unknown` with what Burg's predictor says would follow `known`, fading out."""
     known, unknown = known[-_SPAN:], unknown[:_FORECAST]
-    if len(unknown) and (order := min(_ORDER, len(known) // 16)) and (scale := np.abs(known).max()):
-        tapered = known / scale * np.hanning(len(known) + 2)[1:-1]
-        sums = np.correlate(np.pad(tapered, (0, order)), tapered)
-        coef = linalg.solve_toeplitz(np.r_[sums[0] * (1 + 1e-9), sums[1:-1]], sums[1:])
-        fade = np.minimum(np.linspace(2, 0, _FORECAST), 1)[: len(unknown)]
-        unknown[:] = LinearPrediction(coef, 0.0, 0.0).forecast(known, len(unknown)) * fade
+    if not (len(unknown) and len(known) >= 16 and (scale := np.abs(known).max())):
+        return
+    # Without a little hiss, a signal that lacks some band gets a predictor that fits rounding and blows up.
+    forward = backward = known / scale + _HISS * np.random.default_rng(0).normal(size=len(known))
+    errors = np.ones(1)
+    for _ in range(min(_ORDER, len(known) // 16)):
+        forward, backward = forward[1:], backward[:-1]
+        reflection = -2 * (forward @ backward) / (forward @ forward + backward @ backward)
+        forward, backward = forward + reflection * backward, backward + reflection * forward
+        errors = np.append(errors, 0) + reflection * np.append(errors, 0)[::-1]
+    values = LinearPrediction(-errors[1:], 0.0, 0.0).forecast(known / scale, len(unknown))
+    unknown[:] = scale * values * np.minimum(np.linspace(2, 0, _FORECAST), 1)[: len(unknown)]
 
 
 def spool(blocks: Iterable[Array], names: Sequence[str], rate: float, dtype: Any, stack: ExitStack) -> list[Track]:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
+from scipy import fft, linalg
 
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
 
+_DENSE = 256  # up to this many coefficients, the matrix itself is factored, which copes better with empty bands
 _RIDGE = 3e-7  # keeps a filter out of the bands that the references lack
 _LOADING = 0.1  # references that nearly repeat each other would magnify what the approximation misses
 _FLOOR = 1e-2  # of the residual's typical power: no cell is trusted beyond that
@@ -60,6 +61,11 @@ class SpectralGram:
 
 def _inverse(cross: Array, ridge: float, taps: int) -> Callable[[Array], Array]:
     count, size = cross.shape[1], 2 * (len(cross) - 1)
+    if count * taps <= _DENSE:
+        lags = np.subtract.outer(np.arange(taps), np.arange(taps))
+        gram = fft.irfft(cross, axis=0)[lags].transpose(2, 0, 3, 1).reshape(count * taps, -1)
+        factor = linalg.cho_factor(gram + ridge * np.eye(len(gram)))
+        return lambda values: linalg.cho_solve(factor, values.ravel()).reshape(count, taps).astype(np.float32)
     if count == 1:
         return _toeplitz_inverse(cross[:, 0].real.T + ridge, taps)
     # Each reference less what those before it predict is uncorrelated with them, and can be dealt with alone.
