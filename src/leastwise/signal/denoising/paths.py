@@ -106,13 +106,17 @@ def _refine_drift(stretch: Stretch, alignment: Alignment, pieces: Pieces) -> tup
 
 
 def _follow_changes(stretch: Stretch, alignment: Alignment, pieces: Pieces) -> tuple[Alignment, Pieces]:
+    tried: set[tuple[int, int]] = set()
     for _ in range(_DEPTH):
         alignment, whole = _refine_drift(stretch, alignment, pieces)  # which a change misleads until it is found
-        pieces = [
-            SteadyStretch(start + first, start + last, own)
-            for start, stop, fir in whole
-            for first, last, own in split(alignment.problem.part(start, stop), fir)
-        ]
+        pieces = []
+        for start, stop, fir in whole:
+            if (start, stop) in tried:
+                pieces.append(SteadyStretch(start, stop, fir))
+            else:
+                tried.add((start, stop))
+                parts = split(alignment.problem.part(start, stop), fir)
+                pieces += [SteadyStretch(start + first, start + last, own) for first, last, own in parts]
         if len(pieces) == len(whole):
             break
     return alignment, pieces
@@ -122,10 +126,10 @@ def _set_tones_aside(stretch: Stretch, alignment: Alignment, fir: Filter) -> tup
     """A long filter can mimic part of a steady tone, on held-out samples too, since they lie between the others."""
     problem, noise = alignment.problem, np.zeros_like(stretch.primary)
     waves = foreign_tones(problem.primary - problem.estimate(fir), problem.gram.references)
-    for _ in range(3 if len(waves) else 0):  # the tones and the noise are each measured better without the other
+    for _ in range(2 if len(waves) else 0):  # the tones and the noise are each measured better without the other
         sizes = np.linalg.lstsq(waves @ waves.T, waves @ (stretch.primary - noise), 1e-5)[0]
         alignment = stretch.aligned(alignment.clocks, stretch.primary - sizes @ waves)
-        fir = choose_length(alignment.problem, first_fit(alignment.problem))
+        fir = first_fit(alignment.problem)
         noise = alignment.problem.estimate(fir)
     return alignment, fir
 
