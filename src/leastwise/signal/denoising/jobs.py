@@ -1,15 +1,18 @@
-"""`lw.signal.denoise`, and the same from file to file: checks that recordings belong together, and cleans them."""
+"""`lw.signal.denoise`: checks that recordings belong together, cleans them, and says what was removed.
 
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, Protocol
+The method is in `stretches.cancel`, which walks through a recording, and `paths.find_paths`, which fits each stretch.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any
 
 import numpy as np
 
-from leastwise.errors import DataError, LimitError, OptionError, listing, warn
+from leastwise.errors import DataError, LimitError, OptionError, warn
 from leastwise.signal.denoising.alignment import MOST_DRIFT
 from leastwise.signal.denoising.frames import Array
-from leastwise.signal.denoising.leakage import clip_level, leak
+from leastwise.signal.denoising.leakage import clip_level, leak, leak_levels
 from leastwise.signal.denoising.lines import shortest
 from leastwise.signal.denoising.result import Denoised, RunningReport
 from leastwise.signal.denoising.stretches import cancel
@@ -23,129 +26,6 @@ _EMPTY = (
     "Nothing is left of the primary. Either it held only noise, or both inputs are one microphone. "
     "Check that the reference comes from another sensor."
 )
-
-
-class Job:
-    """`clip` is empty, or has the wanted signal alone in the primary and then in each reference."""
-
-    def __init__(
-        self, primaries: Sequence[Track], references: Sequence[Track], clip: Sequence[Track], hum: float | None
-    ) -> None:
-        primary, self.hum = primaries[0], None if hum is None else _mains(hum, primaries[0])
-        if not references and (clip or not hum):
-            raise OptionError("There is no reference. Give one or, to remove mains hum alone, only hum=50 or hum=60.")
-        for track in (primary, *references[:1], *clip[:1]):
-            _require_enough(track, primary)
-        if len(references) > MOST_REFERENCES:
-            raise LimitError(
-                f"There are {len(references):,} references, and the limit is {MOST_REFERENCES}. Choose some."
-            )
-        for one in primaries:
-            for other in references:
-                _require_different(one, other)
-        if clip and (len(primaries) > 1 or len(clip) != 1 + len(references)):
-            raise DataError(
-                f"The voice-only clip has {len(clip)} channel{'s' * (len(clip) > 1)}. It needs {1 + len(references)}: "
-                "one for a single primary, and then one for each reference."
-            )
-        if clip and not clip[0].centred(0, min(clip[0].length, 2**20))[0].any():
-            raise DataError(f"There is only silence in {clip[0].name}. Record the voice with both microphones.")
-        self.notes = list(_mismatches(primary, references[0])) if references else []
-        for note in self.notes:
-            warn(note)
-        for tracks, fate in ((primaries, "bridged for the fit, and left missing"), (references, "bridged")):
-            for track in tracks:
-                if count := int(np.sum(track.gaps[1] - track.gaps[0])):
-                    self.notes.append(f"Missing samples in {track.name}: {count:,}, {fate}.")
-        self.rounding = max(map(_rounding, (primary, *references)))
-        self.primaries, self.references = primaries, [track.resampled(primary.rate) for track in references]
-        clip = [track.resampled(primary.rate) for track in clip]
-        self.leaks = [leak(primary, clip[0], heard) for heard in clip[1:]]
-        self.clip_levels = np.array([clip_level(clip[0], heard) for heard in clip[1:]])
-        self.tally = RunningReport(primary.length, primary.rate, [track.name for track in references])
-
-    def cleaned(self) -> Iterator[Array]:
-        """Blocks with a column for each primary."""
-        channels = zip(*(cancel(one, self.references, self.leaks, self.hum) for one in self.primaries), strict=True)
-        for blocks in tracked(channels, lambda done: (done[0].start + len(done[0].cleaned)) / self.tally.length):
-            self.tally.add(blocks)
-            instants = blocks[0].start + np.arange(len(blocks[0].cleaned))
-            missing = np.column_stack([track.missing(instants) for track in self.primaries])
-            yield np.where(missing, np.nan, np.column_stack([block.cleaned for block in blocks]))
-
-    def result(self, cleaned: Array) -> Denoised:
-        leaks, notes = self.clip_levels if self.leaks else self.tally.leaks(), list(self.notes)
-        remedy = (
-            "The voice-only clip was used to undo that."
-            if self.leaks
-            else "So part of it was cancelled, and the reduction overstates the gain. Give a voice-only clip."
-        )
-        for track, level in zip(self.references, leaks, strict=True):
-            if np.isfinite(level):
-                notes.append(f"The wanted signal leaks into {track.name} at {level:z.0f} dB. {remedy}")
-        if self.hum and not self.tally.lines:
-            notes.append(f"No {'further ' * bool(self.tally.taps)}hum was found near {self.hum:g} Hz or its harmonics.")
-        before, left = self.tally.power_left()
-        if not (self.tally.taps and left < before * min(max(_NOTHING_LEFT, 3 * self.rounding), 0.1)):
-            return self.tally.result(cleaned, leaks, notes)
-        result = self.tally.result(cleaned, leaks, [*notes, _EMPTY])
-        if self.tally.overview.is_flat(result.response):  # a copy, rather than noise that came by another path
-            warn(_EMPTY)
-        return result
-
-
-def _mains(hum: float, primary: Track) -> float:
-    if (hum := positive(hum, "hum")) > 0.49 * primary.rate:
-        raise OptionError(
-            f"hum={hum:g} needs more than {hum / 0.49:.0f} samples a second, and the rate is {primary.rate:g}. "
-            "Check the rate, or give the frequency at which the hum shows in the samples."
-        )
-    if primary.length < (least := shortest(primary.rate, hum)):
-        raise DataError(f"There are {primary.length:,} samples in {primary.name}. To follow hum, give {least:,}.")
-    return hum
-
-
-def _rounding(track: Track) -> float:
-    """The share of a track's power that rounding to its grid of values would account for."""
-    samples = track.centred(0, min(track.length, 2**18))[0]
-    if len(steps := np.diff(np.unique(samples))) < 8:  # a switch, rather than a measurement
-        return 0.0
-    return float((np.quantile(steps, 0.2) / samples.std()) ** 2 / 12)
-
-
-def _require_enough(track: Track, primary: Track) -> None:
-    if not 1 / MOST_RATIO <= track.rate / primary.rate <= MOST_RATIO:
-        raise LimitError(
-            f"The rates of {primary.name} and {track.name} differ more than {MOST_RATIO}-fold. Resample one of them."
-        )
-    if track.length < (least := FEWEST_SAMPLES * max(track.rate / primary.rate, 1)):
-        raise DataError(f"There are {track.length:,} samples in {track.name}. Give at least {least:,.0f}.")
-
-
-def _require_different(one: Track, other: Track) -> None:
-    varies = False
-    for start in range(0, length := min(one.length, other.length), 2**16):
-        ours, theirs = (track.read(start, min(start + 2**16, length)) for track in (one, other))
-        if not np.array_equal(ours, theirs):
-            return
-        varies |= bool(np.ptp(ours))
-    if varies:
-        raise DataError(
-            f"The same signal is in {one.name} and in {other.name}, so cancelling would leave nothing. "
-            "Give a reference from another sensor, which hears the noise without the wanted signal."
-        )
-
-
-def _mismatches(primary: Track, reference: Track) -> Iterator[str]:
-    if reference.rate != primary.rate:
-        yield f"The rates differ: the reference was resampled from {reference.rate:g} to {primary.rate:g} Hz."
-    ours, theirs = primary.length / primary.rate, reference.length / reference.rate
-    if abs(ours - theirs) > MOST_DRIFT * ours + 1 / min(primary.rate, reference.rate):
-        rest = "What it does not cover is left as it was." if theirs < ours else "The output has the primary's length."
-        yield (
-            f"The lengths differ: the primary has {primary.length:,} samples ({ours:g} s) and the reference "
-            f"{reference.length:,} ({theirs:g} s). {rest}"
-        )
 
 
 def denoise(
@@ -202,63 +82,119 @@ def _tracks(values: Any, name: str, rate: float) -> list[Track]:
     return [Track.of(own, rate, one) for own, one in zip(names, array.T, strict=True)]
 
 
-class Recording(Protocol):
-    name: str
-    channels: list[str]
-    notes: list[str]
-    ordered: bool  # whether by convention its first channel is the primary, and all others are references
-    signals: list[str]  # the channels that are used unless others are asked for
+class Job:
+    """`clip` is empty, or has the wanted signal alone in the primary and then in each reference."""
 
-    def tracks(self, channels: Sequence[str]) -> list[Track]: ...
+    def __init__(
+        self, primaries: Sequence[Track], references: Sequence[Track], clip: Sequence[Track], hum: float | None
+    ) -> None:
+        primary, self.hum = primaries[0], None if hum is None else _mains(hum, primaries[0])
+        if not references and (clip or not hum):
+            raise OptionError("There is no reference. Give one or, to remove mains hum alone, only hum=50 or hum=60.")
+        _check(primaries, references, clip)
+        self.notes = list(_mismatches(primary, references[0])) if references else []
+        for note in self.notes:
+            warn(note)
+        for tracks, fate in ((primaries, "bridged for the fit, and left missing"), (references, "bridged")):
+            for track in tracks:
+                if track.missing:
+                    self.notes.append(f"Missing samples in {track.name}: {track.missing:,}, {fate}.")
+        self.rounding = max(map(_rounding, (primary, *references)))
+        self.primaries, self.references = primaries, [track.resampled(primary.rate) for track in references]
+        clip = [track.resampled(primary.rate) for track in clip]
+        self.leaks = [leak(primary, clip[0], heard) for heard in clip[1:]]
+        self.clip_levels = np.array([clip_level(clip[0], heard) for heard in clip[1:]])
+        self.tally = RunningReport(primary.length, primary.rate, [track.name for track in references])
 
-    def write(self, path: Path, blocks: Iterable[Array], channels: Sequence[str]) -> None: ...
+    def cleaned(self) -> Iterator[Array]:
+        """Blocks with a column for each primary."""
+        channels = zip(*(cancel(one, self.references, self.leaks, self.hum) for one in self.primaries), strict=True)
+        for blocks in tracked(channels, lambda done: (done[0].start + len(done[0].cleaned)) / self.tally.length):
+            self.tally.add(blocks)
+            yield np.column_stack([block.cleaned for block in blocks])
 
-
-def _chosen(recording: Recording, wanted: Sequence[str]) -> list[str]:
-    if unknown := [name for name in wanted if name not in recording.channels]:
-        raise OptionError(
-            f"There is no signal {unknown[0]!r} in {recording.name}. Choose from {listing(recording.channels)}."
+    def result(self, cleaned: Array) -> Denoised:
+        leaks, notes = self.clip_levels if self.leaks else leak_levels(self.tally.leaked), list(self.notes)
+        remedy = (
+            "The voice-only clip was used to undo that."
+            if self.leaks
+            else "So part of it was cancelled, and the reduction overstates the gain. Give a voice-only clip."
         )
-    return list(dict.fromkeys(wanted))
+        for track, level in zip(self.references, leaks, strict=True):
+            if np.isfinite(level):
+                notes.append(f"The wanted signal leaks into {track.name} at {level:z.0f} dB. {remedy}")
+        if self.hum and not self.tally.lines:
+            notes.append(f"No {'further ' * bool(self.tally.taps)}hum was found near {self.hum:g} Hz or its harmonics.")
+        if self.tally.taps and self.tally.difference < np.clip(3 * self.rounding, _NOTHING_LEFT, 0.1):
+            warn(_EMPTY)
+            notes.append(_EMPTY)
+        elif self.tally.powers[1].sum() < _NOTHING_LEFT * self.tally.powers[0].sum() and self.tally.taps:
+            notes.append(_EMPTY)  # but it came by a path of its own, as noise does
+        return self.tally.result(cleaned, leaks, notes)
 
 
-def denoise_files(
-    primary: Recording,
-    reference: Recording | None,
-    clip: Recording | None,
-    output: Path,
-    channels: Sequence[str],
-    reference_channels: Sequence[str],
-    hum: float | None = None,
-) -> Denoised:
-    """Without `reference`, the primary is by default the first channel, and the others are its references.
-
-    With `hum`, only a second file or named channels are references.
-    """
-    ours, theirs = _chosen(primary, channels), _chosen(reference or primary, reference_channels)
-    if reference:
-        ours, theirs = ours or primary.signals, theirs or reference.signals
-    elif hum and not theirs:
-        ours = ours or primary.signals
-    else:
-        others = [name for name in primary.signals if name not in ours]
-        if not (theirs or primary.ordered) and len(others) > (1 if ours else 2):
-            raise OptionError(
-                f"Name the references in {primary.name} with --reference-channel, from {listing(others)}. "
-                "Choose only those that lack the wanted signal, for whatever they hold is removed."
+def _check(primaries: Sequence[Track], references: Sequence[Track], clip: Sequence[Track]) -> None:
+    primary = primaries[0]
+    for track in (primary, *references[:1], *clip[:1]):
+        if not 1 / MOST_RATIO <= track.rate / primary.rate <= MOST_RATIO:
+            raise LimitError(
+                f"The rates of {primary.name} and {track.name} differ more than {MOST_RATIO}-fold. Resample one."
             )
-        ours = ours or [name for name in primary.signals if name not in theirs][:1]
-        theirs = theirs or [name for name in primary.signals if name not in ours]
-    if not (ours and (theirs or (hum and not reference))):
+        if track.length < (least := FEWEST_SAMPLES * max(track.rate / primary.rate, 1)):
+            raise DataError(f"There are {track.length:,} samples in {track.name}. Give at least {least:,.0f}.")
+    if len(references) > MOST_REFERENCES:
+        raise LimitError(f"There are {len(references):,} references, and the limit is {MOST_REFERENCES}. Choose some.")
+    for one, other in product(primaries, references):
+        _require_different(one, other)
+    if clip and (len(primaries) > 1 or len(clip) != 1 + len(references)):
         raise DataError(
-            f"A primary and a reference are needed, and {(reference if ours and reference else primary).name} has too "
-            "few signals. Give two files, or one with two channels or columns. Mains hum needs only --hum."
+            f"The voice-only clip has {len(clip)} channel{'s' * (len(clip) > 1)}. It needs {1 + len(references)}: "
+            "one for a single primary, and then one for each reference."
         )
-    tracks = primary.tracks(ours) + reference.tracks(theirs) if reference else primary.tracks(ours + theirs)
-    voice: list[Track] = []
-    if clip:  # one that is laid out like the recording has the same channels in the same roles
-        voice = clip.tracks(ours + theirs if not reference and clip.signals == primary.signals else clip.signals)
-    job = Job(tracks[: len(ours)], tracks[len(ours) :], voice, hum)
-    job.notes += primary.notes
-    primary.write(output, job.cleaned(), ours)
-    return job.result(np.zeros(0))
+    if clip and not clip[0].centred(0, min(clip[0].length, 2**20))[0].any():
+        raise DataError(f"There is only silence in {clip[0].name}. Record the voice with both microphones.")
+
+
+def _mains(hum: float, primary: Track) -> float:
+    if (hum := positive(hum, "hum")) > 0.49 * primary.rate:
+        raise OptionError(
+            f"hum={hum:g} needs more than {hum / 0.49:.0f} samples a second, and the rate is {primary.rate:g}. "
+            "Check the rate, or give the frequency at which the hum shows in the samples."
+        )
+    if primary.length < (least := shortest(primary.rate, hum)):
+        raise DataError(f"There are {primary.length:,} samples in {primary.name}. To follow hum, give {least:,}.")
+    return hum
+
+
+def _rounding(track: Track) -> float:
+    """The share of a track's power that rounding to its grid of values would account for."""
+    samples = track.centred(0, min(track.length, 2**18))[0]
+    if len(steps := np.diff(np.unique(samples))) < 8:  # a switch, rather than a measurement
+        return 0.0
+    return float((np.quantile(steps, 0.2) / samples.std()) ** 2 / 12)
+
+
+def _require_different(one: Track, other: Track) -> None:
+    varies = False
+    for start in range(0, length := min(one.length, other.length), 2**16):
+        ours, theirs = (track.read(start, min(start + 2**16, length)) for track in (one, other))
+        if not np.array_equal(ours, theirs, equal_nan=True):
+            return
+        varies |= bool(np.ptp(ours))
+    if varies:
+        raise DataError(
+            f"The same signal is in {one.name} and in {other.name}, so cancelling would leave nothing. "
+            "Give a reference from another sensor, which hears the noise without the wanted signal."
+        )
+
+
+def _mismatches(primary: Track, reference: Track) -> Iterator[str]:
+    if reference.rate != primary.rate:
+        yield f"The rates differ: the reference was resampled from {reference.rate:g} to {primary.rate:g} Hz."
+    ours, theirs = primary.length / primary.rate, reference.length / reference.rate
+    if abs(ours - theirs) > MOST_DRIFT * ours + 1 / min(primary.rate, reference.rate):
+        rest = "What it does not cover is left as it was." if theirs < ours else "The output has the primary's length."
+        yield (
+            f"The lengths differ: the primary has {primary.length:,} samples ({ours:g} s) and the reference "
+            f"{reference.length:,} ({theirs:g} s). {rest}"
+        )
