@@ -6,21 +6,24 @@ import numpy as np
 
 from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import F, inlined, kernel
+from leastwise.numerics.jit import inlined, kernel
 from leastwise.numerics.simd import address
-from leastwise.signal.adaptive.interface import (
+from leastwise.signal.adaptive.interface import AdaptiveFilter
+from leastwise.signal.adaptive.levels import (
+    COUNT,
     ERROR,
     FADE,
     FIRST_REFERENCE,
     IMPLAUSIBLE,
+    LEAST_STEP,
     PEAK,
     PRIMARY,
     TINY,
     WINDOW,
-    AdaptiveFilter,
     follow,
     noise_level,
     square,
+    vectorised,
 )
 from leastwise.signal.adaptive.vectors import STRIDE, step_and_dot
 from leastwise.signal.inputs import Samples, positive
@@ -89,12 +92,7 @@ class NLMS(AdaptiveFilter):
             _descend(primary, history, start, stop, self.n, rule, self.step, floor, *state, estimate)
 
 
-def _vectorised(function: F) -> F:
-    """Sums may be reordered, so they run in vectors. The order depends on the taps alone, never on the chunking."""
-    return inlined(function, "reassoc", "contract")
-
-
-@_vectorised
+@vectorised
 def _respond(weights: Samples, history: Samples, c: int, before: int, n: int, owed: Samples) -> Any:
     """Make the step that is owed from sample `before`, and give this reference's part of the estimate at `n`."""
     total, by, taps = weights.dtype.type(0), owed[c], weights.shape[1]
@@ -176,16 +174,16 @@ def _steps(
             newest = square(history[c, np.uint64(n + taps - 1)])
             sums[c, taps] += newest
             own, level = sums[c, phase] + sums[c, taps], levels[FIRST_REFERENCE + c] * FADE + newest
-            rates[c] = 1.0 if rule != _BY_LEVELS else 1 / level if level > TINY else 0.0
+            rates[c] = 1 / level if level > TINY else 0.0
             energy, relative = energy + own, relative + own * rates[c]
-        noise = noise_level(levels, weights.size)
+        noise = noise_level(levels, relative)
         if rule == _BY_LEVELS:
-            size = step / (relative + weights.size * levels[ERROR] / noise + TINY)
+            size = step / (relative + weights.size * min(levels[ERROR] / noise, 1 / (LEAST_STEP * (levels[COUNT] + 1))) + TINY)
         elif rule == _NORMALISED:
             size = step / (energy + regularisation)
         else:
             levels[WINDOW] = max(levels[WINDOW] * FADE, energy) if energy else levels[WINDOW]
-            size = step if rule == _FIXED else step * (noise / (levels[PRIMARY] + TINY)) / (levels[WINDOW] + TINY)
+            size = step if rule == _FIXED else step * max(noise / (levels[PRIMARY] + TINY), LEAST_STEP) / (levels[WINDOW] + TINY)
         phase = phase + 1 if phase + 1 < taps else 0
 
         guess = weights.dtype.type(0)
@@ -203,7 +201,7 @@ def _steps(
                 return n
         estimate[n], error = guess, primary[n] - intercept[0] - guess
         for c in range(references):
-            owed[c] = error * (size * rates[c] if energy else 0.0)
+            owed[c] = error * ((size * rates[c] if rule == _BY_LEVELS else size) if energy else 0.0)
         if intercept_rate:
             intercept[0] += intercept_rate * error + TINY
         if guarded and energy:

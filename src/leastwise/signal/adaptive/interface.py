@@ -1,4 +1,4 @@
-"""What all adaptive filters share: the checks, the signals' levels, and the samples that carry over between calls."""
+"""What all adaptive filters share: the checks, the offsets, the gate, and the samples that carry over between calls."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -6,54 +6,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from leastwise.errors import DataError, LimitError
-from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import inlined
 from leastwise.numerics.packing import aligned
-from leastwise.signal.adaptive.guards import FIRST_REVIEW, Gate, Offsets
+from leastwise.signal.adaptive.gate import Gate
+from leastwise.signal.adaptive.levels import FIRST_REFERENCE
+from leastwise.signal.adaptive.offsets import Offsets
 from leastwise.signal.filtered import Filtered, through
 from leastwise.signal.inputs import Samples, channels, pair, whole
 from leastwise.signal.normal_equations import convolve
 
-PEAK = 0  # the primary's largest square so far
-ERROR = 1  # the error's recent mean square
-WINDOW = 2  # the largest recent sum of squares over all taps
-COUNT = 3  # this and the rest are sums that fade slowly: of ones,
-PRIMARY = 4  # of the primary's squares,
-ESTIMATE = 5  # of the estimate's,
-FIRST_REFERENCE = 6  # and of each reference's
-
-FADE = 1 - 2.0**-16
-TINY = 1e-280  # keeps divisors above zero, and fading sums clear of the slow subnormal numbers
-
-# An estimate of over twice the primary's peak is no part of it. It comes from weights that were
-# fitted to noise while the reference was faint.
-IMPLAUSIBLE = 4.0
-
-_PATIENCE = 8  # samples for each weight, during which all of the primary may yet prove to be noise
-
-
-@inlined
-def square(value: Any) -> Any:
-    return value.real * value.real + value.imag * value.imag
-
-
-@inlined
-def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: int, references: int) -> None:
-    """Take in a sample. Callers skip those whose taps are all silent, which say nothing about the levels."""
-    levels[ERROR] += (square(error) + TINY - levels[ERROR]) / 32
-    levels[COUNT] = FADE * levels[COUNT] + 1
-    levels[PRIMARY] = FADE * levels[PRIMARY] + square(primary) + TINY
-    levels[ESTIMATE] = FADE * levels[ESTIMATE] + square(primary - error) + TINY
-    for c in range(references):
-        level = levels[FIRST_REFERENCE + c]
-        levels[FIRST_REFERENCE + c] = (FADE * level if level > TINY else 0.0) + square(history[c, np.uint64(newest)])
-
-
-@inlined
-def noise_level(levels: Floats, weights: int) -> float:
-    """How much of the primary's sum of squares may be noise. The less there is, the smaller a step must be."""
-    unproven = levels[PRIMARY] * (_PATIENCE * weights) / (levels[COUNT] + 1)
-    return min(levels[ESTIMATE] + unproven, levels[PRIMARY]) + TINY
+_PIECE = 2**14  # samples filtered at once, which stay in the cache
 
 
 class AdaptiveFilter(ABC):
@@ -109,10 +70,11 @@ class AdaptiveFilter(ABC):
         estimate, start = np.empty(len(primary), self._weights.dtype), 0
         reviewed = self._guarded and not self.frozen
         while start < len(primary):
-            part = slice(start, start + (self._offsets.until_review() if reviewed else len(primary)))
+            review = self._offsets.review(primary[start:], reference[start:]) if reviewed else None
+            part = slice(start, start + (review[0] if review else max(_PIECE, 8 * self.taps)))
             self._filter(primary[part], reference[part], estimate[part])
-            if reviewed:
-                self._review(primary[part], reference[part])
+            if review:
+                self._move_offsets(*review[1:])
             start = part.stop
         return Filtered(primary - estimate, estimate)
 
@@ -141,25 +103,26 @@ class AdaptiveFilter(ABC):
             centred = np.subtract(primary, offsets[0], dtype=estimate.dtype)
             self._run(centred, history, estimate)
             if self._guarded:
-                self._gate.apply(centred, estimate)
+                self._gate.apply(centred, offsets[0], estimate)
         self._past, self.n = history[:, len(primary) :].copy(), self.n + len(primary)
 
-    def _review(self, primary: Samples, reference: Samples) -> None:
-        if (change := self._offsets.take(primary, reference)) is None:
+    def _move_offsets(self, values: Samples, intercept_rate: float) -> None:
+        old, self._offsets.values, self._offsets.intercept_rate = self._offsets.values, values, intercept_rate
+        if not (change := values - old).any():
             return
-        if self._offsets.seen == FIRST_REVIEW:  # all that was learnt so far is the offsets
-            kind, past = self._weights.dtype, self._past[:, -FIRST_REVIEW:] - change[1:, None]
+        past = self._past.copy()
+        past[:, -self.n :] -= change[1:, None]
+        if change[old == 0].any():  # a new offset has swamped all that was learnt so far
+            kind = self._weights.dtype
             self._start(len(self._weights))
             self._expect(len(self._weights), kind)
-            self._past, self._stale = np.pad(past, ((0, 0), (self.taps - 1 - past.shape[1], 0))), True
             if self._given is not None:
                 self.weights = self._given
         else:
             passed = self._weights.sum(axis=1) @ change[1:]
-            self._past = self._past - change[1:, None]
             self._intercept += passed - change[0]
-            self._gate.signals -= [change[0], passed]
-            self._stale = True
+            self._gate.shift(change[0], passed)
+        self._past, self._stale = past, True
 
     def _open(self, references: int) -> None:
         self._start(references)
@@ -179,6 +142,7 @@ class AdaptiveFilter(ABC):
 
     def _make_complex(self) -> None:
         self._weights, self._intercept = self._weights.astype(np.complex128), self._intercept.astype(np.complex128)
+        self._offsets.make_complex()
 
     def _resume(self) -> None:  # noqa: B027
         """Bring any further state into line with weights or past samples that `_run` did not leave."""

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from leastwise.errors import OptionError
-from leastwise.signal.adaptive.interface import (
+from leastwise.signal.adaptive.interface import AdaptiveFilter
+from leastwise.signal.adaptive.levels import (
     COUNT,
     ESTIMATE,
     FADE,
@@ -13,7 +14,6 @@ from leastwise.signal.adaptive.interface import (
     PEAK,
     PRIMARY,
     TINY,
-    AdaptiveFilter,
     noise_level,
     square,
 )
@@ -122,7 +122,7 @@ class BlockNLMS(AdaptiveFilter):
         taper = np.abs(np.arange(-block, block)) / block
         relative = np.maximum(relative, self._forward(self._inverse(relative) * taper).real)
         # As in NLMS, a large error slows the step: here only at the frequencies where it is large.
-        unexplained = self._error_power / noise_level(levels, self._weights.size)
+        unexplained = self._error_power / noise_level(levels, self._weights.size / (levels[COUNT] + 1))
         relative += _FLOOR * relative.mean() + 2 * references * partitions * unexplained + TINY
         gradient = self._spectra.conj() * (self.step * spectrum / relative * scales)[:, None]
 

@@ -12,7 +12,8 @@ from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import inlined, inner, kernel
 from leastwise.numerics.packing import aligned
 from leastwise.numerics.simd import GROUP, LANES, address
-from leastwise.signal.adaptive.interface import (
+from leastwise.signal.adaptive.interface import AdaptiveFilter
+from leastwise.signal.adaptive.levels import (
     COUNT,
     ERROR,
     FIRST_REFERENCE,
@@ -20,7 +21,6 @@ from leastwise.signal.adaptive.interface import (
     PEAK,
     PRIMARY,
     TINY,
-    AdaptiveFilter,
     follow,
     square,
 )

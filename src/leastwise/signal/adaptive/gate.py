@@ -1,0 +1,104 @@
+"""What keeps a filter with default settings from doing harm: its estimate is subtracted only while that helps."""
+
+from typing import Any
+
+import numpy as np
+
+from leastwise.numerics.extended import Floats
+from leastwise.numerics.jit import inlined, kernel
+from leastwise.signal.adaptive.levels import TINY, square, vectorised
+from leastwise.signal.inputs import Samples
+
+_SLOW, _FAST = 1 / 1024, 1 / 4  # the rates of the two moving means that evidence is measured from
+_MOMENT = 1 / 32  # the rate of the level that each sample's evidence is measured against
+# Evidence is the logarithm of a likelihood ratio, were the samples independent. With low frequencies they are less so.
+_ENOUGH_SLOW, _ENOUGH_FAST, _MOST = 64.0, 16.0, 256.0
+_CLEAR = 4.0  # while the error is this many times quieter than the primary, full evidence needs no upkeep
+_FORGIVEN = 1 - 1 / 2048  # evidence against the estimate fades, since the filter may have learnt since
+_RAMP = 1 / 16  # of the estimate's share, in a sample
+
+_MARGIN = 0.1  # of the primary's energy, by which the output's may exceed it
+_SAVED = 64  # samples of the primary's present power, which is the most that may be added beyond that margin
+_PRESENT, _LATELY = 1 / 16, 1 / 1024  # the rates of that power, and of the one by which a fade shows
+_FADED = 100.0  # the second over the first, beyond which less is saved
+
+
+class Gate:
+    """Two tests, which an estimate must both pass.
+
+    *Evidence* keeps out an estimate that is unrelated to the primary. It is a running sum of the energy that
+    subtracting would save, with each sample measured against its moment's level, so that pauses count in full. It is
+    gathered twice, once without the low frequencies, since a weak hum on a slow signal shows only so. Either will do.
+
+    A *budget* bounds the harm when evidence is out of date. Over any stretch, the output's energy exceeds the
+    primary's by at most the margin, plus what had been saved at its start. That holds with the primary's offset,
+    and without it.
+    """
+
+    def __init__(self) -> None:
+        self._means: Samples = np.zeros(4)  # the primary's and the estimate's, slow and fast
+        self._state = np.zeros(13)
+
+    def apply(self, primary: Samples, offset: complex, estimate: Samples) -> None:
+        """Fade `estimate` in place. `primary` is without its offset."""
+        self._means = self._means.astype(estimate.dtype, copy=False)
+        _fade(primary, estimate.dtype.type(offset), estimate, self._means, self._state)
+
+    def shift(self, primary: complex, estimate: complex) -> None:
+        """From now on, the signals are less by these constants."""
+        self._means = self._means - [primary, estimate, primary, estimate]
+
+
+@vectorised
+def _weigh(view: Any, primary: Any, estimate: Any, rate: float) -> Any:
+    """One sample's evidence, added to the moving means, the level and the evidence so far."""
+    primary_mean, estimate_mean, level, evidence = view
+    d, y = primary - primary_mean, estimate - estimate_mean
+    level = (1 - _MOMENT) * level + (_MOMENT * (square(d) + square(y)) + TINY)
+    evidence = max(evidence, _FORGIVEN * evidence - TINY) + ((d - y / 2) * y.conjugate()).real / level
+    return primary_mean + (rate * d + TINY), estimate_mean + (rate * y + TINY), level, min(evidence, _MOST)
+
+
+@vectorised
+def _earn(budget: Any, primary: Any) -> Any:
+    """The same for the primary's present and recent powers, and the energy that the output may add."""
+    present, lately, credit = budget
+    power = square(primary) + TINY
+    present, lately = (1 - _PRESENT) * present + _PRESENT * power, (1 - _LATELY) * lately + _LATELY * power
+    most = _SAVED * present
+    if _FADED * present < lately:
+        most *= _FADED * present / lately
+    return present, lately, min(credit + _MARGIN * power, most)
+
+
+@inlined
+def _spend(budget: Any, cost: float) -> Any:
+    return budget[0], budget[1], budget[2] - cost
+
+
+@kernel
+def _fade(primary: Samples, offset: Any, estimate: Samples, means: Samples, state: Floats) -> None:
+    slow, fast = (means[0], means[1], state[0], state[1]), (means[2], means[3], state[2], state[3])
+    centred, raw = (state[4], state[5], state[6]), (state[7], state[8], state[9])
+    share, left, last = state[10], state[11], state[12]
+    for n in range(len(primary)):
+        d, y = primary[n], estimate[n]
+        centred, left = _earn(centred, d), (1 - _PRESENT) * left + (_PRESENT * square(d - y) + TINY)
+        if share < 1 or _CLEAR * left > centred[0] or slow[3] < _MOST:
+            slow, fast = _weigh(slow, d, y, _SLOW), _weigh(fast, d, y, _FAST)
+            proven = slow[3] > _ENOUGH_SLOW or fast[3] > _ENOUGH_FAST
+            share = min(share + _RAMP, 1.0) if proven else max(share - _RAMP, 0.0)
+        cost, raw_cost, power = square(d - share * y) - square(d), 0.0, square(d + offset)
+        if offset != 0:
+            raw, raw_cost = _earn(raw, d + offset), square(d + offset - share * y) - power
+        muted, last = power + last == 0, power
+        if muted or cost > centred[2] or raw_cost > raw[2]:
+            share = 0.0
+        else:
+            centred, raw = _spend(centred, cost), _spend(raw, raw_cost)
+        estimate[n] = share * y
+    means[0], means[1], state[0], state[1] = slow
+    means[2], means[3], state[2], state[3] = fast
+    state[4], state[5], state[6] = centred
+    state[7], state[8], state[9] = raw
+    state[10], state[11], state[12] = share, left, last
