@@ -12,7 +12,7 @@ from leastwise.signal.inputs import Samples
 _SLOW, _FAST = 1 / 1024, 1 / 4  # the rates of the two moving means that evidence is measured from
 _MOMENT = 1 / 32  # the rate of the level that each sample's evidence is measured against
 # Evidence is the logarithm of a likelihood ratio, were the samples independent. With low frequencies they are less so.
-_ENOUGH_SLOW, _ENOUGH_FAST, _MOST = 64.0, 16.0, 256.0
+_LEAST, _ENOUGH_FAST, _ENOUGH_SLOW, _MOST = -64.0, 16.0, 64.0, 256.0
 _CLEAR = 4.0  # while the error is this many times quieter than the primary, full evidence needs no upkeep
 _FORGIVEN = 1 - 1 / 2048  # evidence against the estimate fades, since the filter may have learnt since
 _RAMP = 1 / 16  # of the estimate's share, in a sample
@@ -20,7 +20,7 @@ _RAMP = 1 / 16  # of the estimate's share, in a sample
 _MARGIN = 0.1  # of the primary's energy, by which the output's may exceed it
 _SAVED = 64  # samples of the primary's present power, which is the most that may be added beyond that margin
 _PRESENT, _LATELY = 1 / 16, 1 / 1024  # the rates of that power, and of the one by which a fade shows
-_FADED = 100.0  # the second over the first, beyond which less is saved
+_FADED = 10.0  # the second over the first, beyond which less is saved
 
 
 class Gate:
@@ -56,7 +56,7 @@ def _weigh(view: Any, primary: Any, estimate: Any, rate: float) -> Any:
     d, y = primary - primary_mean, estimate - estimate_mean
     level = (1 - _MOMENT) * level + (_MOMENT * (square(d) + square(y)) + TINY)
     evidence = max(evidence, _FORGIVEN * evidence - TINY) + ((d - y / 2) * y.conjugate()).real / level
-    return primary_mean + (rate * d + TINY), estimate_mean + (rate * y + TINY), level, min(evidence, _MOST)
+    return primary_mean + (rate * d + TINY), estimate_mean + (rate * y + TINY), level, min(max(evidence, _LEAST), _MOST)
 
 
 @vectorised
@@ -84,10 +84,13 @@ def _fade(primary: Samples, offset: Any, estimate: Samples, means: Samples, stat
     for n in range(len(primary)):
         d, y = primary[n], estimate[n]
         centred, left = _earn(centred, d), (1 - _PRESENT) * left + (_PRESENT * square(d - y) + TINY)
-        if share < 1 or _CLEAR * left > centred[0] or slow[3] < _MOST:
+        clear = _CLEAR * left < centred[0]
+        if clear and slow[3] == _MOST:
+            share = 1.0
+        else:
             slow, fast = _weigh(slow, d, y, _SLOW), _weigh(fast, d, y, _FAST)
             proven = slow[3] > _ENOUGH_SLOW or fast[3] > _ENOUGH_FAST
-            share = min(share + _RAMP, 1.0) if proven else max(share - _RAMP, 0.0)
+            share = max(share - _RAMP, 0.0) if not proven else 1.0 if clear else min(share + _RAMP, 1.0)
         cost, raw_cost, power = square(d - share * y) - square(d), 0.0, square(d + offset)
         if offset != 0:
             raw, raw_cost = _earn(raw, d + offset), square(d + offset - share * y) - power

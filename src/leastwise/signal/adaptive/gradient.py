@@ -93,10 +93,10 @@ class NLMS(AdaptiveFilter):
 
 
 @vectorised
-def _respond(weights: Samples, history: Samples, c: int, before: int, n: int, owed: Samples) -> Any:
+def _respond(weights: Samples, history: Samples, c: int, before: int, n: int, owed: Samples, last: bool) -> Any:
     """Make the step that is owed from sample `before`, and give this reference's part of the estimate at `n`."""
     total, by, taps = weights.dtype.type(0), owed[c], weights.shape[1]
-    strides = taps // STRIDE if weights.itemsize == 8 else 0  # of real numbers
+    strides = taps // STRIDE if weights.itemsize == 8 and not last else 0  # of real numbers
     own, samples = address(weights) + c * weights.strides[0], address(history) + c * history.strides[0]
     total += step_and_dot((own, address(owed) + 8 * c, samples + 8 * before, samples + 8 * n, strides))
     for rest in range(taps - strides * STRIDE):
@@ -188,10 +188,10 @@ def _steps(
 
         guess = weights.dtype.type(0)
         for c in range(references):
-            guess += _respond(weights, history, c, max(n - 1, start), min(n, stop - 1), owed)
+            guess += _respond(weights, history, c, max(n - 1, start), min(n, stop - 1), owed, n == stop)
         if n == stop:
             break
-        levels[PEAK] = max(levels[PEAK], square(primary[n]))
+        levels[PEAK] = max(levels[PEAK] * (63/64 if guarded and relative > 0.9 else 1.0), square(primary[n]))
         if square(guess) > IMPLAUSIBLE * levels[PEAK]:
             if guarded:
                 guess = weights.dtype.type(0)

@@ -21,6 +21,7 @@ from leastwise.signal.inputs import Samples, positive, whole
 
 _SMOOTHING = 0.7  # of spectra, from block to block
 _FLOOR = 1e-3  # of the mean over frequencies: fainter ones hold mostly what leaks from the others
+_PROPORTIONATE = 0.75  # of the step, which goes to the partitions as their weights are large
 
 
 class BlockNLMS(AdaptiveFilter):
@@ -42,7 +43,8 @@ class BlockNLMS(AdaptiveFilter):
         self.step = positive(step, "step")
         if self.step > 1:
             raise OptionError(f"BlockNLMS may diverge with step={step:g}. Keep it at 1 or below; step=0.5 is safe.")
-        usual = min(max(1 << (whole(taps, "taps") // 8).bit_length(), 32), 4096)
+        # Short blocks follow a drifting path, and long ones save work. This is a power of two near 4 sqrt(taps).
+        usual = min(max(4 << (whole(taps, "taps").bit_length() // 2), 32), 4096)
         self.block = usual if block is None else whole(block, "block", 1, 2**16)
         super().__init__(taps, guarded=True)
 
@@ -114,7 +116,12 @@ class BlockNLMS(AdaptiveFilter):
         levels[FIRST_REFERENCE:] += square(self._frame[:, block:]).sum(axis=1)
         scales = (levels[FIRST_REFERENCE:, None] > TINY) / (levels[FIRST_REFERENCE:, None] + TINY)
 
-        spectrum, power = self._forward(np.concatenate([np.zeros(block), error])), square(self._spectra).sum(axis=1)
+        # Most of a path lies in a few partitions, and those have most to learn when it moves.
+        sizes = np.sqrt(square(self._response).sum(axis=2, keepdims=True)) + TINY
+        shares = 1 - _PROPORTIONATE + _PROPORTIONATE * partitions * (sizes / sizes.sum(axis=1, keepdims=True))
+        directions = shares * self._spectra.conj()
+        spectrum = self._forward(np.concatenate([np.zeros(block), error]))
+        power = (directions * self._spectra).real.sum(axis=1) / 2  # a frame is twice as long as the error
         self._power = np.maximum(power, _SMOOTHING * self._power + (1 - _SMOOTHING) * power)
         self._error_power = _SMOOTHING * self._error_power + (1 - _SMOOTHING) * square(spectrum)
         relative = (self._power * scales).sum(axis=0)
@@ -124,7 +131,7 @@ class BlockNLMS(AdaptiveFilter):
         # As in NLMS, a large error slows the step: here only at the frequencies where it is large.
         unexplained = self._error_power / noise_level(levels, self._weights.size / (levels[COUNT] + 1))
         relative += _FLOOR * relative.mean() + 2 * references * partitions * unexplained + TINY
-        gradient = self._spectra.conj() * (self.step * spectrum / relative * scales)[:, None]
+        gradient = directions * (self.step * spectrum / relative * scales)[:, None]
 
         taps = self._inverse(gradient)[..., :block].reshape(references, -1)
         taps[:, self.taps :] = 0

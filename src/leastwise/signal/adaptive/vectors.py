@@ -1,6 +1,5 @@
 """The vector instructions of the adaptive filters. Their arguments are addresses and counts, as in numerics.simd."""
 
-from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -18,8 +17,9 @@ def _multiply_add(e: Emitter, a: Any, b: Any, c: Any) -> Any:
 
 
 def _total(e: Emitter, vector: Any) -> Any:
-    lanes = [e.ir.extract_element(vector, ir.IntType(32)(i)) for i in range(LANES)]
-    return reduce(e.ir.fadd, map(e.ir.fadd, lanes[::2], lanes[1::2]))
+    while half := vector.type.count // 2:
+        vector = e.ir.fadd(*(e.shuffle(vector, vector, list(range(first, first + half))) for first in (0, half)))
+    return e.ir.extract_element(vector, ir.IntType(32)(0))
 
 
 def _columns(e: Emitter, first: Any, vectors: Any) -> list[Any]:
@@ -50,13 +50,17 @@ def _shears(e: Emitter, first: Any, gain: Any, pairs: Any, vectors: Any) -> None
 
 
 def _step_and_dot(e: Emitter, weights: Any, by: Any, old: Any, new: Any, strides: Any) -> Any:
-    """weights += by[0] * old, then weights . new."""
+    """weights += by[0] * the samples one step before `new`, then weights . new. `old` holds the first of those."""
+    last = e.variable(e.broadcast(old))
     factor, sums = e.broadcast(by), [e.variable(VECTOR(None)) for _ in range(_SUMS)]
     with cgutils.for_range(e.ir, strides) as loop:
         for v, total in enumerate(sums):
-            cell, before, now = (e.at(e.at(row, loop.index, 8 * STRIDE), v, 8 * LANES) for row in (weights, old, new))
-            weight = _multiply_add(e, factor, e.load(before), e.load(cell))
-            e.ir.store(_multiply_add(e, weight, e.load(now), e.ir.load(total)), total)
+            cell, samples = (e.at(e.at(row, loop.index, 8 * STRIDE), v, 8 * LANES) for row in (weights, new))
+            now = e.load(samples)
+            before = e.shuffle(e.ir.load(last), now, list(range(LANES - 1, 2 * LANES - 1)))  # cheaper than a load
+            weight = _multiply_add(e, factor, before, e.load(cell))
+            e.ir.store(_multiply_add(e, weight, now, e.ir.load(total)), total)
+            e.ir.store(now, last)
             e.store(weight, cell)
     a, b, c, d = map(e.ir.load, sums)
     return _total(e, e.ir.fadd(e.ir.fadd(a, b), e.ir.fadd(c, d)))
