@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import inlined, kernel
+from leastwise.numerics.jit import kernel
 from leastwise.signal.adaptive.levels import TINY, square, vectorised
 from leastwise.signal.inputs import Samples
 
@@ -60,20 +60,14 @@ def _weigh(view: Any, primary: Any, estimate: Any, rate: float) -> Any:
 
 
 @vectorised
-def _earn(budget: Any, primary: Any) -> Any:
-    """The same for the primary's present and recent powers, and the energy that the output may add."""
+def _afford(budget: Any, primary: Any, estimate: Any) -> Any:
+    """Charge a sample to the primary's two powers and the credit. That is negative if the estimate costs too much."""
     present, lately, credit = budget
-    power = square(primary) + TINY
-    present, lately = (1 - _PRESENT) * present + _PRESENT * power, (1 - _LATELY) * lately + _LATELY * power
-    most = _SAVED * present
-    if _FADED * present < lately:
-        most *= _FADED * present / lately
-    return present, lately, min(credit + _MARGIN * power, most)
-
-
-@inlined
-def _spend(budget: Any, cost: float) -> Any:
-    return budget[0], budget[1], budget[2] - cost
+    power = square(primary)
+    present = (1 - _PRESENT) * present + (_PRESENT * power + TINY)
+    lately = (1 - _LATELY) * lately + (_LATELY * power + TINY)
+    most = _SAVED * present * min(_FADED * present / lately, 1.0)
+    return present, lately, min(max(credit, 0.0) + _MARGIN * power, most) + (power - square(primary - estimate))
 
 
 @kernel
@@ -83,22 +77,19 @@ def _fade(primary: Samples, offset: Any, estimate: Samples, means: Samples, stat
     share, left, last = state[10], state[11], state[12]
     for n in range(len(primary)):
         d, y = primary[n], estimate[n]
-        centred, left = _earn(centred, d), (1 - _PRESENT) * left + (_PRESENT * square(d - y) + TINY)
-        clear = _CLEAR * left < centred[0]
+        left = (1 - _PRESENT) * left + (_PRESENT * square(d - y) + TINY)
+        clear = _CLEAR * left < (1 - _PRESENT) * centred[0] + _PRESENT * square(d)
         if clear and slow[3] == _MOST:
             share = 1.0
         else:
             slow, fast = _weigh(slow, d, y, _SLOW), _weigh(fast, d, y, _FAST)
             proven = slow[3] > _ENOUGH_SLOW or fast[3] > _ENOUGH_FAST
             share = max(share - _RAMP, 0.0) if not proven else 1.0 if clear else min(share + _RAMP, 1.0)
-        cost, raw_cost, power = square(d - share * y) - square(d), 0.0, square(d + offset)
-        if offset != 0:
-            raw, raw_cost = _earn(raw, d + offset), square(d + offset - share * y) - power
-        muted, last = power + last == 0, power
-        if muted or cost > centred[2] or raw_cost > raw[2]:
+        centred = _afford(centred, d, share * y)
+        raw = _afford(raw, d + offset, share * y) if offset != 0 else raw
+        muted, last = square(d + offset) + last == 0, square(d + offset)
+        if muted or centred[2] < 0 or (offset != 0 and raw[2] < 0):
             share = 0.0
-        else:
-            centred, raw = _spend(centred, cost), _spend(raw, raw_cost)
         estimate[n] = share * y
     means[0], means[1], state[0], state[1] = slow
     means[2], means[3], state[2], state[3] = fast
