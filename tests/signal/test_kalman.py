@@ -135,7 +135,7 @@ def test_exact_sensors_that_agree_or_not():
         ({"transition": 1e50}, [1] * 9, "grew past"),
         ({}, [[1, 2]], "y has the shape"),
         ({}, [np.inf], "finite"),
-        ({}, ["a"], "text"),
+        ({}, ["a"], "array of numbers"),
     ],
 )
 def test_bad_input(change, y, cause):

@@ -76,12 +76,18 @@ def _is_complex(data: Any) -> bool:
     return any(isinstance(kind, np.dtype) and kind.kind == "c" for kind in kinds)
 
 
+def _complex(values: Any) -> Any:
+    """Single precision stays so, since its rounding limits which inputs can be told apart."""
+    array = np.asarray(values)
+    return array.astype(np.complex64 if array.dtype in (np.float32, np.complex64) else np.complex128, copy=False)
+
+
 def _complex_columns(data: Any, prefix: str) -> dict[str, Any]:
     """By name. Those of an array are numbered after the prefix."""
     try:
         if isinstance(data, Mapping) or np.ndim(getattr(data, "columns", 0)):
-            return {str(name): np.asarray(data[name], np.complex128) for name in getattr(data, "columns", data)}
-        rows = np.asarray(data, np.complex128)
+            return {str(name): _complex(data[name]) for name in getattr(data, "columns", data)}
+        rows = _complex(data)
         return {f"{prefix}{j}": column for j, column in enumerate(rows[None] if rows.ndim == 1 else rows.T)}
     except (TypeError, ValueError):
         raise DataError("With complex rows, give the outputs and inputs as arrays or frames of numbers.") from None
@@ -103,13 +109,14 @@ def _from_complex(outputs: Any, inputs: Any, options: RowOptions) -> Floats:
     columns = [*x.values(), *y.values()]
     if not y or any(column.ndim != 1 or column.shape != columns[0].shape for column in columns):
         raise DataError("There must be a column of outputs, and as many rows of inputs as of outputs.")
-    parts = _covariance_root(np.column_stack(columns).view(np.float64), cast(RowOptions, named))
+    parts = _covariance_root(np.stack(columns, 1, dtype=np.complex128).view(np.float64), cast(RowOptions, named))
     root = parts[:, ::2] + 1j * parts[:, 1::2]
     if not x:
         return _of(root)
     sizes = np.linalg.norm(root[:, : len(x)], axis=0)
     scaled = root[:, : len(x)] / np.where(sizes > 0, sizes, 1.0)
-    slopes, _, rank, _ = np.linalg.lstsq(scaled, root[:, len(x) :], rcond=100 * len(x) * ROUNDING)
+    rounding = max(100 * ROUNDING, *(float(np.finfo(column.dtype).eps) for column in x.values()))
+    slopes, _, rank, _ = np.linalg.lstsq(scaled, root[:, len(x) :], rcond=len(x) * rounding)
     if rank < len(x):
         raise DataError(f"Some inputs {_UNDETERMINED}")
     return np.linalg.svd(slopes / sizes[:, None], compute_uv=False)

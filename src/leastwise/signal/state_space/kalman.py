@@ -1,17 +1,19 @@
 """`Kalman`: the linear MMSE estimate of a state that moves."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from leastwise.errors import DataError, OptionError
+from leastwise.errors import DataError, LimitError, OptionError
 from leastwise.numerics.extended import ROUNDING, Floats
 from leastwise.numerics.jit import run_kernel
 from leastwise.signal.inputs import numbers
 from leastwise.signal.state_space.recursions import Belief, Moves, Sensors, backward, forward
 
 _SLACK = 1e-7  # in a correlation, for covariances that were rounded
+_VAGUEST = 1e35  # the first state's variance over the noises'. Beyond it, that variance's rounding swamps them.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +49,7 @@ class Kalman:
         y[t] = observation @ x[t] + feedthrough @ inputs[t] + noise
         x[t + 1] = transition @ x[t] + control @ inputs[t] + process noise
 
-    A matrix that varies has a first axis of steps. A number as a covariance or the transition multiplies the identity.
+    A matrix that varies has a first axis of steps. A number in place of a square matrix multiplies the identity.
 
     Args:
         transition: n x n.
@@ -55,7 +57,7 @@ class Kalman:
         process_cov: The n x n covariance of the process noise. Any of the three covariances may be singular.
         noise_cov: The m x m covariance of the outputs' noise.
         mean: That of the first state, before its output is seen.
-        cov: Its covariance, which may be huge.
+        cov: Its covariance, which may be huge, such as 1e12.
         control: n x k, for k known inputs.
         feedthrough: m x k.
 
@@ -78,12 +80,16 @@ class Kalman:
         control: Any = None,
         feedthrough: Any = None,
     ) -> None:
-        width, states = np.atleast_2d(_real(observation, "observation")).shape[-2:]
+        seen = _real(observation, "observation")
+        if not seen.ndim:
+            others = {"transition": transition, "process_cov": process_cov, "mean": np.ravel(mean), "cov": cov}
+            seen = seen * np.eye(max(np.atleast_1d(_real(own, name)).shape[-1] for name, own in others.items()))
+        width, states = np.atleast_2d(seen).shape[-2:]
         if not width * states:
             raise DataError("observation is empty. Give a row for each output and a column for each state.")
         self._states, self._width = states, width
         self._transition = _transposed(transition, states)
-        self._observation = _matrices(observation, "observation", width, states)
+        self._observation = _matrices(seen, "observation", width, states)
         self._process = _factored(process_cov, "process_cov", states)
         self._noise = _factored(noise_cov, "noise_cov", width)
         self._control = None if control is None else _matrices(control, "control", states)
@@ -94,6 +100,7 @@ class Kalman:
                 f"mean and cov have the shapes {np.shape(mean)} and {np.shape(cov)}. They describe the first state, "
                 f"which has {states} entries, as observation has {states} columns."
             )
+        self._check_prior()
         self.reset()
 
     def filter(self, y: Any, inputs: Any = None) -> States:
@@ -114,12 +121,18 @@ class Kalman:
 
     def step(self, y: Any, inputs: Any = None) -> States:
         """For live use: `update` with this step's outputs, and then `predict`. Returns what `update` did."""
+        self._inputs(inputs, 1)  # an error after the update would leave the outputs counted
         found = self.update(y, inputs)
-        self.predict(inputs)
+        if any(own is not None and 1 < len(own) == self._step for own in self._moving().values()):
+            self._ended = True  # the move after the last step was left out
+        else:
+            self.predict(inputs)
         return found
 
     def update(self, y: Any, inputs: Any = None, *, observation: Any = None, noise_cov: Any = None) -> States:
         """Take in outputs of the present step, and return its state. Matrices given here serve this call alone."""
+        if self._ended:
+            raise DataError(f"The model's {self._step + 1:,} steps are used up. Call reset, or give more.")
         outputs = _outputs(np.full(self._width, np.nan) if y is None else y).reshape(1, -1)
         if outputs.shape[1] != self._width:
             raise DataError(f"y has {outputs.shape[1]} values, but a step has {self._width}. For many, use filter.")
@@ -145,10 +158,22 @@ class Kalman:
 
     def reset(self) -> None:
         """Take the live steps back to the first state. `filter` and `smooth` always start there."""
-        self._belief, self._step, self._loglik = self._prior(0), 0, 0.0
+        self._belief, self._step, self._loglik, self._ended = self._prior(0), 0, 0.0, False
 
     def __repr__(self) -> str:
         return f"Kalman({self._states} state(s), {self._width} output(s))"
+
+    def _check_prior(self) -> None:
+        prior, process, noise = (variances.max(initial=0) for _, variances in (self._cov, self._process, self._noise))
+        gain = np.square(self._observation).max()
+        if self._states > 1 and 0 < (finest := max(process * gain, noise)) < prior * gain / _VAGUEST:
+            raise LimitError(
+                f"cov holds {prior:g}, which is over {_VAGUEST:g} times the noises' variances and would leave no "
+                f"digits for them. cov={1e16 * finest / gain:.0e} says as well that nothing is known."
+            )
+
+    def _moving(self) -> dict[str, Floats | None]:
+        return {"transition": self._transition, "process_cov": self._process[0], "control": self._control}
 
     def _prior(self, front: int) -> Belief:
         """The first state, behind `front` entries that are zero. Its basis is made triangular by a move from zero."""
@@ -166,7 +191,7 @@ class Kalman:
         if outputs.shape[1:] != (self._width,):
             raise DataError(f"y has the shape {outputs.shape}. Give a row for each step, of {self._width} outputs.")
         steps = len(outputs)
-        moving = {"transition": self._transition, "process_cov": self._process[0], "control": self._control}
+        moving = self._moving()
         seeing = {"observation": self._observation, "noise_cov": self._noise[0], "feedthrough": self._feedthrough}
         for name, matrices in (moving | seeing).items():
             if matrices is not None and len(matrices) not in (1, steps, steps - (name in moving)):
@@ -202,7 +227,7 @@ class Kalman:
 
     def _advance(self, moves: Moves, sensors: Sensors, outputs: Floats, moved: int) -> States:
         found = _filtered(self._belief, moves, sensors, outputs, moved)
-        self._step, self._loglik = self._step + moved, self._loglik + found.loglik
+        self._step, self._loglik, self._ended = self._step + moved, self._loglik + found.loglik, False
         return States(found.mean[0], found.cov[0], self._loglik)
 
 
@@ -228,21 +253,20 @@ def _work(steps: int, size: int, width: int) -> float:
     return steps * (3e-5 + 1e-6 * (size**3 + 2 * width * size**2 + width**3))
 
 
-def _real(given: Any, name: str) -> Floats:
-    values = numbers(given, name)
+def _real(given: Any, name: str, gaps: bool = False) -> Floats:
+    values = numbers(given, name, gaps)
     if np.iscomplexobj(values):
         raise DataError(f"{name} is complex. Make the real and imaginary parts separate states and outputs.")
     return values.copy()
 
 
 def _outputs(y: Any) -> Floats:
-    try:
-        values = None if np.iscomplexobj(y) else np.ma.filled(np.ma.array(y, np.float64, copy=True, order="C"), np.nan)
-    except (TypeError, ValueError):
-        values = None
-    if values is None or np.isinf(values).any():
-        raise DataError("y must be an array of finite real numbers, with NaN for what is missing. Check it for text.")
-    return values
+    """With NaN for what is missing, whether that was masked, None or pandas' NA."""
+    if (pandas := sys.modules.get("pandas")) and isinstance(y, pandas.Series | pandas.DataFrame):
+        y = np.where(y.isna(), np.nan, y.to_numpy(object)) if y.to_numpy().dtype == object else y.to_numpy()
+    elif np.ma.is_masked(y):
+        y = np.where(y.mask, np.nan, y.data)
+    return _real(y, "y", gaps=True)
 
 
 def _matrices(given: Any, name: str, height: int, width: int | None = None) -> Floats:
@@ -274,14 +298,15 @@ def _factored(given: Any, name: str, size: int) -> tuple[Floats, Floats]:
     """Each step's basis and variances, by elimination with the largest remaining share of a variance as the pivot."""
     left = _matrices(given, name, size, size)
     steps, diagonal = np.arange(len(left)), np.abs(np.diagonal(left, axis1=1, axis2=2))
-    slack = _SLACK * np.sqrt(diagonal[:, :, None] * diagonal[:, None, :])
+    rounding = 4 * size * (2.0**-24 if np.asarray(given).dtype == np.float32 else ROUNDING)
+    slack = max(_SLACK, 4 * rounding) * np.sqrt(diagonal[:, :, None] * diagonal[:, None, :])
     symmetric = np.abs(left - left.swapaxes(1, 2)) <= slack
     left, basis, variances = (left + left.swapaxes(1, 2)) / 2, np.zeros(left.shape), np.zeros(left.shape[:2])
     rank = 0
     while rank < size:
         shares = np.diagonal(left, axis1=1, axis2=2) / np.where(diagonal > 0, diagonal, np.inf)
         pivot = shares.argmax(axis=1)
-        if not (live := shares[steps, pivot] > 4 * size * ROUNDING).any():
+        if not (live := shares[steps, pivot] > rounding).any():
             break
         variances[:, rank] = left[steps, pivot, pivot] * live
         column = left[steps, pivot] * live[:, None]

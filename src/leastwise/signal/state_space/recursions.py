@@ -16,7 +16,8 @@ from leastwise.numerics.extended import ROUNDING, Floats
 from leastwise.numerics.jit import inlined, kernel
 
 _TINY = 1e-290  # a smaller variance is zero, before it underflows and loses its digits
-_CANCELLED = 8 * ROUNDING  # a sum this far below its terms is their rounding
+_CANCELLED = 256 * ROUNDING  # a sum this far below its terms is their rounding, which gathers over the steps
+_WIDE = 8  # columns, from which loops along the rows are quicker
 
 
 class Moves(NamedTuple):
@@ -60,6 +61,9 @@ def _triangulate(rows: Floats, weights: Floats, basis: Floats, variances: Floats
             basis[j, i] = i == j
         if variance == 0.0:
             continue
+        if j >= _WIDE:
+            _project_by_rows(rows, weights, basis, j, variance)
+            continue
         for i in range(j):
             product = 0.0
             for k in range(count):
@@ -67,9 +71,28 @@ def _triangulate(rows: Floats, weights: Floats, basis: Floats, variances: Floats
             basis[j, i] = slope = product / variance
             if slope != 0.0:
                 for k in range(count):
-                    left = rows[k, i] - slope * rows[k, j]
-                    # Rounding, times a vague prior's variance, would swamp what a precise sensor has shown.
-                    rows[k, i] = 0.0 if abs(left) < _CANCELLED * abs(rows[k, i]) else left
+                    rows[k, i] = _less(rows[k, i], slope * rows[k, j])
+
+
+@inlined
+def _project_by_rows(rows: Floats, weights: Floats, basis: Floats, j: int, variance: float) -> None:
+    """Take column j out of those before it: the same sums, in the order that runs in vectors."""
+    for k in range(len(rows)):
+        share = weights[k] * rows[k, j]
+        for i in range(j if share else 0):
+            basis[j, i] += share * rows[k, i]
+    for i in range(j):
+        basis[j, i] /= variance
+    for k in range(len(rows)):
+        own = rows[k, j]
+        for i in range(j if own else 0):
+            rows[k, i] = _less(rows[k, i], basis[j, i] * own)
+
+
+@inlined
+def _less(value: float, part: float) -> float:
+    """Rounding, times a vague prior's variance, would swamp what a precise sensor has shown. So it becomes zero."""
+    return 0.0 if abs(value - part) < _CANCELLED * abs(value) else value - part
 
 
 @inlined
