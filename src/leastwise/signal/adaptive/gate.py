@@ -18,8 +18,8 @@ _FORGIVEN = 1 - 1 / 2048  # evidence against the estimate fades, since the filte
 _RAMP = 1 / 16  # of the estimate's share, in a sample
 
 _MARGIN = 0.1  # of the primary's energy, by which the output's may exceed it
-_SAVED = 64  # samples of the primary's present power, which is the most that may be added beyond that margin
-_PRESENT, _LATELY = 1 / 16, 1 / 1024  # the rates of that power, and of the one by which a fade shows
+_SAVED = 128  # samples of the primary's present power, which is the most that may be added beyond that margin
+_PRESENT, _LATELY = 1 / 32, 1 / 1024  # the rates of that power, and of the one by which a fade shows
 _FADED = 10.0  # the second over the first, beyond which less is saved
 
 

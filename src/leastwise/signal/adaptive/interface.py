@@ -9,7 +9,7 @@ from leastwise.errors import DataError, LimitError
 from leastwise.numerics.packing import aligned
 from leastwise.signal.adaptive.gate import Gate
 from leastwise.signal.adaptive.levels import FIRST_REFERENCE
-from leastwise.signal.adaptive.offsets import Offsets
+from leastwise.signal.adaptive.offsets import EARLY, Offsets
 from leastwise.signal.filtered import Filtered, through
 from leastwise.signal.inputs import Samples, channels, pair, whole
 from leastwise.signal.normal_equations import convolve
@@ -112,7 +112,8 @@ class AdaptiveFilter(ABC):
             return
         past = self._past.copy()
         past[:, -self.n :] -= change[1:, None]
-        if change[old == 0].any():  # a new offset has swamped all that was learnt so far
+        if self.n <= EARLY and change[old == 0].any():  # a new offset has swamped all that was learnt so far
+            past[:, : -max(self.n // 2, 16)] = 0  # these may be from before it began
             kind = self._weights.dtype
             self._start(len(self._weights))
             self._expect(len(self._weights), kind)

@@ -1,14 +1,16 @@
 """The constants that sensors add, as in a converter's raw counts."""
 
+from typing import Any
+
 import numpy as np
 
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.jit import inlined, kernel
 from leastwise.signal.adaptive.levels import square
 from leastwise.signal.inputs import Samples
 
 _FIRST_REVIEW, _LAST_REVIEW = 16, 2**14  # counts of samples
-_LAST_FIND = 2**11  # an offset is there from the start, or after the zeros of a delay or an empty buffer
+EARLY = 2**11  # an offset is there from the start, or after the zeros of a delay or an empty buffer
 
 
 class Offsets:
@@ -19,12 +21,12 @@ class Offsets:
     """
 
     def __init__(self, channels: int) -> None:
-        self.values: Samples = np.zeros(channels)  # zero unless it is large beside the signal
+        self.values: Samples = np.zeros(channels)  # zero unless it is large beside the signal, or steady
         # Once some mean is more than chance, however small, the fit gains an intercept, which moves at this rate.
         self.intercept_rate = 0.0
         self._seen = 0
-        self._means: Samples = np.zeros(channels)
-        self._squares = np.zeros(channels)  # summed about the means
+        self._means: Samples = np.zeros((2, channels))  # since the last review, and before it
+        self._squares = np.zeros(channels)  # summed about the first
 
     def review(self, primary: Samples, reference: Samples) -> tuple[int, Samples, float] | None:
         """Take in samples until a review changes something: how many, and the values and intercept's rate after them.
@@ -52,26 +54,34 @@ def _review(
         due *= 2
     for n in range(len(samples)):
         count = seen + n + 1 - (due // 2 if due > _FIRST_REVIEW else 0)
-        for c in range(len(means)):
-            gap = samples[n, c] - means[c]
-            means[c] += gap * (1 / count)
+        for c in range(len(values)):
+            gap = samples[n, c] - means[0, c]
+            means[0, c] += gap * (1 / count)
             squares[c] += square(gap) * (1 - 1 / count)
         if seen + n + 1 < due:
             continue
         changed, old_rate = False, rate
-        for c in range(len(means)):
-            size, spread, old = abs(means[c]), (squares[c] / count) ** 0.5, values[c]
-            if rate or size > 6 * spread / count**0.5:
+        for c in range(len(values)):
+            mean, earlier, spread, old = means[0, c], means[1, c], (squares[c] / count) ** 0.5, values[c]
+            if rate or abs(mean) > 6 * spread / count**0.5:
                 rate = 1 / min(due / 2, 512)
-            if old == 0:  # part of a slow wave may pass for an offset, and so a later review asks more
-                found = due <= _LAST_FIND and size > spread * (1.5 if due == _FIRST_REVIEW else 3.0)
-                values[c] = means[c] if found else 0
-            elif size <= spread:
-                values[c] = 0
-            elif abs(means[c] - old) > spread * max(1 / 4, 4 / count**0.5):
-                values[c] = means[c]
-            changed, means[c], squares[c] = changed or values[c] != old, 0, 0
+            values[c] = _offset(old, mean, earlier, spread, due)
+            changed |= values[c] != old
+            means[0, c], means[1, c], squares[c] = 0, earlier + (mean - earlier) * (count / due), 0
         if changed or rate != old_rate:
             return n + 1, rate
         due *= 2
     return len(samples), rate
+
+
+@inlined
+def _offset(old: Any, mean: Any, earlier: Any, spread: float, seen: int) -> Any:
+    """A channel's offset after a review. Part of a slow wave may pass for one, until a later review sees more."""
+    size = abs(mean)
+    steady = seen >= EARLY and size > spread / 5 and abs(mean - earlier) < size / 5
+    if old == 0:
+        large = seen <= EARLY and size > spread * (1.5 if seen == _FIRST_REVIEW else 3.0)
+        return mean if large or steady else old
+    if not steady and size <= spread:
+        return 0 * old
+    return mean if abs(mean - old) > spread * max(1 / 4, 6 / seen**0.5) else old
