@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from scipy.linalg import toeplitz
-from scipy.signal import lfilter
+from scipy.signal import butter, lfilter
 
 import leastwise as lw
 from leastwise.signal import LMS, NLMS, RLS, BlockNLMS
@@ -295,3 +295,79 @@ def test_given_weights_cancel_from_the_start(kind, offset):
     assert adaptive.process(heard(x[:, 0] - x[:, 1]) + offset, x + offset).cleaned[60:].std() < 0.003
     with pytest.raises(lw.LeastwiseError, match="4 taps"):
         adaptive.weights = np.ones(5)
+
+
+def worst_stretch(primary, cleaned, width=4000):
+    """The most by which any stretch is louder, in decibels."""
+    before, after = (np.convolve(signal**2, np.ones(width), "valid") for signal in (primary, cleaned))
+    return 10 * np.log10((after / before).max())
+
+
+@every_filter
+@pytest.mark.parametrize("event", ["a constant in the reference", "a new path", "a pop at the start"])
+def test_no_stretch_is_louder(kind, event):
+    times = np.arange(40_000)
+    x = lfilter([1], [1, -0.9], white(len(times))) * np.sin(times / 3000) ** 8
+    d = heard(x, 1e-4)
+    if event == "a constant in the reference":
+        x = x + 0.01 * (times > 17_000)
+    elif event == "a new path":
+        d[19_000:] *= -0.2
+    else:
+        d, x = d + 0.3 * (times < 250), x + 0.1 * (times < 300)
+    assert worst_stretch(d, kind(32).process(d, x).cleaned) < 1
+
+
+@every_filter
+def test_a_muted_primary_stays_silent(kind):
+    x = white(6000)
+    d = heard(x) * (np.arange(6000) < 5000)
+    assert not kind(16).process(d, x).cleaned[5001:].any()
+
+
+@every_filter
+def test_clicks_are_cancelled(kind):
+    x = 1.0 * (np.arange(30_000) % 333 == 0)
+    d = heard(x, 1e-4, np.r_[0, 0, PATH])
+    assert rms(kind(16).process(d, x).cleaned[-5000:]) < 2e-4
+
+
+@every_filter
+@pytest.mark.parametrize(("offsets", "zeros"), [((250, 250), 0), ((0, 120), 0), ((2048, 2048), 100)])
+def test_moderate_offsets_and_those_after_zeros_cost_nothing(kind, offsets, zeros):
+    x, wanted = 2000 * white(40_000), 4 * white(40_000, 1)
+    d, begun = heard(x, 0) + wanted, np.arange(len(x)) >= zeros
+    cleaned = kind(16).process((d + offsets[0]) * begun, (x + offsets[1]) * begun).cleaned
+    assert cleaned[-8000:].std() < 1.2 * wanted.std()
+
+
+@pytest.mark.parametrize("kind", [LMS, NLMS])
+def test_a_faint_drifting_hum_goes_from_a_wandering_pulse(kind):
+    times = np.arange(40_000) / 1000
+    wanted = np.exp(-(((times % 0.8 - 0.4) / 0.02) ** 2)) + 0.2 * np.sin(1.5 * times) + white(len(times)) / 20
+    hum = 0.012 * np.sin(2 * np.pi * 50.04 * times + 1)
+    cleaned = kind(16).process(wanted + hum, np.sin(2 * np.pi * 50 * times)).cleaned
+    assert rms((cleaned - wanted)[10_000:]) < 0.3 * rms(hum)
+
+
+def test_block_nlms_follows_a_drifting_echo():
+    times = np.arange(100_000)
+    x = lfilter(*butter(4, 0.15), white(len(times)))
+    d = np.interp(times * (1 - 126e-6) - 500, times, x, left=0) + white(len(times), 1) / 1000
+    assert rms(BlockNLMS(4096).process(d, x).cleaned[50_000:]) < 0.3 * rms(d)
+
+
+@pytest.mark.parametrize("kind", [LMS, NLMS, BlockNLMS])
+def test_a_long_filter_learns_as_quickly_after_the_reference_has_idled(kind):
+    x, path = white(16_000), white(1024, 5) * np.exp(-np.arange(1024) / 200) / 2
+    d, idled = heard(x, path=path), kind(1024)
+    idled.process(lfilter([1], [1, -0.9], white(80_000, 1)), white(80_000, 2) / 300)
+    fresh, woken = (rms(adaptive.process(d, x).cleaned[-4000:]) for adaptive in (kind(1024), idled))
+    assert woken < 1.5 * fresh < 0.3 * rms(d)
+
+
+def test_a_step_that_diverges_late_leaves_the_filter_as_it_was():
+    x, adaptive = np.r_[white(70_000), 100 * white(1000)], LMS(16, step=0.1)
+    with pytest.raises(lw.LeastwiseError, match="diverged"):
+        adaptive.process(heard(x), x)
+    assert adaptive.n == 0

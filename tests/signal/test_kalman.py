@@ -2,13 +2,14 @@ import pickle
 
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.linalg import block_diag
 from scipy.stats import multivariate_normal
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import leastwise as lw
-from leastwise.errors import DataError, OptionError
+from leastwise.errors import DataError, LimitError, OptionError
 from leastwise.numerics import jit
 
 Kalman = lw.signal.Kalman
@@ -54,16 +55,15 @@ def test_a_varying_model_with_inputs_against_lmmse_on_the_stacked_problem(seed, 
     assert [filtered.loglik, smoothed.loglik, live.loglik] == pytest.approx([expected] * 3, rel=1e-9)
 
 
-@pytest.mark.parametrize("exact_sensor", [False, True])
-def test_against_statsmodels(exact_sensor):
+@pytest.mark.parametrize(("exact_sensor", "n", "m"), [(False, 4, 2), (False, 14, 11), (True, 2, 1)])
+def test_against_statsmodels(exact_sensor, n, m):
     rng = np.random.default_rng(3)
     if exact_sensor:  # an ARMA(1, 1), on which a smoother that inverts the covariance blows up
         f, h, q, r = np.array([[0.8, 1], [0, 0]]), np.array([[1.0, 0]]), np.outer([1, 0.3], [1, 0.3]), np.zeros((1, 1))
         y = rng.normal(size=(1000, 1))
     else:
-        f, h, q, r = rng.normal(0, 0.4, (4, 4)), rng.normal(size=(2, 4)), covariances(rng, 4), covariances(rng, 2)
-        y = gappy(rng, 1000, 2)
-    n = len(f)
+        f, h = rng.normal(0, 0.8 / n**0.5, (n, n)), rng.normal(size=(m, n))
+        q, r, y = covariances(rng, n), covariances(rng, m), gappy(rng, 1000, m)
     peer = KalmanSmoother(len(h), n, design=h, transition=f, selection=np.eye(n), state_cov=q, obs_cov=r, tolerance=0)
     peer.bind(y)
     peer.initialize_known(np.ones(n), 3 * np.eye(n))
@@ -113,6 +113,36 @@ def test_live_steps_take_their_own_matrices():
     assert model.step(2).mean == pytest.approx([1])
 
 
+def test_a_step_that_fails_counts_nothing():
+    model = Kalman(1, 1, 0, 1, 0, 1, control=1)
+    with pytest.raises(OptionError, match="inputs"):
+        model.step(2)
+    with pytest.raises(DataError, match="columns"):
+        model.step(2, [1, 1])
+    assert model.step(2, 0).mean == pytest.approx([1])
+
+
+def test_live_steps_need_no_move_after_the_last():
+    model, y = Kalman([[[2]], [[3]]], 1, 1, 1, 0, 1), [1, 2, 7]
+    np.testing.assert_allclose([model.step(value).mean for value in y], model.filter(y).mean)
+    with pytest.raises(DataError, match="used up"):
+        model.step(1)
+
+
+def test_every_spelling_of_a_missing_output():
+    rows = [[2, None], [None, 4]]
+    masked = np.ma.masked_equal([[2, -1], [-1, 4]], -1)
+    for y in (rows, masked, pd.DataFrame(rows), pd.DataFrame(rows, dtype="Int64")):
+        assert Kalman(1, 1, 0, 1, [0, 0], 1).filter(y).mean.tolist() == [[1, 0], [1, 2]]
+
+
+def test_a_singular_covariance_in_single_precision():
+    for seed in range(20):
+        root = np.random.default_rng(seed).normal(size=(6, 2)).astype(np.float32)
+        found = Kalman(1, np.ones(6), 0, 1, 0, root @ root.T).filter([np.nan])
+        np.testing.assert_allclose(found.cov[0], root @ root.T, atol=1e-4)
+
+
 def test_exact_sensors_that_agree_or_not():
     model = Kalman(1, [[1], [1]], 1, 0, 0, 1)
     assert model.filter([[2, 2]]).loglik == pytest.approx(multivariate_normal().logpdf(2))
@@ -134,11 +164,14 @@ def test_exact_sensors_that_agree_or_not():
         ({"control": [1, 0]}, [1], "Give both"),
         ({"transition": 1e50}, [1] * 9, "grew past"),
         ({}, [[1, 2]], "y has the shape"),
+        ({"cov": 1e100}, [1], "nothing is known"),
+        ({}, [1j], "complex"),
+        ({}, pd.Series(pd.date_range("2020", periods=2)), "array of numbers"),
         ({}, [np.inf], "finite"),
         ({}, ["a"], "array of numbers"),
     ],
 )
 def test_bad_input(change, y, cause):
     model = {"transition": 1, "observation": [1, 0], "process_cov": 1, "noise_cov": 1, "mean": 0, "cov": 1}
-    with pytest.raises((DataError, OptionError), match=cause):
+    with pytest.raises((DataError, LimitError, OptionError), match=cause):
         Kalman(**model | change).filter(y)

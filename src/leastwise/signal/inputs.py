@@ -12,6 +12,7 @@ from leastwise.errors import DataError, OptionError
 Samples = NDArray[Any]  # float64 or complex128
 
 LARGEST = 1e100  # leaves room for sums of squares
+_THREADED = 4096  # numbers, from which BLAS may spend longer on waking its threads than on their sum
 
 
 def numbers(values: Any, name: str, gaps: bool = False) -> Samples:
@@ -27,7 +28,8 @@ def numbers(values: Any, name: str, gaps: bool = False) -> Samples:
         raise DataError(f"Expected a rectangular array of numbers as {name}, but got {values!r:.60}.") from None
     known = np.where(np.isnan(array), 0, array) if gaps and np.isnan(array).any() else array
     parts = known.reshape(-1).view(np.float64)
-    if not (np.einsum("i,i", parts, parts) <= LARGEST**2 or np.abs(parts).max() <= LARGEST):  # the first is quicker
+    energy = np.vdot(parts, parts) if len(parts) < _THREADED else np.einsum("i,i", parts, parts)
+    if not (energy <= LARGEST**2 or np.abs(parts).max() <= LARGEST):  # the first is quicker
         at = np.unravel_index(np.argmin(np.abs(known) <= LARGEST), array.shape)
         remedy = f"Rescale it to below {LARGEST:g}." if np.isfinite(array[at]) else "Replace it with a finite number."
         raise DataError(f"There is {array[at]:g} in {name} at {list(map(int, at))}. {remedy}")

@@ -15,7 +15,6 @@ from leastwise.signal.adaptive.levels import (
     FADE,
     FIRST_REFERENCE,
     IMPLAUSIBLE,
-    LEAST_STEP,
     PEAK,
     PRIMARY,
     TINY,
@@ -30,6 +29,9 @@ from leastwise.signal.inputs import Samples, positive
 
 _FIXED, _BY_PEAK, _NORMALISED, _BY_LEVELS = range(4)  # how the step is set
 _DIVERGED = 1e4  # the estimate's square over the primary's largest
+_LEAST_STEP = 0.02  # as a share of the full one. With less, a faint hum would drift away from the weights.
+_WAKING = 0.9  # the share of all a reference's energy that the taps hold when it has just become loud
+_PEAK_FADE = 1 - 1 / 64  # of the primary's peak, meanwhile
 
 
 class LMS(AdaptiveFilter):
@@ -94,7 +96,10 @@ class NLMS(AdaptiveFilter):
 
 @vectorised
 def _respond(weights: Samples, history: Samples, c: int, before: int, n: int, owed: Samples, last: bool) -> Any:
-    """Make the step that is owed from sample `before`, and give this reference's part of the estimate at `n`."""
+    """Make the step that is owed from sample `before`, and give this reference's part of the estimate at `n`.
+
+    At the `last`, only the step counts, and `before` is `n`. The vector instruction takes it to be the sample before.
+    """
     total, by, taps = weights.dtype.type(0), owed[c], weights.shape[1]
     strides = taps // STRIDE if weights.itemsize == 8 and not last else 0  # of real numbers
     own, samples = address(weights) + c * weights.strides[0], address(history) + c * history.strides[0]
@@ -167,7 +172,7 @@ def _steps(
     taps, guarded = weights.shape[1], rule in (_BY_PEAK, _BY_LEVELS)
     for n in range(start, stop + 1):
         # The step is sized first, without this sample's error, so that its divisions run beside the sums.
-        energy = relative = 0.0
+        energy = relative = 0.0  # in the taps; the second as a share of each reference's level
         if n < stop and (n == start or phase == 0):
             _anchor(sums, history, n, phase)
         for c in range(references if n < stop else 0):
@@ -178,12 +183,14 @@ def _steps(
             energy, relative = energy + own, relative + own * rates[c]
         noise = noise_level(levels, relative)
         if rule == _BY_LEVELS:
-            size = step / (relative + weights.size * min(levels[ERROR] / noise, 1 / (LEAST_STEP * (levels[COUNT] + 1))) + TINY)
+            unexplained = min(levels[ERROR] / noise, 1 / (_LEAST_STEP * (levels[COUNT] + 1)))
+            size = step / (relative + weights.size * unexplained + TINY)
         elif rule == _NORMALISED:
             size = step / (energy + regularisation)
         else:
             levels[WINDOW] = max(levels[WINDOW] * FADE, energy) if energy else levels[WINDOW]
-            size = step if rule == _FIXED else step * max(noise / (levels[PRIMARY] + TINY), LEAST_STEP) / (levels[WINDOW] + TINY)
+            share = max(noise / (levels[PRIMARY] + TINY), _LEAST_STEP)
+            size = step if rule == _FIXED else step * share / (levels[WINDOW] + TINY)
         phase = phase + 1 if phase + 1 < taps else 0
 
         guess = weights.dtype.type(0)
@@ -191,7 +198,9 @@ def _steps(
             guess += _respond(weights, history, c, max(n - 1, start), min(n, stop - 1), owed, n == stop)
         if n == stop:
             break
-        levels[PEAK] = max(levels[PEAK] * (63/64 if guarded and relative > 0.9 else 1.0), square(primary[n]))
+        # A voice's peak would hide weights that were fitted to it while the reference idled.
+        waking = guarded and relative > _WAKING
+        levels[PEAK] = max(levels[PEAK] * (_PEAK_FADE if waking else 1.0), square(primary[n]))
         if square(guess) > IMPLAUSIBLE * levels[PEAK]:
             if guarded:
                 guess = weights.dtype.type(0)

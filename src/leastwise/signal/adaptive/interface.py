@@ -9,7 +9,7 @@ from leastwise.errors import DataError, LimitError
 from leastwise.numerics.packing import aligned
 from leastwise.signal.adaptive.gate import Gate
 from leastwise.signal.adaptive.levels import FIRST_REFERENCE
-from leastwise.signal.adaptive.offsets import EARLY, Offsets
+from leastwise.signal.adaptive.offsets import EARLY, FIRST_REVIEW, Offsets
 from leastwise.signal.filtered import Filtered, through
 from leastwise.signal.inputs import Samples, channels, pair, whole
 from leastwise.signal.normal_equations import convolve
@@ -69,9 +69,10 @@ class AdaptiveFilter(ABC):
             self._expect(reference.shape[1], np.result_type(primary, reference))
         estimate, start = np.empty(len(primary), self._weights.dtype), 0
         reviewed = self._guarded and not self.frozen
+        most = max(_PIECE, 8 * self.taps) if reviewed else len(primary)  # whole, so that a failure changes nothing
         while start < len(primary):
             review = self._offsets.review(primary[start:], reference[start:]) if reviewed else None
-            part = slice(start, start + (review[0] if review else max(_PIECE, 8 * self.taps)))
+            part = slice(start, start + (review[0] if review else most))
             self._filter(primary[part], reference[part], estimate[part])
             if review:
                 self._move_offsets(*review[1:])
@@ -113,7 +114,7 @@ class AdaptiveFilter(ABC):
         past = self._past.copy()
         past[:, -self.n :] -= change[1:, None]
         if self.n <= EARLY and change[old == 0].any():  # a new offset has swamped all that was learnt so far
-            past[:, : -max(self.n // 2, 16)] = 0  # these may be from before it began
+            past[:, : -max(self.n // 2, FIRST_REVIEW)] = 0  # these may be from before it began
             kind = self._weights.dtype
             self._start(len(self._weights))
             self._expect(len(self._weights), kind)

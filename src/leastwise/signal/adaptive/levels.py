@@ -26,7 +26,6 @@ IMPLAUSIBLE = 4.0
 
 _PATIENCE = 8  # samples for each weight, during which all of the primary may yet prove to be noise
 _RISE, _FALL = 1 / 32, 1 / 512  # a step that grew in every lull of the wanted signal would modulate it
-LEAST_STEP = 0.02  # as a share of the full one. With less, a faint hum would drift away from the weights.
 
 
 def vectorised(function: F) -> F:
@@ -54,6 +53,9 @@ def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: i
 
 @inlined
 def noise_level(levels: Floats, novelty: float) -> float:
-    """How much of the primary's sum of squares may be noise. The less there is, the smaller a step must be."""
+    """How much of the primary's sum of squares may be noise. The less there is, the smaller a step must be.
+
+    `novelty` is the share of the references' energy that the taps hold: about the weights over the samples heard.
+    """
     unproven = levels[PRIMARY] * (_PATIENCE * novelty)
     return min(levels[ESTIMATE] + unproven, levels[PRIMARY]) + TINY

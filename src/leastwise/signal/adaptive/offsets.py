@@ -9,7 +9,7 @@ from leastwise.numerics.jit import inlined, kernel
 from leastwise.signal.adaptive.levels import square
 from leastwise.signal.inputs import Samples
 
-_FIRST_REVIEW, _LAST_REVIEW = 16, 2**14  # counts of samples
+FIRST_REVIEW, _LAST_REVIEW = 16, 2**14  # counts of samples
 EARLY = 2**11  # an offset is there from the start, or after the zeros of a delay or an empty buffer
 
 
@@ -49,11 +49,11 @@ class Offsets:
 def _review(
     samples: Samples, seen: int, means: Samples, squares: Floats, values: Samples, rate: float
 ) -> tuple[int, float]:
-    due = _FIRST_REVIEW
+    due = FIRST_REVIEW
     while due <= seen:
         due *= 2
     for n in range(len(samples)):
-        count = seen + n + 1 - (due // 2 if due > _FIRST_REVIEW else 0)
+        count = seen + n + 1 - (due // 2 if due > FIRST_REVIEW else 0)
         for c in range(len(values)):
             gap = samples[n, c] - means[0, c]
             means[0, c] += gap * (1 / count)
@@ -80,7 +80,7 @@ def _offset(old: Any, mean: Any, earlier: Any, spread: float, seen: int) -> Any:
     size = abs(mean)
     steady = seen >= EARLY and size > spread / 5 and abs(mean - earlier) < size / 5
     if old == 0:
-        large = seen <= EARLY and size > spread * (1.5 if seen == _FIRST_REVIEW else 3.0)
+        large = seen <= EARLY and size > spread * (1.5 if seen == FIRST_REVIEW else 3.0)
         return mean if large or steady else old
     if not steady and size <= spread:
         return 0 * old

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from leastwise.errors import OptionError
+from leastwise.numerics.extended import Floats
+from leastwise.numerics.jit import kernel
 from leastwise.signal.adaptive.interface import AdaptiveFilter
 from leastwise.signal.adaptive.levels import (
     COUNT,
@@ -16,6 +18,7 @@ from leastwise.signal.adaptive.levels import (
     TINY,
     noise_level,
     square,
+    vectorised,
 )
 from leastwise.signal.inputs import Samples, positive, whole
 
@@ -57,6 +60,7 @@ class BlockNLMS(AdaptiveFilter):
         self._response: Samples = np.zeros_like(self._spectra)
         self._power: Samples = np.zeros((references, bins))
         self._error_power: Samples = np.zeros(bins)
+        self._taper = np.abs(np.arange(-self.block, self.block)) / self.block
         self._filled = 0  # samples of this block
 
     def _resume(self) -> None:
@@ -76,10 +80,10 @@ class BlockNLMS(AdaptiveFilter):
         )
 
     def _forward(self, values: Samples) -> Samples:
-        return (np.fft.fft if np.iscomplexobj(self._frame) else np.fft.rfft)(values, 2 * self.block)
+        return (np.fft.fft if self._frame.dtype.kind == "c" else np.fft.rfft)(values, 2 * self.block)
 
     def _inverse(self, spectra: Samples) -> Samples:
-        return (np.fft.ifft if np.iscomplexobj(self._frame) else np.fft.irfft)(spectra, 2 * self.block)
+        return (np.fft.ifft if self._frame.dtype.kind == "c" else np.fft.irfft)(spectra, 2 * self.block)
 
     def _run(self, primary: Samples, history: Samples, estimate: Samples) -> None:
         block, done = self.block, 0
@@ -91,50 +95,116 @@ class BlockNLMS(AdaptiveFilter):
             self._frame[:, block:][:, new] = history[:, self.taps - 1 + done :][:, :count]
             # The filter is causal, so the zeros that stand for the rest of the block change nothing before them.
             self._spectra[:, 0] = self._forward(self._frame)
-            guess = self._inverse((self._spectra * self._response).sum(axis=(0, 1)))[block:]
-            peaks = np.maximum(np.maximum.accumulate(square(self._primary)), self._levels[PEAK])
-            failed = np.logical_or.accumulate(square(guess) > IMPLAUSIBLE * peaks)
-            guess[failed] = 0
+            guess = self._inverse(_respond(self._spectra, self._response))[block:]
+            plausible, peak = _screen(self._primary[: new.stop], guess, self._levels[PEAK])
             estimate[done : done + count], done = guess[new], done + count
             if new.stop == block:
-                if failed[-1]:
+                if not plausible:
                     self._weights[:], self._response[:], guess[:] = 0, 0, 0
-                error = self._primary - self._intercept - guess
-                self._intercept += (1 - (1 - self._offsets.intercept_rate) ** block) * error.mean()
-                if self._spectra.any():
-                    self._learn(error + guess, error)
-                self._levels[PEAK] = peaks[-1]
+                self._levels[PEAK] = peak
+                self._learn(guess)
                 self._spectra[:, 1:] = self._spectra[:, :-1]
                 self._frame[:, :block], self._frame[:, block:] = self._frame[:, block:], 0
 
-    def _learn(self, primary: Samples, error: Samples) -> None:
-        block, levels, (references, partitions, _) = self.block, self._levels, self._spectra.shape
-        levels[COUNT:] *= FADE**block
-        levels[COUNT] += block
-        levels[PRIMARY] += square(primary).sum() + TINY
-        levels[ESTIMATE] += square(primary - error).sum()
-        levels[FIRST_REFERENCE:] += square(self._frame[:, block:]).sum(axis=1)
-        scales = (levels[FIRST_REFERENCE:, None] > TINY) / (levels[FIRST_REFERENCE:, None] + TINY)
-
-        # Most of a path lies in a few partitions, and those have most to learn when it moves.
-        sizes = np.sqrt(square(self._response).sum(axis=2, keepdims=True)) + TINY
-        shares = 1 - _PROPORTIONATE + _PROPORTIONATE * partitions * (sizes / sizes.sum(axis=1, keepdims=True))
-        directions = shares * self._spectra.conj()
-        spectrum = self._forward(np.concatenate([np.zeros(block), error]))
-        power = (directions * self._spectra).real.sum(axis=1) / 2  # a frame is twice as long as the error
-        self._power = np.maximum(power, _SMOOTHING * self._power + (1 - _SMOOTHING) * power)
-        self._error_power = _SMOOTHING * self._error_power + (1 - _SMOOTHING) * square(spectrum)
-        relative = (self._power * scales).sum(axis=0)
+    def _learn(self, guess: Samples) -> None:
+        block, (references, partitions, _) = self.block, self._spectra.shape
+        error = np.zeros(2 * block, guess.dtype)
+        error[block:] = self._primary - guess - self._intercept
+        if rate := self._offsets.intercept_rate:
+            self._intercept += (1 - (1 - rate) ** block) * error[block:].mean()
+        directions, power = _directions(self._spectra, self._response)
+        if not power.any():
+            return
+        scales, relative = _follow(self._levels, self._power, power, self._frame, guess, error)
         # The error is cut off at the block's ends, which spreads a loud frequency over its neighbours.
-        taper = np.abs(np.arange(-block, block)) / block
-        relative = np.maximum(relative, self._forward(self._inverse(relative) * taper).real)
-        # As in NLMS, a large error slows the step: here only at the frequencies where it is large.
-        unexplained = self._error_power / noise_level(levels, self._weights.size / (levels[COUNT] + 1))
-        relative += _FLOOR * relative.mean() + 2 * references * partitions * unexplained + TINY
-        gradient = directions * (self.step * spectrum / relative * scales)[:, None]
+        relative = np.maximum(relative, self._forward(self._inverse(relative) * self._taper).real)
+        noise = noise_level(self._levels, self._weights.size / (self._levels[COUNT] + 1))
+        _scale(directions, self._forward(error), self._error_power, relative, noise, self.step * scales)
 
-        taps = self._inverse(gradient)[..., :block].reshape(references, -1)
+        taps = self._inverse(directions)[..., :block].reshape(references, -1)
         taps[:, self.taps :] = 0
         taps[:, : self.taps] += self._weights[:, ::-1]
         self._weights[:, ::-1] = taps[:, : self.taps]
         self._response = self._forward(taps.reshape(references, partitions, block))
+
+
+@kernel
+def _respond(spectra: Samples, response: Samples) -> Samples:
+    total = np.zeros(spectra.shape[2], np.complex128)
+    for c, p in np.ndindex(*spectra.shape[:2]):
+        for k in range(len(total)):
+            total[k] += spectra[c, p, k] * response[c, p, k]
+    return total
+
+
+@kernel
+def _screen(primary: Samples, guess: Samples, peak: float) -> tuple[bool, float]:
+    """Zero the estimate from where it is implausible. Returns whether it never was, and the primary's new peak."""
+    plausible = True
+    for n in range(len(primary)):
+        peak = max(peak, square(primary[n]))
+        plausible = plausible and square(guess[n]) <= IMPLAUSIBLE * peak
+        guess[n] *= plausible
+    return plausible, peak
+
+
+@kernel
+def _directions(spectra: Samples, response: Samples) -> tuple[Samples, Floats]:
+    """Each partition's direction of descent, and each reference's power along those, by frequency.
+
+    Most of a path lies in a few partitions. They have most to learn when it moves, and get a larger share of the step.
+    """
+    references, partitions, bins = spectra.shape
+    directions, power, sizes = np.empty_like(spectra), np.zeros((references, bins)), np.empty(partitions)
+    for c in range(references):
+        for p in range(partitions):
+            sizes[p] = _energy(response[c, p]) ** 0.5 + TINY
+        usual = sizes.mean()
+        for p in range(partitions):
+            share = 1 - _PROPORTIONATE + _PROPORTIONATE * (sizes[p] / usual)
+            for k in range(bins):
+                directions[c, p, k] = share * spectra[c, p, k].conjugate()
+                power[c, k] += share * square(spectra[c, p, k]) / 2  # a frame is twice as long as the error
+    return directions, power
+
+
+@kernel
+def _follow(
+    levels: Floats, smoothed: Floats, power: Floats, frame: Samples, guess: Samples, error: Samples
+) -> tuple[Floats, Floats]:
+    """Take in a block. Returns one over each reference's level, and their power in those units, by frequency."""
+    block, scales, relative = len(guess), np.zeros(len(power)), np.zeros(power.shape[1])
+    for level in range(COUNT, len(levels)):
+        levels[level] *= FADE**block
+    levels[COUNT] += block
+    for n in range(block):
+        levels[PRIMARY] += square(guess[n] + error[block + n]) + TINY
+    levels[ESTIMATE] += _energy(guess)
+    for c in range(len(power)):
+        levels[FIRST_REFERENCE + c] += _energy(frame[c, block:])
+        scales[c] = 1 / levels[FIRST_REFERENCE + c] if levels[FIRST_REFERENCE + c] > TINY else 0.0
+        for k in range(len(relative)):
+            smoothed[c, k] = max(power[c, k], _SMOOTHING * smoothed[c, k] + (1 - _SMOOTHING) * power[c, k])
+            relative[k] += smoothed[c, k] * scales[c]
+    return scales, relative
+
+
+@kernel
+def _scale(directions: Samples, error: Samples, smoothed: Floats, power: Floats, noise: float, steps: Floats) -> None:
+    """Turn the directions into steps. As in NLMS, a large error slows them: here only where it is large."""
+    references, partitions, bins = directions.shape
+    floor = _FLOOR * power.mean() + TINY
+    for k in range(bins):
+        smoothed[k] = _SMOOTHING * smoothed[k] + (1 - _SMOOTHING) * square(error[k])
+        error[k] *= 1 / (power[k] + floor + 2 * references * partitions * smoothed[k] / noise)
+    for c, p in np.ndindex(references, partitions):
+        for k in range(bins):
+            directions[c, p, k] *= steps[c] * error[k]
+
+
+@vectorised
+def _energy(values: Samples) -> float:
+    total = 0.0
+    for k in range(len(values)):
+        total += square(values[k])
+    return total

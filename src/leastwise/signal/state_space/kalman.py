@@ -121,7 +121,8 @@ class Kalman:
 
     def step(self, y: Any, inputs: Any = None) -> States:
         """For live use: `update` with this step's outputs, and then `predict`. Returns what `update` did."""
-        self._inputs(inputs, 1)  # an error after the update would leave the outputs counted
+        # Checked first, since an error after the update would leave the outputs counted.
+        self._live_effect(None if self._control is None else self._control[:1], "control", inputs, self._states)
         found = self.update(y, inputs)
         if any(own is not None and 1 < len(own) == self._step for own in self._moving().values()):
             self._ended = True  # the move after the last step was left out
