@@ -175,3 +175,5 @@ def test_complex_singular_values():
     np.testing.assert_allclose(lw.singular_values(y, counts=counts), lw.singular_values(y.repeat(counts, axis=0)))
     with pytest.raises(DataError, match="not determined"):
         lw.singular_values(y, np.c_[x, 1j * x[:, 0]])
+    with pytest.raises(DataError, match="not determined"):
+        lw.singular_values(y, np.c_[x, x @ [0.3j, 0.7]].astype(np.complex64))
