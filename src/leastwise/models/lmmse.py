@@ -211,7 +211,7 @@ def _square(given: Any, name: str) -> Numbers:
     if (uneven := np.abs(gap) > np.outer(1e-6 * sizes, sizes)).any():
         (i, j), kind = np.argwhere(uneven)[0], "Hermitian" if np.iscomplexobj(matrix) else "symmetric"
         if i == j:
-            raise DataError(f"{name} has the variance {matrix[i, i]:g}, which is not real. Conjugate: x @ x.conj().T.")
+            raise DataError(f"{name} is not Hermitian: the variance {matrix[i, i]:g} is complex. Use x @ x.conj().T.")
         raise DataError(f"{name} is not {kind}: [{i}, {j}] is {matrix[i, j]:g} and [{j}, {i}] is {matrix[j, i]:g}.")
     gap /= 2
     return np.add(matrix, gap, out=gap)
