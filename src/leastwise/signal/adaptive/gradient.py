@@ -6,9 +6,11 @@ import numpy as np
 
 from leastwise.errors import OptionError
 from leastwise.numerics.extended import Floats
-from leastwise.numerics.jit import F, inlined, kernel
+from leastwise.numerics.jit import inlined, kernel
 from leastwise.numerics.simd import address
-from leastwise.signal.adaptive.interface import (
+from leastwise.signal.adaptive.interface import AdaptiveFilter
+from leastwise.signal.adaptive.levels import (
+    COUNT,
     ERROR,
     FADE,
     FIRST_REFERENCE,
@@ -17,16 +19,19 @@ from leastwise.signal.adaptive.interface import (
     PRIMARY,
     TINY,
     WINDOW,
-    AdaptiveFilter,
     follow,
     noise_level,
     square,
+    vectorised,
 )
 from leastwise.signal.adaptive.vectors import STRIDE, step_and_dot
 from leastwise.signal.inputs import Samples, positive
 
 _FIXED, _BY_PEAK, _NORMALISED, _BY_LEVELS = range(4)  # how the step is set
 _DIVERGED = 1e4  # the estimate's square over the primary's largest
+_LEAST_STEP = 0.02  # as a share of the full one. With less, a faint hum would drift away from the weights.
+_WAKING = 0.9  # the share of all a reference's energy that the taps hold when it has just become loud
+_PEAK_FADE = 1 - 1 / 64  # of the primary's peak, meanwhile
 
 
 class LMS(AdaptiveFilter):
@@ -89,16 +94,14 @@ class NLMS(AdaptiveFilter):
             _descend(primary, history, start, stop, self.n, rule, self.step, floor, *state, estimate)
 
 
-def _vectorised(function: F) -> F:
-    """Sums may be reordered, so they run in vectors. The order depends on the taps alone, never on the chunking."""
-    return inlined(function, "reassoc", "contract")
+@vectorised
+def _respond(weights: Samples, history: Samples, c: int, before: int, n: int, owed: Samples, last: bool) -> Any:
+    """Make the step that is owed from sample `before`, and give this reference's part of the estimate at `n`.
 
-
-@_vectorised
-def _respond(weights: Samples, history: Samples, c: int, before: int, n: int, owed: Samples) -> Any:
-    """Make the step that is owed from sample `before`, and give this reference's part of the estimate at `n`."""
+    At the `last`, only the step counts, and `before` is `n`. The vector instruction takes it to be the sample before.
+    """
     total, by, taps = weights.dtype.type(0), owed[c], weights.shape[1]
-    strides = taps // STRIDE if weights.itemsize == 8 else 0  # of real numbers
+    strides = taps // STRIDE if weights.itemsize == 8 and not last else 0  # of real numbers
     own, samples = address(weights) + c * weights.strides[0], address(history) + c * history.strides[0]
     total += step_and_dot((own, address(owed) + 8 * c, samples + 8 * before, samples + 8 * n, strides))
     for rest in range(taps - strides * STRIDE):
@@ -169,31 +172,35 @@ def _steps(
     taps, guarded = weights.shape[1], rule in (_BY_PEAK, _BY_LEVELS)
     for n in range(start, stop + 1):
         # The step is sized first, without this sample's error, so that its divisions run beside the sums.
-        energy = relative = 0.0
+        energy = relative = 0.0  # in the taps; the second as a share of each reference's level
         if n < stop and (n == start or phase == 0):
             _anchor(sums, history, n, phase)
         for c in range(references if n < stop else 0):
             newest = square(history[c, np.uint64(n + taps - 1)])
             sums[c, taps] += newest
             own, level = sums[c, phase] + sums[c, taps], levels[FIRST_REFERENCE + c] * FADE + newest
-            rates[c] = 1.0 if rule != _BY_LEVELS else 1 / level if level > TINY else 0.0
+            rates[c] = 1 / level if level > TINY else 0.0
             energy, relative = energy + own, relative + own * rates[c]
-        noise = noise_level(levels, weights.size)
+        noise = noise_level(levels, relative)
         if rule == _BY_LEVELS:
-            size = step / (relative + weights.size * levels[ERROR] / noise + TINY)
+            unexplained = min(levels[ERROR] / noise, 1 / (_LEAST_STEP * (levels[COUNT] + 1)))
+            size = step / (relative + weights.size * unexplained + TINY)
         elif rule == _NORMALISED:
             size = step / (energy + regularisation)
         else:
             levels[WINDOW] = max(levels[WINDOW] * FADE, energy) if energy else levels[WINDOW]
-            size = step if rule == _FIXED else step * (noise / (levels[PRIMARY] + TINY)) / (levels[WINDOW] + TINY)
+            share = max(noise / (levels[PRIMARY] + TINY), _LEAST_STEP)
+            size = step if rule == _FIXED else step * share / (levels[WINDOW] + TINY)
         phase = phase + 1 if phase + 1 < taps else 0
 
         guess = weights.dtype.type(0)
         for c in range(references):
-            guess += _respond(weights, history, c, max(n - 1, start), min(n, stop - 1), owed)
+            guess += _respond(weights, history, c, max(n - 1, start), min(n, stop - 1), owed, n == stop)
         if n == stop:
             break
-        levels[PEAK] = max(levels[PEAK], square(primary[n]))
+        # A voice's peak would hide weights that were fitted to it while the reference idled.
+        waking = guarded and relative > _WAKING
+        levels[PEAK] = max(levels[PEAK] * (_PEAK_FADE if waking else 1.0), square(primary[n]))
         if square(guess) > IMPLAUSIBLE * levels[PEAK]:
             if guarded:
                 guess = weights.dtype.type(0)
@@ -203,7 +210,7 @@ def _steps(
                 return n
         estimate[n], error = guess, primary[n] - intercept[0] - guess
         for c in range(references):
-            owed[c] = error * (size * rates[c] if energy else 0.0)
+            owed[c] = error * ((size * rates[c] if rule == _BY_LEVELS else size) if energy else 0.0)
         if intercept_rate:
             intercept[0] += intercept_rate * error + TINY
         if guarded and energy:
