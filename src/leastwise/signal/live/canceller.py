@@ -58,26 +58,31 @@ class Canceller:
         self._held = np.zeros(self.delay)  # of the primary
         # The estimate of a hop is complete a frame after its start. The rest of the delay lets the reference lead.
         self._ready, self._lead = np.zeros(self._hop), self.delay - OVERLAP * self._hop
-        self._waiting = np.zeros((0, 0))  # less than a hop, with a row for each channel
+        self._waiting = np.zeros((0, 0))  # a row for each channel: less than a hop, and then the primary's lead
+        self._last = np.zeros(2)  # of every channel
 
     def process(self, primary: Any, reference: Any) -> Filtered:
         """Take the next samples, and return as many, `delay` samples late. `reference` may have a column for each."""
         primary, reference = pair(primary, reference)
         if np.iscomplexobj(primary) or np.iscomplexobj(reference):
             raise DataError("The live canceller takes real signals. For complex ones, use an adaptive filter.")
-        count, hop, stages = len(primary), self._hop, self._stages_for(reference.shape[1])
-        held = np.concatenate([self._held, primary])
-        arrived = np.vstack([held[self.delay - self._lead :][:count], reference.T])
-        waiting, estimates = np.hstack([self._waiting, arrived]), [self._ready]
-        whole = waiting.shape[1] // hop * hop
-        estimates += [stages.estimate(waiting[:, start : start + hop].copy()) for start in range(0, whole, hop)]
-        ready = np.concatenate(estimates)
+        if not (count := len(primary)):
+            return Filtered(np.zeros(0), np.zeros(0))
+        hop, lead, stages = self._hop, self._lead, self._stages_for(primary, reference)
+        waited = self._waiting.shape[1] - lead
+        waiting = np.zeros((len(self._waiting), waited + count + lead))
+        waiting[:, : waited + lead], waiting[0, waited + lead :] = self._waiting, primary
+        waiting[1:, waited : waited + count], self._last = reference.T, np.append(primary[-1], reference[-1])
+        whole = (waited + count) // hop * hop
+        estimates = [stages.estimate(waiting[:, start : start + hop].copy()) for start in range(0, whole, hop)]
+        held, ready = np.concatenate([self._held, primary]), np.concatenate([self._ready, *estimates])
         self._held, self._waiting, self._ready = held[count:].copy(), waiting[:, whole:].copy(), ready[count:].copy()
         return Filtered(held[:count] - ready[:count], ready[:count])
 
     def flush(self) -> Filtered:
         """End the call: return the last `delay` samples, and reset."""
-        last = self.process(np.full(self.delay, self._held[-1]), np.zeros((self.delay, max(len(self._waiting) - 1, 1))))
+        padding = np.tile(self._last, (self.delay, 1))
+        last = self.process(padding[:, 0], padding[:, 1:])
         self.reset()
         return last
 
@@ -97,12 +102,13 @@ class Canceller:
     def __repr__(self) -> str:
         return f"Canceller(rate={self.rate:g}, delay={self.delay})"
 
-    def _stages_for(self, references: int) -> "_Stages":
+    def _stages_for(self, primary: Floats, reference: Floats) -> "_Stages":
+        references = reference.shape[1]
         if self._stages is None:
             if references > MOST_REFERENCES:
                 raise LimitError(f"There are {references} references, past the limit of {MOST_REFERENCES}. Use fewer.")
             self._stages = _Stages(Framing(self.rate, references))
-            self._waiting = np.zeros((1 + references, 0))
+            self._waiting = np.full((1 + references, self._lead), primary[0])  # zeros would make a step of an offset
         if references != (before := len(self._waiting) - 1):
             raise DataError(f"The call has had {before} reference(s), not {references}. Give those, or call reset.")
         return self._stages
@@ -125,4 +131,4 @@ class _Stages:
         if not self._history.add(block):  # the block is left out, so that a lone spike does not set the new scale
             self._start()
             self._history.add(0 * block)
-        return self._synthesis.add(block[0], self.room.advance(), self._history.scale)
+        return self._synthesis.add(block[0], self.room.advance(), *self._history.units)

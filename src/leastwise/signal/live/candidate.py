@@ -9,7 +9,7 @@ from leastwise.signal.live.evidence import ChangeDetector
 from leastwise.signal.live.history import History
 from leastwise.signal.live.path import PathFilter
 
-_CATCH_UP = 32  # the most frames that it learns from in one frame's time, which keeps every block quick
+_CATCH_UP = 24  # the most frames that it learns from in one frame's time, which keeps every block quick
 _FIRST_REFIT = 0.09  # seconds of audible echo
 
 

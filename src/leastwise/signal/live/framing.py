@@ -9,8 +9,8 @@ OVERLAP = 4  # frames that cover each sample
 
 _HOP = 0.0045  # seconds, so that a frame fits within the delay
 _TAPER = 1.15  # the window is a sine to this power
-_SPANS = {400: 0.8, 1300: 0.5, 2200: 0.38, 4000: 0.28, 7500: 0.2, 8400: 0.1}  # seconds of echo, by frequency
-_DENSE = 0.18  # seconds in which every frame has a weight; the faint rest makes do with every other frame
+_SPANS = {400: 0.72, 1300: 0.42, 2200: 0.32, 4000: 0.24, 7500: 0.18, 8400: 0.1}  # seconds of echo, by frequency
+_DENSE = 0.15  # seconds in which every frame has a weight; the faint rest makes do with every other frame
 
 
 class Framing:

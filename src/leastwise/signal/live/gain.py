@@ -34,5 +34,9 @@ class GainMeter:
 
 @kernel
 def _powers(spectra: Bands) -> tuple[float, float]:
-    powers = (spectra.real**2 + spectra.imag**2).sum(axis=1)
-    return powers[0], powers[1:].sum()
+    primary = references = 0.0
+    for k in range(spectra.shape[1]):
+        primary += spectra[0, k].real ** 2 + spectra[0, k].imag ** 2
+        for value in spectra[1:, k]:
+            references += value.real**2 + value.imag**2
+    return primary, references

@@ -26,9 +26,9 @@ class History:
         self._levels = np.zeros((4, channels))  # each channel's scale, offset, recent peak and count of samples
 
     @property
-    def scale(self) -> float:
-        """What the primary has been divided by."""
-        return float(self._levels[0, 0])
+    def units(self) -> tuple[float, float]:
+        """The primary's scale and offset."""
+        return self._levels.item(0, 0), self._levels.item(1, 0)
 
     def add(self, block: Floats) -> bool:
         """Append a row for each channel. False if a level has gone so far from its scale that a new start is needed."""

@@ -9,7 +9,8 @@ from leastwise.signal.live.framing import OVERLAP
 
 _TAPS = 40  # frames of lag that are searched
 _HIGHEST = 4000  # Hz: loudspeakers and drift spoil what is above
-_MEMORY = 0.985  # from frame to frame
+_MEMORY = np.float32(0.985)  # from frame to frame
+_NORMAL = np.float32(1e-15)  # without it, a long silence would make the sums subnormal, and slow
 _CLEAR = 4.5  # a peak's height over the root mean square around it
 _LOWEST_PEAK = 0.3  # one frame that matches perfectly adds 0.5
 
@@ -21,7 +22,7 @@ class LagFinder:
         self._frames, self._hop, self.size = 0, hop, OVERLAP * hop
         self._window = np.sin(np.pi * (np.arange(self.size) + 0.5) / self.size).astype(np.float32)
         self._bands = 2 * int(min(_HIGHEST, rate / 2) * self.size / rate / 2)
-        self._spectra, self._cross = np.zeros((2, _TAPS, references, self._bands), np.complex64)
+        self._spectra, self._cross = np.zeros((2, _TAPS, references, 2, self._bands), np.float32)
 
     def add(self, samples: Bands) -> None:
         """Take a frame of `size` samples: a row for the primary, and then one for each reference."""
@@ -35,7 +36,7 @@ class LagFinder:
         """The samples until the echo's first strong arrival, if one stands out."""
         size = 2 * self._bands
         share = size // OVERLAP  # the lags that each tap tells best
-        lags = fft.ifft(self._cross, size)
+        lags = fft.ifft(self._cross[:, :, 0] + 1j * self._cross[:, :, 1], size)
         heights = np.abs(np.concatenate([lags[..., -(share // 2) :], lags[..., : share - share // 2]], axis=-1))
         heights = heights.max(axis=1).ravel()
         peak = int(heights.argmax())
@@ -49,17 +50,20 @@ class LagFinder:
 
 @kernel
 def _correlate(spectra: Bands, frame: int, past: Bands, cross: Bands) -> None:
-    taps, references, bands = cross.shape
-    phases = np.empty((1 + references, bands), np.complex64)
-    for channel in range(1 + references):
-        for k in range(bands):
-            value = spectra[channel, k]
-            phases[channel, k] = value * (np.float32(1) / (np.sqrt(value.real**2 + value.imag**2) + np.float32(1e-10)))
-    primary, memory = phases[0], np.float32(_MEMORY)
+    """`past` is a ring of the references' phases. It and `cross` hold real and imaginary parts apart, for speed."""
+    taps, references, _, bands = cross.shape
+    real, imaginary = spectra[:, :bands].real, spectra[:, :bands].imag
+    sizes = np.sqrt(real * real + imaginary * imaginary) + np.float32(1e-10)
+    cos, sin = real / sizes, imaginary / sizes
     for channel in range(references):
         for k in range(bands):
-            past[frame % taps, channel, k] = phases[1 + channel, k].conjugate()
+            past[frame % taps, channel, 0, k], past[frame % taps, channel, 1, k] = (
+                cos[1 + channel, k],
+                sin[1 + channel, k],
+            )
         for tap in range(taps):
-            sums, earlier = cross[tap, channel], past[(frame - tap) % taps, channel]
-            for k in range(bands):  # without the last term, a long silence would make it subnormal, and slow
-                sums[k] = memory * sums[k] + earlier[k] * primary[k] + np.float32(1e-15)
+            sums, then = cross[tap, channel], past[(frame - tap) % taps, channel]
+            for k in range(bands):
+                sums[0, k] = _MEMORY * sums[0, k] + cos[0, k] * then[0, k] + sin[0, k] * then[1, k] + _NORMAL
+            for k in range(bands):
+                sums[1, k] = _MEMORY * sums[1, k] + sin[0, k] * then[0, k] - cos[0, k] * then[1, k] + _NORMAL

@@ -21,9 +21,11 @@ from leastwise.signal.live.prior import typical_prior
 _BREADTH, _FITTED_BREADTH = 8.0, 3.0  # of a prior over its estimate: too narrow a one costs more than too broad a one
 _LEAD = 0.009  # seconds of response that are kept before the first arrival
 _PROTECTED, _TRIAL = 0.4, 0.5  # seconds before a rival may be replaced, and before the loser is dropped
-_LAST_REFIT, _LAST_UNPROVEN = 2.5, 0.3  # seconds of audible echo; each refit waits for twice as much as the last
+_LAST_REFIT, _LAST_UNPROVEN = 1.7, 0.3  # seconds of audible echo; each refit waits for twice as much as the last
 _FURTHEST_REPLAY = 5.5  # seconds; with the lag and the response, it must be within the history
 _PROVEN = 0.12  # an advantage over the primary that shows an echo to have been found
+_LEAD_PACE, _WINNING = 0.05, 0.01  # how fast a rival's advantage is averaged, and how much of it wins
+_WORST_FRAME = -0.5  # of that advantage: a long mute must not hold back the old path when the echo returns
 _UNDERSTATED = 3.5  # a change is caught before the slope shows its whole size
 _FURTHEST_CHANGE, _STRADDLING = 40, 2  # frames: how far back a change is placed, and those that hold both paths
 
@@ -34,7 +36,7 @@ class Room:
     def __init__(self, history: History, framing: Framing) -> None:
         self._history, self._framing = history, framing
         self._lags, self._meter = LagFinder(framing.rate, framing.size, framing.references), GainMeter()
-        self.leader = self._fresh(Reason.LEVEL, 0, 0, 0.0)
+        self.leader = self._fresh(Reason.LEVEL, 0, 0)
         self._rival: Candidate | None = None
         self._towards_rival, self._worth_taking = Blend(framing.bands, 0.5), Blend(framing.bands, 1.0, favour=1.3)
         self._lead = 0.0  # the rival's recent advantage over the leader
@@ -69,7 +71,7 @@ class Room:
             other_error, correction = primary - other.foreseen, other.foreseen - foreseen
             lead = advantage(error, other_error, noise, emphasis)
             rival.proof += pace * (gained + lead - rival.proof) * rival.learns
-            self._lead += 0.05 * (max(lead, -0.5) - self._lead)
+            self._lead += _LEAD_PACE * (max(lead, _WORST_FRAME) - self._lead)
             shares = self._towards_rival.shares(error, correction, noise)
             echo, foreseen = echo + shares * (other.echo - echo), foreseen + shares * correction
         return echo * self._worth_taking.shares(primary, foreseen, noise)
@@ -77,28 +79,33 @@ class Room:
     def _reconsider(self) -> None:
         """Start a candidate if there is a reason to."""
         leader, rival, now, rate = self.leader, self._rival, self._history.now, self._framing.rate
-        arrival, gain, drift = self._arrival(), self._meter.gain, leader.path.drift
+        arrival = self._arrival()
         protected = rival.reason if rival and now - rival.made < _PROTECTED * rate else None
         if arrival is not None and (lag := self._better_lag(arrival)) is not None:
-            start = max(now - round(1.5 * rate), self._changed, self._woke(lag))
-            self._challenge(self._fresh(Reason.LAG, start, lag, drift))
+            self._challenge(self._fresh(Reason.LAG, max(self._since(1.5, lag), self._changed), lag))
         elif protected in (Reason.LAG, Reason.LOST):
             return
-        elif not (
-            self.has_echo or leader.reason is Reason.CHANGE or leader.path.gain / 2 <= gain <= 2 * leader.path.gain
-        ):
-            start = max(now - round(0.55 * rate), self._woke(leader.lag))
-            self.leader, self._rival = self._fresh(Reason.LEVEL, start, leader.lag, 0.0), None
-            while not self.leader.is_ready:
-                self.leader.catch_up()
+        elif self._misjudges_level():
+            self._challenge(self._fresh(Reason.LEVEL, self._since(0.5, leader.lag), leader.lag))
         elif arrival is not None and leader.proof < _PROVEN / 2 and now - leader.made > 2 * rate:
-            self._challenge(self._fresh(Reason.LOST, now - round(0.1 * rate), leader.lag, drift))
-        elif protected is Reason.CHANGE or (rival and not rival.learns and not self.has_echo):
+            self._challenge(self._fresh(Reason.LOST, self._since(0.1, leader.lag), leader.lag))
+        elif protected in (Reason.CHANGE, Reason.LEVEL) or self._awaits_return():
             return
         elif slope := leader.changes.slope():
             self._follow_change(slope)
         elif leader.next_refit < min(leader.path.audible_seconds, _LAST_REFIT if self.has_echo else _LAST_UNPROVEN):
             self._refit()
+
+    def _misjudges_level(self) -> bool:
+        """Whether the newest first guess at the echo's gain is far from what the signals' levels now suggest."""
+        if self.has_echo or self.leader.reason is Reason.CHANGE:
+            return False
+        guess = self._rival if self._rival and self._rival.reason is Reason.LEVEL else self.leader
+        return not guess.path.gain / 2 <= self._meter.gain <= 2 * guess.path.gain
+
+    def _awaits_return(self) -> bool:
+        """Whether the echo has fallen silent, as when the loudspeaker is muted, and its old path is being kept."""
+        return self._rival is not None and not self._rival.learns and not self.has_echo
 
     def _arrival(self) -> int | None:
         """Now and then, the lag of the echo's first arrival, if that is clear."""
@@ -106,7 +113,7 @@ class Room:
         if within:
             return None
         self._lags.add(self._history.read(self._lags.size))
-        return None if frames % (12 if self.has_echo else 3) else self._lags.lag()
+        return None if frames % (12 if self.has_echo else 4) else self._lags.lag()
 
     def _better_lag(self, arrival: int) -> int | None:
         """A lag to try, if the echo does not start within the leader's first taps."""
@@ -115,13 +122,14 @@ class Room:
         tried = rival is not None and rival.reason is Reason.LAG and abs(rival.lag - lag) < _LEAD * rate
         return None if tried or lag == leader.lag or 0.001 * rate <= arrival - leader.lag <= 0.025 * rate else lag
 
-    def _woke(self, lag: int) -> int:
-        """A time shortly before the echo of the reference's onset. There is little to learn from what is earlier."""
-        return min(self._meter.onset + lag, self._history.now) - 4 * self._framing.size
+    def _since(self, seconds: float, lag: int) -> int:
+        """The time this long ago or, if that is later, shortly before the echo of the reference's onset."""
+        now, framing = self._history.now, self._framing
+        return max(now - round(seconds * framing.rate), min(self._meter.onset + lag, now) - 4 * framing.size)
 
-    def _fresh(self, reason: Reason, start: int, lag: int, drift: float) -> Candidate:
-        """One that knows nothing but the gain."""
-        gain = self._meter.gain
+    def _fresh(self, reason: Reason, start: int, lag: int) -> Candidate:
+        """One that knows nothing but the gain and, unless that was wrong, the drift."""
+        gain, drift = self._meter.gain, 0.0 if reason is Reason.LEVEL else self.leader.path.drift
         path = PathFilter(self._framing, typical_prior(self._framing) * (_BREADTH * gain), gain, new_clock(drift))
         return Candidate(reason, path, self._history, start, lag)
 
@@ -155,13 +163,14 @@ class Room:
         rival.catch_up()
         if not rival.is_ready:
             return
-        if rival.reason is Reason.REFIT and rival.made > self.leader.made:  # it has seen all that the leader has
+        leader, is_new = self.leader, rival.made > self.leader.made
+        if is_new and rival.reason in (Reason.REFIT, Reason.LEVEL):  # the leader knows nothing that it does not
             self.leader, self._rival = rival, None
-        elif self._lead > 0.01:
-            self.leader.learns, rival.learns = rival.reason is not Reason.CHANGE or rival.made < self.leader.made, True
-            self.leader, self._rival, self._lead = rival, self.leader, -self._lead
+        elif self._lead > _WINNING:
+            leader.learns, rival.learns = not (is_new and rival.reason is Reason.CHANGE), True
+            self.leader, self._rival, self._lead, rival.changes = rival, leader, -self._lead, ChangeDetector()
             self._towards_rival.reverse()
-            rival.changes = ChangeDetector()
-        elif self._history.now - max(rival.made, self.leader.made) > _TRIAL * self._framing.rate:
-            if rival.learns or self.has_echo:  # a path that has merely fallen silent is likely to come back
-                self._rival = None
+        elif (
+            self._history.now - max(rival.made, leader.made) > _TRIAL * self._framing.rate and not self._awaits_return()
+        ):
+            self._rival = None

@@ -21,31 +21,56 @@ class Synthesis:
         self._hops = np.zeros((1 + OVERLAP, framing.hop))  # of the primary: the newest frame's, and one before
         self._echo, self._debt = np.zeros(framing.size), 0.0
 
-    def add(self, primary: Floats, spectrum: Bands, scale: float) -> Floats:
+    def add(self, primary: Floats, spectrum: Bands, scale: float, offset: float) -> Floats:
         """Take the primary's newest hop, and the frame's echo over `scale`. Returns the echo in its first hop."""
-        done, self._debt = _add(self._hops, self._echo, primary, fft.irfft(spectrum), self._window, scale, self._debt)
+        frame = fft.irfft(spectrum)
+        done, self._debt = _add(self._hops, self._echo, primary, frame, self._window, scale, offset, self._debt)
         return done
 
 
 @kernel
 def _add(
-    hops: Floats, echo: Floats, newest: Floats, frame: Bands, window: Bands, scale: float, debt: float
+    hops: Floats, echo: Floats, newest: Floats, frame: Bands, window: Bands, scale: float, offset: float, debt: float
 ) -> tuple[Floats, float]:
-    hop, energies = len(newest), np.zeros(len(hops))
+    hop = len(newest)
     for i in range(len(hops)):
         for n in range(hop):
             hops[i, n] = hops[i + 1, n] if i + 1 < len(hops) else newest[n]
-            energies[i] += hops[i, n] ** 2
     for n in range(len(echo)):
         echo[n] = (echo[n + hop] if n + hop < len(echo) else 0.0) + frame[n] * window[n] * scale
-    if min(energies[0], energies[1], energies[2]) == 0:  # an estimate can spread into a mute that begins or ends here
-        return np.zeros(hop), 0.0
-    match = energy = 0.0
+    done = echo[:hop].copy()
+    _spare_mutes(done, hops[0], hops[1], hops[2])
+    centre = offset if _energy(hops[1], offset) < _energy(hops[1], 0.0) else 0.0  # an offset must not hide a burst
+    before, own, after, match = _energy(hops[0], centre), _energy(hops[1], centre), 0.0, 0.0
+    for i in range(2, len(hops)):
+        after += _energy(hops[i], centre) / (len(hops) - 2)
     for n in range(hop):
-        match, energy = match + hops[1, n] * echo[n], energy + echo[n] ** 2
-    free, lasting = _ALLOWANCE * energies[1], min(energies[2:].mean(), max(energies[0], energies[1]))
-    share = _largest_share(match, energy, free + max(_CREDIT * lasting - debt, 0.0))
-    return echo[:hop] * share, max(debt + share * (share * energy - 2 * match) - free, 0.0)
+        match += (hops[1, n] - centre) * done[n]
+    energy, free = _energy(done, 0.0), _ALLOWANCE * own
+    share = _largest_share(match, energy, free + max(_CREDIT * min(after, max(before, own)) - debt, 0.0))
+    return done * share, max(debt + share * (share * energy - 2 * match) - free, 0.0)
+
+
+@inner
+def _spare_mutes(echo: Floats, before: Floats, own: Floats, after: Floats) -> None:
+    """A frame's estimate spreads into a mute that begins or ends within it. Take none where the primary is constant."""
+    first, last = 0, len(own)
+    if not _energy(before, before[0]) or not _energy(own, own[0]):
+        while first < last and own[first] == own[0]:
+            first += 1
+    if not _energy(after, own[-1]):
+        while first < last and own[last - 1] == own[-1]:
+            last -= 1
+    for n in range(len(echo)):
+        echo[n] *= first <= n < last
+
+
+@inner
+def _energy(samples: Floats, centre: float) -> float:
+    total = 0.0
+    for sample in samples:
+        total += (sample - centre) ** 2
+    return total
 
 
 @inner
