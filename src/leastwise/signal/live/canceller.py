@@ -59,7 +59,7 @@ class Canceller:
         # The estimate of a hop is complete a frame after its start. The rest of the delay lets the reference lead.
         self._ready, self._lead = np.zeros(self._hop), self.delay - OVERLAP * self._hop
         self._waiting = np.zeros((0, 0))  # a row for each channel: less than a hop, and then the primary's lead
-        self._last = np.zeros(2)  # of every channel
+        self._last = np.zeros(1)  # the last sample of each reference
 
     def process(self, primary: Any, reference: Any) -> Filtered:
         """Take the next samples, and return as many, `delay` samples late. `reference` may have a column for each."""
@@ -72,7 +72,7 @@ class Canceller:
         waited = self._waiting.shape[1] - lead
         waiting = np.zeros((len(self._waiting), waited + count + lead))
         waiting[:, : waited + lead], waiting[0, waited + lead :] = self._waiting, primary
-        waiting[1:, waited : waited + count], self._last = reference.T, np.append(primary[-1], reference[-1])
+        waiting[1:, waited : waited + count], self._last = reference.T, reference[-1].copy()
         whole = (waited + count) // hop * hop
         estimates = [stages.estimate(waiting[:, start : start + hop].copy()) for start in range(0, whole, hop)]
         held, ready = np.concatenate([self._held, primary]), np.concatenate([self._ready, *estimates])
@@ -81,8 +81,7 @@ class Canceller:
 
     def flush(self) -> Filtered:
         """End the call: return the last `delay` samples, and reset."""
-        padding = np.tile(self._last, (self.delay, 1))
-        last = self.process(padding[:, 0], padding[:, 1:])
+        last = self.process(self._held[::-1], np.tile(self._last, (self.delay, 1)))  # a constant would pass for a mute
         self.reset()
         return last
 

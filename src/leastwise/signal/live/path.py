@@ -34,6 +34,7 @@ _RISE, _FALL = np.float32(0.85), np.float32(0.55)  # the memory of the noise's p
 _EXPLAINED = np.float32(5)  # an error's power beyond this many times the doubt is noise at once
 _LEAKAGE = np.float32(1e-7)  # of the loudest band: what is fainter may be that band's, let through by the window
 _SETTLED, _LONGEST_WAIT = 0.1, 4  # a group whose doubt matters less learns from one of at most this many frames
+_KNOWN = np.float32(0.1)  # a band's doubt over its echo, below which it counts as known
 _REMEMBER_EVERY, _WANDER_EVERY = 3, 16  # frames
 _LEAST_WANDER, _MOST_WANDER = 2e-4, 2.0  # the share of a weight's power by which it may move in a second
 _WANDER_PACE, _WANDER_SECONDS = 120.0, 10.0  # how fast that share follows the evidence, and falls back without any
@@ -46,7 +47,7 @@ class Estimate(NamedTuple):
     Frames overlap, so a loose filter's latest weights seem to predict even the voice. Only `foreseen` can judge it.
     """
 
-    echo: Bands  # by the weights that have learnt from this frame too
+    echo: Bands  # by the latest weights
     foreseen: Bands  # by weights that had seen little or none of it
     noise: Bands  # the power of what is not echo
     doubt: Bands  # the variance of the prediction
@@ -172,13 +173,18 @@ def _follow(bands: BandFilter, progress: _Progress, clock: Clock, last: Estimate
 
 @inner
 def _estimate(last: Estimate, versions: Bands, error: Bands, turn: Bands, emphasis: Bands) -> float:
-    """Write the estimates of the echo. Returns the share of the bands in which an echo could have shown."""
+    """Write the estimates of the echo. Returns the share of the bands in which an echo could have shown.
+
+    What the present frame teaches is of much use while a band is unknown. Later it would only thin a faint background,
+    as a suppressor does, so it fades out.
+    """
     audible = 0.0
     for k in range(len(error)):
         prediction, doubt, variance = versions[LATEST, k], last.doubt[k], last.noise[k] + last.doubt[k]
-        last.echo[k] = (prediction + error[k] * (doubt / variance)) * turn[k].conjugate()
-        last.foreseen[k] = versions[EARLIER, k] * turn[k].conjugate()
         power = prediction.real**2 + prediction.imag**2
+        taught = error[k] * (doubt / variance) * (doubt / (doubt + _KNOWN * power + TINY))
+        last.echo[k] = (prediction + taught) * turn[k].conjugate()
+        last.foreseen[k] = versions[EARLIER, k] * turn[k].conjugate()
         audible += emphasis[k] * (power + doubt) / (power + variance)
     return audible
 

@@ -38,8 +38,10 @@ def _add(
             hops[i, n] = hops[i + 1, n] if i + 1 < len(hops) else newest[n]
     for n in range(len(echo)):
         echo[n] = (echo[n + hop] if n + hop < len(echo) else 0.0) + frame[n] * window[n] * scale
-    done = echo[:hop].copy()
-    _spare_mutes(done, hops[0], hops[1], hops[2])
+    for i in range(3):  # a frame's estimate spreads into a mute that begins or ends within it, so take none
+        if not _energy(hops[i], hops[i, 0]):
+            return np.zeros(hop), 0.0
+    done = echo[:hop]
     centre = offset if _energy(hops[1], offset) < _energy(hops[1], 0.0) else 0.0  # an offset must not hide a burst
     before, own, after, match = _energy(hops[0], centre), _energy(hops[1], centre), 0.0, 0.0
     for i in range(2, len(hops)):
@@ -49,20 +51,6 @@ def _add(
     energy, free = _energy(done, 0.0), _ALLOWANCE * own
     share = _largest_share(match, energy, free + max(_CREDIT * min(after, max(before, own)) - debt, 0.0))
     return done * share, max(debt + share * (share * energy - 2 * match) - free, 0.0)
-
-
-@inner
-def _spare_mutes(echo: Floats, before: Floats, own: Floats, after: Floats) -> None:
-    """A frame's estimate spreads into a mute that begins or ends within it. Take none where the primary is constant."""
-    first, last = 0, len(own)
-    if not _energy(before, before[0]) or not _energy(own, own[0]):
-        while first < last and own[first] == own[0]:
-            first += 1
-    if not _energy(after, own[-1]):
-        while first < last and own[last - 1] == own[-1]:
-            last -= 1
-    for n in range(len(echo)):
-        echo[n] *= first <= n < last
 
 
 @inner

@@ -7,11 +7,32 @@ import sys
 import numpy as np
 import pytest
 import soundfile
-from scipy.signal import resample
+from scipy.signal import lfilter, resample
 
 import leastwise as lw
-from benchmarks.families.echo import RATE, cancelled, room, talker, through
+from benchmarks.families.echo import RATE, calls, cancelled, score, through
 from leastwise.cli import main
+
+
+def talker(rng, seconds):
+    """Syllables of gliding pitch and breath through two resonances, with pauses."""
+    parts = []
+    while sum(map(len, parts)) < seconds * RATE:
+        count = rng.integers(RATE // 8, RATE // 3)
+        sound = np.diff(np.cumsum(np.linspace(*rng.uniform(100, 220, 2), count + 1) / RATE) // 1)
+        sound = sound - sound.mean() + rng.normal(0, 0.02, count)
+        for hertz in (rng.uniform(300, 900), rng.uniform(1000, 2800)):
+            sound = lfilter([1], [1, -1.9 * np.cos(2 * np.pi * hertz / RATE), 0.95**2], sound)
+        parts += [0.05 * sound / sound.std() * np.hanning(count), np.zeros(rng.choice([0, 0, 0, RATE // 4]))]
+    return np.concatenate(parts)[: seconds * RATE] + rng.normal(0, 1e-4, seconds * RATE)
+
+
+def room(rng, decay):
+    """A response whose amplitude falls by e in `decay` seconds."""
+    count = round(7 * decay * RATE)
+    response = rng.normal(size=count) * np.exp(-np.arange(count) / (decay * RATE))
+    response[0] = np.linalg.norm(response) / 2
+    return np.r_[np.zeros(rng.integers(20, 80)), response / np.linalg.norm(response)]
 
 
 def removed(echo, voice, far, rate=RATE, start=0.0):
@@ -33,13 +54,13 @@ def call():
 
 
 def test_it_converges_at_once_and_holds_through_double_talk(call):
-    assert removed(*call) > 17
+    assert removed(*call) > 30
 
 
 def test_a_change_of_path_in_double_talk(call):
     echo, voice, far = call
     changed = np.r_[echo[: 2 * RATE], through(far, room(np.random.default_rng(1), 0.015))[2 * RATE :]]
-    assert removed(changed, voice, far, start=3) > 12
+    assert removed(changed, voice, far, start=3) > 18
 
 
 @pytest.mark.parametrize("ppm", [-250, 125])
@@ -50,6 +71,55 @@ def test_it_finds_the_lag_and_the_drift(call, ppm):
     canceller.process(echo[: 2 * RATE], far[: 2 * RATE])
     assert canceller.process(echo[2 * RATE :], far[2 * RATE :]).reduction > 25
     assert (canceller.lag, canceller.drift) == (pytest.approx(0.4, abs=0.002), pytest.approx(ppm, rel=0.05))
+
+
+def test_recorded_voices_in_measured_rooms(reference):
+    """Speex removes 3 dB of these echoes on average."""
+    scores = [
+        score(echo, cancelled(echo + voice, far) - voice) for _, echo, voice, far in calls(reference / "audio", 8)
+    ]
+    assert np.mean(scores) > 15
+    assert min(scores) > 7
+
+
+def test_a_delay_that_jumps(call):
+    echo, _, far = call
+    canceller = lw.signal.Canceller(RATE)
+    canceller.process(np.r_[echo[: 3 * RATE // 2], echo[3 * RATE // 2 - 2400 : 3 * RATE - 2400]], far[: 3 * RATE])
+    assert canceller.process(echo[3 * RATE - 2400 : -2400], far[3 * RATE :]).reduction > 20
+    assert canceller.lag == pytest.approx(0.153, abs=0.004)
+
+
+def test_a_path_that_falls_silent_is_known_when_it_returns(call):
+    echo, voice, far = call
+    assert removed(echo * (np.abs(np.arange(4 * RATE) - 2 * RATE) > RATE // 2), voice, far, start=2.7) > 18
+
+
+def test_a_path_that_keeps_moving(call):
+    echo, voice, far = call
+    share = np.linspace(0, 0.5, len(far))
+    assert removed(echo + share * through(far, room(np.random.default_rng(1), 0.015)), voice, far, start=2) > 17
+
+
+def test_a_pure_tone_cannot_wear_out_the_covariance():
+    angles = 2 * np.pi * 440 * np.arange(20 * RATE) / RATE
+    assert removed(np.sin(angles + 1), 0 * angles, np.sin(angles), start=15) > 40
+
+
+@pytest.mark.parametrize("channel", [0, 1])
+def test_it_recovers_from_an_absurd_sample(call, channel):
+    signals = np.array([call[0], call[2]])
+    signals[channel, RATE] = 1e30
+    assert np.std(cancelled(*signals)[-RATE:]) < 0.05 * np.std(call[0][-RATE:])
+
+
+def test_it_is_no_suppressor():
+    """Once the path is known, a background 30 dB under the echo comes through whole."""
+    rng = np.random.default_rng(5)
+    echo = through(far := talker(rng, 8), room(rng, 0.015))
+    background = rng.normal(0, 0.03 * echo.std(), len(far))
+    cleaned, background = cancelled(echo + background, far)[4 * RATE :], background[4 * RATE :]
+    assert cleaned @ background / (background @ background) == pytest.approx(1, abs=0.05)
 
 
 def test_blocks_change_no_sample(call):
@@ -68,7 +138,8 @@ def test_blocks_change_no_sample(call):
 @pytest.mark.parametrize(("near_unit", "far_unit", "offset"), [(1e-30, 1e40, 0), (500, 500, 2048)])
 def test_units_and_offsets_cost_nothing(call, near_unit, far_unit, offset):
     echo, voice, far = call
-    assert removed(echo * near_unit, voice * near_unit + offset, far * far_unit + offset, start=1) > 18
+    moved = removed(echo * near_unit, voice * near_unit + offset, far * far_unit + offset)
+    assert moved == pytest.approx(removed(*call), abs=1)
 
 
 def test_an_idle_or_unrelated_reference_leaves_the_voice_alone(call):
