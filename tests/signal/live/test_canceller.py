@@ -70,7 +70,7 @@ def test_it_finds_the_lag_and_the_drift(call, ppm):
     canceller = lw.signal.Canceller(RATE)
     canceller.process(echo[: 2 * RATE], far[: 2 * RATE])
     assert canceller.process(echo[2 * RATE :], far[2 * RATE :]).reduction > 25
-    assert (canceller.lag, canceller.drift) == (pytest.approx(0.4, abs=0.002), pytest.approx(ppm, rel=0.05))
+    assert (canceller.echo_delay, canceller.drift) == (pytest.approx(0.4, abs=0.002), pytest.approx(-ppm, rel=0.05))
 
 
 def test_recorded_voices_in_measured_rooms(reference):
@@ -87,7 +87,7 @@ def test_a_delay_that_jumps(call):
     canceller = lw.signal.Canceller(RATE)
     canceller.process(np.r_[echo[: 3 * RATE // 2], echo[3 * RATE // 2 - 2400 : 3 * RATE - 2400]], far[: 3 * RATE])
     assert canceller.process(echo[3 * RATE - 2400 : -2400], far[3 * RATE :]).reduction > 20
-    assert canceller.lag == pytest.approx(0.153, abs=0.004)
+    assert canceller.echo_delay == pytest.approx(0.153, abs=0.004)
 
 
 def test_a_path_that_falls_silent_is_known_when_it_returns(call):
@@ -178,7 +178,7 @@ def test_bad_input_is_refused_and_changes_nothing():
     for primary, far, cause in (([np.nan], [1], "nan"), ([1j], [1], "real"), ([1], [[1, 2]], "1 reference")):
         with pytest.raises(lw.DataError, match=cause):
             canceller.process(primary, far)
-    assert canceller.flush().cleaned[-2:] == pytest.approx([1, 2], abs=0.1)
+    assert np.array_equal(canceller.flush().cleaned[-2:], cancelled([1, 2], [3, 4]))
 
 
 def test_the_command_on_files(call, tmp_path, capsys):
@@ -220,3 +220,24 @@ def test_a_call_without_an_echo_says_so(samples, tmp_path, capsys):
     assert main(["denoise", str(tmp_path / "in.wav"), "-o", str(tmp_path / "out.wav"), "--live"]) == 0
     assert "No echo" in capsys.readouterr().out
     assert soundfile.info(tmp_path / "out.wav").frames == samples
+
+
+@pytest.mark.parametrize("gain", [1e-2, 1e-3])
+def test_a_microphone_that_is_turned_down_and_up_again(call, gain):
+    echo, _, far = call
+    primary = echo * np.where(np.abs(np.arange(4 * RATE) - 2 * RATE - 17) < RATE // 2, gain, 1)
+    cleaned = cancelled(primary, far)
+    assert loudest(cleaned, primary) < 1
+    assert np.std(cleaned[-RATE:]) < 0.2 * np.std(primary[-RATE:])
+
+
+def test_each_reference_has_its_own_delay(call):
+    echo, voice, far = call
+    late = np.r_[np.zeros(RATE // 2), through(other := voice[::-1] + voice, room(np.random.default_rng(1), 0.015))]
+    assert removed(echo + late[: len(far)], 0 * echo, np.c_[far, other], start=3) > 20
+
+
+def test_the_command_warns_of_one_signal_given_twice(call, tmp_path, capsys):
+    soundfile.write(tmp_path / "in.wav", np.c_[call[2], call[2]][:RATE], RATE)
+    assert main(["denoise", str(tmp_path / "in.wav"), "-o", str(tmp_path / "out.wav"), "--live"]) == 0
+    assert "the same signal" in capsys.readouterr().err

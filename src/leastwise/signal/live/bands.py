@@ -21,8 +21,9 @@ Bands = NDArray[Any]  # float32 or complex64
 TINY = np.float32(1e-20)  # a power that is nothing, in signals scaled to about one
 LATEST, EARLIER, AVERAGE, SAVED = range(4)  # versions of the weights: see `remember`
 
-_SUREST = np.float32(1e-3)  # the most that one frame may shrink a variance by: float32 could make it negative
-_ROUNDING = np.float32(2e-6)  # of the prior: what `loosen` adds to outweigh float32's errors, as with a pure tone
+# Without these two, float32's errors would make the covariance indefinite, as a pure tone shows.
+_LEAST_NOISE = np.float32(2e-5)  # of the doubt that there would be if the weights' errors were independent
+_ROUNDING = np.float32(2e-6)  # of the prior, which `loosen` adds
 _AVERAGE_PACE = np.float32(0.1)
 
 
@@ -39,6 +40,7 @@ class BandFilter(NamedTuple):
     pending: Bands  # by group and tap; its outer product has yet to be taken from the covariance
     past: Bands  # by group, a ring of the references' spectra
     regressors: Bands  # by tap, for the group in hand
+    least_noise: Bands  # by group, in the real parts
     scratch: Bands
 
 
@@ -47,10 +49,11 @@ def band_filter(framing: Framing, variances: Bands) -> BandFilter:
     taps, references, groups, each = framing.taps, framing.references, len(framing.taps), np.arange(len(framing.lags))
     ends = np.cumsum(taps * (taps + 1) // 2)
     ages = (framing.lags + 1) * references - 1 - each % references
-    diagonal = np.minimum(np.r_[0, ends[:-1]][:, None] + each * (each + 3) // 2, ends[-1])  # a spare cell for the rest
+    places = np.r_[0, ends[:-1]][:, None] + each * (each + 3) // 2
+    diagonal = np.where(each < taps[:, None], places, ends[-1])  # taps that a group lacks share a spare cell
     shapes = (ends[-1] + 1,), (4, *diagonal.shape), diagonal.shape, diagonal.shape, (groups, ages.max() + 1)
     made = BandFilter(
-        taps, ages, diagonal, by_group(variances), *(_cells(*shape) for shape in (*shapes, each.shape, (4,)))
+        taps, ages, diagonal, by_group(variances), *(_cells(*shape) for shape in (*shapes, each.shape, (groups,), (2,)))
     )
     made.cov[diagonal, 0] = made.prior
     return made
@@ -108,6 +111,12 @@ def predict(own: BandFilter, heard: int, learning: Indices, estimates: Bands, do
             dot((address(total), gain, regressors, taps))
             for k in range(lanes):
                 doubt[first + k] = max(total[0, k], np.float32(0))
+            least = own.least_noise[g, 0]
+            least[:] = 0
+            for i in range(taps):
+                variance, x = own.cov[own.diagonal[g, i], 0], own.regressors[i]
+                for k in range(LANES):
+                    least[k] += _LEAST_NOISE * abs(variance[k]) * (x[0, k] ** 2 + x[1, k] ** 2)
 
 
 @inner
@@ -120,7 +129,7 @@ def correct(own: BandFilter, learning: Indices, error: Bands, doubt: Bands, nois
         for k in range(LANES):
             band, scale, step = g * LANES + k, np.float32(0), np.complex64(0)
             if band < len(doubt) and doubt[band] > 0:
-                scale = 1 / np.sqrt(doubt[band] + max(noise[band] / learning[g], _SUREST * doubt[band]) + TINY)
+                scale = 1 / np.sqrt(doubt[band] + max(noise[band] / learning[g], own.least_noise[g, 0, k]) + TINY)
                 step = scale * error[band]
             factors[0, 0, k], factors[0, 1, k], factors[1, 0, k], factors[1, 1, k] = scale, 0, step.real, step.imag
         pending = address(own.pending[g])

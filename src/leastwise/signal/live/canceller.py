@@ -1,6 +1,7 @@
 """`Canceller`: takes an echo or a noise out of a signal as it arrives."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,7 @@ class Canceller:
         self.delay = int(_DELAY * self.rate)
         self._hop = hop_at(self.rate)
         self.reset()
+        _load_kernels()
 
     def reset(self) -> None:
         """Forget the path and the samples that are held, for another call."""
@@ -86,17 +88,18 @@ class Canceller:
         return last
 
     @property
-    def lag(self) -> float:
+    def echo_delay(self) -> float:
         """The seconds after the reference at which the echo is strongest. NaN until an echo has been found."""
         if not (self._stages and self._stages.room.has_echo):
             return math.nan
         leader = self._stages.room.leader
-        return (leader.lag + leader.path.peak() - self._lead) / self.rate
+        reference, samples = leader.path.peak()
+        return float(leader.lags[reference] + samples - self._lead) / self.rate
 
     @property
     def drift(self) -> float:
-        """By how many parts in a million that lag grows with time. NaN until an echo has been found."""
-        return 1e6 * self._stages.room.leader.path.drift if self._stages and self._stages.room.has_echo else math.nan
+        """Parts per million by which the reference's clock is fast. NaN until an echo has been found."""
+        return -1e6 * self._stages.room.leader.path.drift if self._stages and self._stages.room.has_echo else math.nan
 
     def __repr__(self) -> str:
         return f"Canceller(rate={self.rate:g}, delay={self.delay})"
@@ -127,7 +130,21 @@ class _Stages:
 
     def estimate(self, block: Floats) -> Floats:
         """Take a hop of every channel, and return the echo in the hop that the newest frame starts with."""
-        if not self._history.add(block):  # the block is left out, so that a lone spike does not set the new scale
+        if self._history.is_faint and not self.room.has_echo:
+            self._start()
+        echo = self.room.advance() if self._history.add(block) else None
+        if echo is None or not np.isfinite(
+            echo.sum()
+        ):  # the block is left out, or a lone spike would set the new scale
             self._start()
             self._history.add(0 * block)
-        return self._synthesis.add(block[0], self.room.advance(), *self._history.units)
+            echo = self.room.advance()
+        return self._synthesis.add(block[0], echo, *self._history.units)
+
+
+@cache
+def _load_kernels() -> None:
+    """Now, and not in the middle of a call."""
+    stages, rng = _Stages(Framing(LOWEST_RATE, 1)), np.random.default_rng(0)
+    for _ in range(2 * OVERLAP):
+        stages.estimate(rng.normal(size=(2, hop_at(LOWEST_RATE))))

@@ -5,11 +5,13 @@ from enum import Enum
 
 import numpy as np
 
+from leastwise.numerics.extended import Indices
 from leastwise.signal.live.evidence import ChangeDetector
 from leastwise.signal.live.history import History
 from leastwise.signal.live.path import PathFilter
 
 _CATCH_UP = 24  # the most frames that it learns from in one frame's time, which keeps every block quick
+_LONGEST_LAG = 1.0  # seconds
 _FIRST_REFIT = 0.09  # seconds of audible echo
 
 
@@ -24,7 +26,7 @@ class Reason(Enum):
 
 
 class Candidate:
-    """A filter that learns from the signals after time `start`, with the reference read `lag` samples late.
+    """A filter that learns from the signals after time `start`, with each reference read `lags` samples late.
 
     Attributes:
         made: The time at which it was made.
@@ -34,12 +36,12 @@ class Candidate:
         next_refit: The seconds of audible echo after which its prior is to be fitted again.
     """
 
-    def __init__(self, reason: Reason, path: PathFilter, history: History, start: int, lag: int) -> None:
-        self.reason, self.path, self.lag, self._history, framing = reason, path, lag, history, path.framing
+    def __init__(self, reason: Reason, path: PathFilter, history: History, start: int, lags: Indices) -> None:
+        self.reason, self.path, self.lags, self._history, framing = reason, path, lags, history, path.framing
         self.made, self.learns, self.proof, self.changes = history.now, True, 0.0, ChangeDetector()
         self.next_refit = math.inf if reason is Reason.CHANGE else _FIRST_REFIT  # a change keeps the room's prior
         self.start = self._reached = history.now - (history.now - max(start, 0)) // framing.hop * framing.hop
-        before = history.spectra(self.start, framing.lags[-1] + 1, lag, framing)
+        before = history.spectra(self.start, framing.lags[-1] + 1, lags, framing)
         path.hear(np.ascontiguousarray(before[:, 1:]))
         self.spectra = before[-1]
 
@@ -53,10 +55,12 @@ class Candidate:
         if not (count := min((self._history.now - self._reached) // framing.hop, _CATCH_UP)):
             return
         self._reached += count * framing.hop
-        spectra = self._history.spectra(self._reached, count, self.lag, framing)
+        spectra = self._history.spectra(self._reached, count, self.lags, framing)
         path.follow(spectra, self.learns)
         self.spectra = spectra[-1]
-        samples = min(max(int(path.lateness * framing.rate), -self.lag), round(framing.rate) - self.lag)
-        if samples:  # drift must not carry the echo away from the taps
+        late = path.lateness * framing.rate  # drift must not carry the echo away from the taps
+        if abs(late) >= 1 and (
+            samples := int(min(max(late, -self.lags.min()), _LONGEST_LAG * framing.rate - self.lags.max()))
+        ):
             path.slip(samples)
-            self.lag += samples
+            self.lags = self.lags + samples

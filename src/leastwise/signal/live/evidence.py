@@ -12,6 +12,7 @@ _BLEND_MEMORY, _BLEND_REACH = 0.95, 8  # from frame to frame, and the bands on e
 _BLEND_PULL = 0.2  # the evidence that the starting share counts for
 _CHANGE_MEMORY, _SURENESS = 0.86, 10.0  # from frame to frame, and the standard errors at which a slope is a change
 _CHANGE_SLOPE = 0.15  # a frame with a steeper one counts as after the change
+_MUCH_LOUDER = 3.0  # a slope
 _DISTRUST = 180.0  # a band counts little until its echo is this many times its doubt, for ignorance also has a slope
 
 
@@ -72,7 +73,11 @@ class ChangeDetector:
 
     def slope(self) -> float:
         """Of the error on the estimate: 0 without a change, about -1 for a new path, and positive for a louder echo."""
-        return self._product / self._power if abs(self._product) > _SURENESS * math.sqrt(self._variance + 1) else 0.0
+        slope = self._product / self._power if self._power else 0.0
+        least = (
+            0.0 if slope > _MUCH_LOUDER else 1.0
+        )  # variance: the terms of an estimate that is far too faint are tiny
+        return slope if abs(self._product) > _SURENESS * math.sqrt(self._variance + least) else 0.0
 
 
 @kernel

@@ -5,7 +5,7 @@ from leastwise.signal.live.bands import Bands
 
 _MEMORY, _RELEASE = 0.9975, 0.95  # from frame to frame: of the regression, and of the reference's envelope
 _WAKING = 100.0  # a frame with this many times the reference's usual power makes what came before irrelevant
-_LARGEST = 1e12
+_LARGEST = 1e17
 
 
 class GainMeter:

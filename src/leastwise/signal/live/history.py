@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import fft
 
-from leastwise.numerics.extended import Floats
+from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.jit import kernel
 from leastwise.signal.live.bands import Bands
 from leastwise.signal.live.framing import Framing
@@ -13,7 +13,8 @@ from leastwise.signal.live.framing import Framing
 SECONDS = 8  # that can be read
 
 _CENTRING = 2.0  # seconds over which an offset is averaged
-_LOUDEST, _FAINTEST = 2.0**20, 2.0**-24  # of a channel's scale
+_HEADROOM = 2.0**10  # the scale over the first peak, since a call often starts in near silence
+_LOUDEST, _FAINTEST = 2.0**20, 2.0**-26  # of the scale
 
 
 class History:
@@ -23,25 +24,32 @@ class History:
         self.now, self.rate = 0, rate
         self._kept = round(SECONDS * rate)
         self._samples, self._origin = np.zeros((channels, 2 * self._kept), np.float32), self._kept
-        self._levels = np.zeros((4, channels))  # each channel's scale, offset, recent peak and count of samples
+        self._offsets = np.zeros((2, channels))  # and the counts of samples behind them
+        self._levels = np.zeros((2, 2))  # the scale and the recent peak: of the primary, and of all the references
 
     @property
     def units(self) -> tuple[float, float]:
         """The primary's scale and offset."""
-        return self._levels.item(0, 0), self._levels.item(1, 0)
+        return self._levels.item(0, 0), self._offsets.item(0, 0)
+
+    @property
+    def is_faint(self) -> bool:
+        """Whether a signal has fallen too far below its scale to learn from."""
+        (primary_scale, reference_scale), (primary, reference) = self._levels.tolist()
+        return bool(primary < _FAINTEST * primary_scale or reference < _FAINTEST * reference_scale)
 
     def add(self, block: Floats) -> bool:
-        """Append a row for each channel. False if a level has gone so far from its scale that a new start is needed."""
+        """Append a row for each channel. False if it is so far above the scale that a new start is needed."""
         count = block.shape[1]
         if self._origin + self.now + count > self._samples.shape[1]:
             self._samples[:, : self._kept] = self.read(self._kept)
             self._origin = self._kept - self.now
         self.now += count
-        return _append(block, self._levels, self._samples, self._origin + self.now - count, self.rate)
+        return _append(block, self._offsets, self._levels, self._samples, self._origin + self.now - count, self.rate)
 
-    def spectra(self, end: int, count: int, lag: int, framing: Framing) -> Bands:
-        """By frame, channel and band: the `count` frames up to time `end`, with the references `lag` samples late."""
-        return fft.rfft(_frames(self._samples, self._origin + end, lag, count, framing.hop, framing.window))
+    def spectra(self, end: int, count: int, lags: Indices, framing: Framing) -> Bands:
+        """By frame, channel and band: the `count` frames up to time `end`, with each reference `lags` samples late."""
+        return fft.rfft(_frames(self._samples, self._origin + end, lags, count, framing.hop, framing.window))
 
     def read(self, count: int) -> Bands:
         """The last samples of every channel."""
@@ -49,35 +57,36 @@ class History:
 
 
 @kernel
-def _append(block: Floats, levels: Floats, samples: Bands, start: int, rate: float) -> bool:
-    scale, offset, recent, seen = levels[0], levels[1], levels[2], levels[3]
+def _append(block: Floats, offsets: Floats, levels: Floats, samples: Bands, start: int, rate: float) -> bool:
+    offset, seen, scale, recent = offsets[0], offsets[1], levels[0], levels[1]
     channels, count = block.shape
     for channel in range(channels):
-        total, varies, peak, centre = 0.0, False, 0.0, block[channel, 0]
+        total, varies, peak, side = 0.0, False, 0.0, min(channel, 1)
         for n in range(count):
             total += block[channel, n]
-            varies |= block[channel, n] != centre
+            varies |= block[channel, n] != block[channel, 0]
         if varies:  # otherwise it is muted, and must stay exactly silent
             seen[channel] = min(seen[channel] + count, _CENTRING * rate)
             offset[channel] += (total - count * offset[channel]) / seen[channel]
-            centre = offset[channel]
             for n in range(count):
-                peak = max(peak, abs(block[channel, n] - centre))
-            scale[channel] = scale[channel] or peak
-            recent[channel] = max(peak, recent[channel] * math.exp(-4 * count / rate))
-            if not _FAINTEST * scale[channel] <= recent[channel] <= _LOUDEST * scale[channel]:
+                peak = max(peak, abs(block[channel, n] - offset[channel]))
+            scale[side] = scale[side] or _HEADROOM * peak
+            recent[side] = max(peak, recent[side] * math.exp(-4 * count / rate))
+            if peak > _LOUDEST * scale[side]:
                 return False
         for n in range(count):
-            samples[channel, start + n] = (block[channel, n] - centre) / scale[channel] if varies else 0.0
+            samples[channel, start + n] = (block[channel, n] - offset[channel]) / scale[side] if varies else 0.0
     return True
 
 
 @kernel
-def _frames(samples: Bands, end: int, lag: int, count: int, hop: int, window: Bands) -> Bands:
+def _frames(samples: Bands, end: int, lags: Indices, count: int, hop: int, window: Bands) -> Bands:
     frames = np.empty((count, len(samples), len(window)), np.float32)
     for frame in range(count):
         for channel in range(len(samples)):
-            own = samples[channel, end - (count - 1 - frame) * hop - (lag if channel else 0) - len(window) :]
+            own = samples[
+                channel, end - (count - 1 - frame) * hop - (lags[channel - 1] if channel else 0) - len(window) :
+            ]
             for n in range(len(window)):
                 frames[frame, channel, n] = own[n] * window[n]
     return frames

@@ -11,6 +11,11 @@ _TAPS = 40  # frames of lag that are searched
 _HIGHEST = 4000  # Hz: loudspeakers and drift spoil what is above
 _MEMORY = np.float32(0.985)  # from frame to frame
 _NORMAL = np.float32(1e-15)  # without it, a long silence would make the sums subnormal, and slow
+_LEAKAGE = np.float32(1e-3)  # of the largest band: the phases of fainter ones, as beside a tone, count less
+_FIRST, _BEFORE = (
+    0.4,
+    6,
+)  # the share of the peak's height that an earlier arrival needs, and the frames searched for one
 _CLEAR = 4.5  # a peak's height over the root mean square around it
 _LOWEST_PEAK = 0.3  # one frame that matches perfectly adds 0.5
 
@@ -32,20 +37,21 @@ class LagFinder:
     def forget(self) -> None:
         self._cross[:] = 0
 
-    def lag(self) -> int | None:
-        """The samples until the echo's first strong arrival, if one stands out."""
+    def arrivals(self) -> dict[int, int]:
+        """For each reference in which one stands out, the samples until the echo's first strong arrival."""
         size = 2 * self._bands
         share = size // OVERLAP  # the lags that each tap tells best
         lags = fft.ifft(self._cross[:, :, 0] + 1j * self._cross[:, :, 1], size)
-        heights = np.abs(np.concatenate([lags[..., -(share // 2) :], lags[..., : share - share // 2]], axis=-1))
-        heights = heights.max(axis=1).ravel()
-        peak = int(heights.argmax())
-        around = heights[max(peak - 4 * share, 0) : peak + 4 * share]
-        if heights[peak] < max(_CLEAR * np.sqrt(np.mean(around**2)), _LOWEST_PEAK):
-            return None
-        start = max(peak - 2 * share, 0)
-        first = start + int(np.argmax(heights[start : peak + 1] > 0.6 * heights[peak]))
-        return round((first - share // 2) * self._hop / share)
+        own = np.abs(np.concatenate([lags[..., -(share // 2) :], lags[..., : share - share // 2]], axis=-1))
+        found = {}
+        for reference in range(own.shape[1]):
+            heights = own[:, reference].ravel()
+            peak = int(heights.argmax())
+            around, start = heights[max(peak - 4 * share, 0) : peak + 4 * share], max(peak - _BEFORE * share, 0)
+            if heights[peak] >= (clear := max(_CLEAR * np.sqrt(np.mean(around**2)), _LOWEST_PEAK)):
+                first = start + int(np.argmax(heights[start : peak + 1] >= max(_FIRST * heights[peak], 0.8 * clear)))
+                found[reference] = round((first - share // 2) * self._hop / share)
+        return found
 
 
 @kernel
@@ -53,7 +59,9 @@ def _correlate(spectra: Bands, frame: int, past: Bands, cross: Bands) -> None:
     """`past` is a ring of the references' phases. It and `cross` hold real and imaginary parts apart, for speed."""
     taps, references, _, bands = cross.shape
     real, imaginary = spectra[:, :bands].real, spectra[:, :bands].imag
-    sizes = np.sqrt(real * real + imaginary * imaginary) + np.float32(1e-10)
+    sizes = np.sqrt(real * real + imaginary * imaginary)
+    for own in sizes:
+        own += _LEAKAGE * own.max() + np.float32(1e-15)
     cos, sin = real / sizes, imaginary / sizes
     for channel in range(references):
         for k in range(bands):

@@ -27,14 +27,13 @@ from leastwise.signal.live.bands import (
 from leastwise.signal.live.clock import Clock, advance_clock, measure_lateness, turns
 from leastwise.signal.live.framing import Framing
 from leastwise.signal.live.lanes import LANES
-from leastwise.signal.live.prior import fitted_prior, typical_prior
+from leastwise.signal.live.prior import LARGEST_PRIOR, fitted_prior, typical_prior
 
 _CAUTION = np.float32(2)  # frames overlap, so each tells less than its noise suggests, by this factor
 _RISE, _FALL = np.float32(0.85), np.float32(0.55)  # the memory of the noise's power, from frame to frame
 _EXPLAINED = np.float32(5)  # an error's power beyond this many times the doubt is noise at once
 _LEAKAGE = np.float32(1e-7)  # of the loudest band: what is fainter may be that band's, let through by the window
 _SETTLED, _LONGEST_WAIT = 0.1, 4  # a group whose doubt matters less learns from one of at most this many frames
-_KNOWN = np.float32(0.1)  # a band's doubt over its echo, below which it counts as known
 _REMEMBER_EVERY, _WANDER_EVERY = 3, 16  # frames
 _LEAST_WANDER, _MOST_WANDER = 2e-4, 2.0  # the share of a weight's power by which it may move in a second
 _WANDER_PACE, _WANDER_SECONDS = 120.0, 10.0  # how fast that share follows the evidence, and falls back without any
@@ -72,7 +71,8 @@ class PathFilter:
         """`prior` has the weights' variances, and `gain` is about the echo's power over the reference's."""
         self.framing, self.gain, self._clock = framing, gain, clock
         self._bands = band_filter(framing, prior)
-        self.estimate = Estimate(*np.zeros((2, framing.bands), np.complex64), *np.full((2, framing.bands), TINY))
+        (echo, foreseen), doubt = np.zeros((2, framing.bands), np.complex64), np.zeros(framing.bands, np.float32)
+        self.estimate = Estimate(echo, foreseen, doubt + TINY, doubt)
         totals, waited = np.array([(0, 0, _LEAST_WANDER, 0.0, 0.0)], _TOTALS), np.zeros_like(framing.taps)
         floor = by_group(typical_prior(framing) * np.float32(_WANDER_FLOOR * gain))
         self._progress = _Progress(totals, waited, floor, framing.radians, framing.emphasis, framing.seconds)
@@ -110,12 +110,11 @@ class PathFilter:
         past[:, :, 0], past[:, :, 1] = turned.real, turned.imag
         self._clock["lateness"] -= seconds
 
-    def peak(self) -> int:
-        """The samples after the reference, as it is read, at which the echo is strongest."""
-        weights, size = self._weights(), self.framing.size
-        tap = int(np.square(np.abs(weights)).sum(axis=1).argmax())
-        within = int(np.abs(fft.fftshift(fft.irfft(weights[tap]))).argmax()) - size // 2
-        return int(self.framing.lags[tap]) * self.framing.hop + within
+    def peak(self) -> tuple[int, int]:
+        """The reference whose echo has the highest peak, and the samples after it, as it is read, at which that is."""
+        framing, responses = self.framing, fft.fftshift(fft.irfft(self._weights()), axes=1)
+        tap, within = divmod(int(np.abs(responses).argmax()), framing.size)
+        return tap % framing.references, int(framing.lags[tap]) * framing.hop + within - framing.size // 2
 
     def fitted_prior(self) -> Bands:
         """The weights' powers in this room."""
@@ -125,10 +124,9 @@ class PathFilter:
         return fitted_prior(self.framing, np.square(np.abs(self._weights()), dtype=float), known)
 
     def changed(self, kept: float, breadth: float) -> "PathFilter":
-        """A new filter for another path in the same room, which starts from a share of these weights."""
-        path = PathFilter(
-            self.framing, self.fitted_prior() * (breadth * abs(1 - kept**2)), self.gain, self._clock.copy()
-        )
+        """A new filter that starts from `kept` times these weights, with `breadth` times their powers as its prior."""
+        prior = np.minimum(self.fitted_prior() * np.float32(breadth), LARGEST_PRIOR)
+        path = PathFilter(self.framing, prior, self.gain, self._clock.copy())
         path._bands.weights[:] = kept * self._bands.weights[LATEST]
         return path
 
@@ -160,7 +158,7 @@ def _follow(bands: BandFilter, progress: _Progress, clock: Clock, last: Estimate
             primary = frame[0] * turn  # advancing the primary is cheaper than delaying all the weights
             error = primary - versions[LATEST]
             _follow_noise(last.noise, last.doubt, primary, error, totals.learnt == 0)
-            totals.audible = _estimate(last, versions, error, turn, progress.emphasis)
+            totals.audible = _estimate(last, versions, turn, progress.emphasis)
             if learns:
                 correct(bands, learning, error, last.doubt, _CAUTION * last.noise)
                 _wander(bands, progress, _shortfall(primary, versions, last.noise, progress.emphasis))
@@ -172,19 +170,16 @@ def _follow(bands: BandFilter, progress: _Progress, clock: Clock, last: Estimate
 
 
 @inner
-def _estimate(last: Estimate, versions: Bands, error: Bands, turn: Bands, emphasis: Bands) -> float:
+def _estimate(last: Estimate, versions: Bands, turn: Bands, emphasis: Bands) -> float:
     """Write the estimates of the echo. Returns the share of the bands in which an echo could have shown.
 
-    What the present frame teaches is of much use while a band is unknown. Later it would only thin a faint background,
-    as a suppressor does, so it fades out.
+    They are from before this frame is learnt. From after, they would hold part of its error, and so duck the near end.
     """
     audible = 0.0
-    for k in range(len(error)):
+    for k in range(len(turn)):
         prediction, doubt, variance = versions[LATEST, k], last.doubt[k], last.noise[k] + last.doubt[k]
         power = prediction.real**2 + prediction.imag**2
-        taught = error[k] * (doubt / variance) * (doubt / (doubt + _KNOWN * power + TINY))
-        last.echo[k] = (prediction + taught) * turn[k].conjugate()
-        last.foreseen[k] = versions[EARLIER, k] * turn[k].conjugate()
+        last.echo[k], last.foreseen[k] = prediction * turn[k].conjugate(), versions[EARLIER, k] * turn[k].conjugate()
         audible += emphasis[k] * (power + doubt) / (power + variance)
     return audible
 

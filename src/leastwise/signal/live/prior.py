@@ -12,7 +12,7 @@ _POOLED_BANDS = 7  # neighbours that share a gain
 _BAND_PULL, _TAP_PULL = 0.3, 3.0  # how many known weights the mean of all bands, and the tap before, count for
 _RISE_PULL = 8.0  # times as many where the echo would grow again after its peak, which is more often a voice
 _FLOOR = 0.02  # of a typical room, so that an echo can appear where there was none
-_LARGEST = 1e13  # leaves room in float32
+LARGEST_PRIOR = 1e18  # leaves room in float32
 
 
 def typical_prior(framing: Framing) -> Bands:
@@ -35,7 +35,7 @@ def fitted_prior(framing: Framing, powers: Floats, known: Floats) -> Bands:
         gains = (np.abs(found) + _BAND_PULL * found.sum() / (count.sum() + 1e-3)) / (count + _BAND_PULL) + TINY
         levels = _levels((powers / gains).sum(axis=1) / typical, known.sum(axis=1), framing.references)
         decay = typical * (levels + _FLOOR * np.minimum(1, 10 * levels)) + TINY
-    return np.minimum(decay[:, None] * gains * framing.used, _LARGEST).astype(np.float32)
+    return np.minimum(decay[:, None] * gains * framing.used, LARGEST_PRIOR).astype(np.float32)
 
 
 def _levels(found: Floats, count: Floats, references: int) -> Floats:

@@ -5,8 +5,11 @@ change. So when the evidence suggests another prior, a rival filter starts from 
 Both are then applied, and the one that predicts better stays. A false alarm costs little but time.
 """
 
+import math
+
 import numpy as np
 
+from leastwise.numerics.extended import Indices
 from leastwise.signal.live.bands import Bands
 from leastwise.signal.live.candidate import Candidate, Reason
 from leastwise.signal.live.clock import new_clock
@@ -19,14 +22,17 @@ from leastwise.signal.live.path import PathFilter
 from leastwise.signal.live.prior import typical_prior
 
 _BREADTH, _FITTED_BREADTH = 8.0, 3.0  # of a prior over its estimate: too narrow a one costs more than too broad a one
-_LEAD = 0.009  # seconds of response that are kept before the first arrival
+_MARGIN = 0.009  # seconds of response that are kept before the first arrival
+_EARLIEST, _LATEST = 0.001, 0.025  # seconds into the response at which an arrival needs no other lag
+_RETRY = 2.0  # seconds before lags that lost to a working leader are tried again
 _PROTECTED, _TRIAL = 0.4, 0.5  # seconds before a rival may be replaced, and before the loser is dropped
 _LAST_REFIT, _LAST_UNPROVEN = 1.7, 0.3  # seconds of audible echo; each refit waits for twice as much as the last
 _FURTHEST_REPLAY = 5.5  # seconds; with the lag and the response, it must be within the history
 _PROVEN = 0.12  # an advantage over the primary that shows an echo to have been found
-_LEAD_PACE, _WINNING = 0.05, 0.01  # how fast a rival's advantage is averaged, and how much of it wins
+_ADVANTAGE_PACE, _WINNING = 0.05, 0.01  # how fast a rival's advantage is averaged, and how much of it wins
 _WORST_FRAME = -0.5  # of that advantage: a long mute must not hold back the old path when the echo returns
 _UNDERSTATED = 3.5  # a change is caught before the slope shows its whole size
+_LOUDEST_CHANGE = 1e4
 _FURTHEST_CHANGE, _STRADDLING = 40, 2  # frames: how far back a change is placed, and those that hold both paths
 
 
@@ -35,11 +41,12 @@ class Room:
 
     def __init__(self, history: History, framing: Framing) -> None:
         self._history, self._framing = history, framing
-        self._lags, self._meter = LagFinder(framing.rate, framing.size, framing.references), GainMeter()
-        self.leader = self._fresh(Reason.LEVEL, 0, 0)
+        self._finder, self._meter = LagFinder(framing.rate, framing.size, framing.references), GainMeter()
+        self.leader = self._fresh(Reason.LEVEL, 0, np.zeros(framing.references, np.int64))
         self._rival: Candidate | None = None
         self._towards_rival, self._worth_taking = Blend(framing.bands, 0.5), Blend(framing.bands, 1.0, favour=1.3)
-        self._lead = 0.0  # the rival's recent advantage over the leader
+        self._advantage = 0.0  # the rival's recent advantage over the leader
+        self._tried: tuple[Indices, float] = self.leader.lags, -math.inf  # the last lags on trial, and when
         self._changed = 0  # the time of the last change of path
 
     @property
@@ -69,9 +76,9 @@ class Room:
         if rival:
             other = rival.path.estimate
             other_error, correction = primary - other.foreseen, other.foreseen - foreseen
-            lead = advantage(error, other_error, noise, emphasis)
-            rival.proof += pace * (gained + lead - rival.proof) * rival.learns
-            self._lead += _LEAD_PACE * (max(lead, _WORST_FRAME) - self._lead)
+            ahead = advantage(error, other_error, noise, emphasis)
+            rival.proof += pace * (gained + ahead - rival.proof) * rival.learns
+            self._advantage += _ADVANTAGE_PACE * (max(ahead, _WORST_FRAME) - self._advantage)
             shares = self._towards_rival.shares(error, correction, noise)
             echo, foreseen = echo + shares * (other.echo - echo), foreseen + shares * correction
         return echo * self._worth_taking.shares(primary, foreseen, noise)
@@ -79,19 +86,19 @@ class Room:
     def _reconsider(self) -> None:
         """Start a candidate if there is a reason to."""
         leader, rival, now, rate = self.leader, self._rival, self._history.now, self._framing.rate
-        arrival = self._arrival()
+        arrivals = self._arrivals()
         protected = rival.reason if rival and now - rival.made < _PROTECTED * rate else None
-        if arrival is not None and (lag := self._better_lag(arrival)) is not None:
-            self._challenge(self._fresh(Reason.LAG, max(self._since(1.5, lag), self._changed), lag))
+        if arrivals and (lags := self._better_lags(arrivals)) is not None:
+            self._challenge(self._fresh(Reason.LAG, max(self._since(1.5, lags), self._changed), lags))
         elif protected in (Reason.LAG, Reason.LOST):
             return
         elif self._misjudges_level():
-            self._challenge(self._fresh(Reason.LEVEL, self._since(0.5, leader.lag), leader.lag))
-        elif arrival is not None and leader.proof < _PROVEN / 2 and now - leader.made > 2 * rate:
-            self._challenge(self._fresh(Reason.LOST, self._since(0.1, leader.lag), leader.lag))
-        elif protected in (Reason.CHANGE, Reason.LEVEL) or self._awaits_return():
+            self._challenge(self._fresh(Reason.LEVEL, self._since(0.5, leader.lags), leader.lags))
+        elif arrivals and leader.proof < _PROVEN / 2 and now - leader.made > 2 * rate:
+            self._challenge(self._fresh(Reason.LOST, self._since(0.1, leader.lags), leader.lags))
+        elif protected in (Reason.CHANGE, Reason.LEVEL):
             return
-        elif slope := leader.changes.slope():
+        elif (slope := leader.changes.slope()) > 0 or (slope and not self._awaits_return()):
             self._follow_change(slope)
         elif leader.next_refit < min(leader.path.audible_seconds, _LAST_REFIT if self.has_echo else _LAST_UNPROVEN):
             self._refit()
@@ -107,40 +114,51 @@ class Room:
         """Whether the echo has fallen silent, as when the loudspeaker is muted, and its old path is being kept."""
         return self._rival is not None and not self._rival.learns and not self.has_echo
 
-    def _arrival(self) -> int | None:
-        """Now and then, the lag of the echo's first arrival, if that is clear."""
+    def _arrivals(self) -> dict[int, int]:
+        """Now and then, the lag of each reference's first arrival, where that is clear."""
         frames, within = divmod(self._history.now, self._framing.size)
         if within:
+            return {}
+        self._finder.add(self._history.read(self._finder.size))
+        return {} if frames % (12 if self.has_echo else 4) else self._finder.arrivals()
+
+    def _better_lags(self, arrivals: dict[int, int]) -> Indices | None:
+        """Lags to try, if some reference's echo does not start within the leader's first taps."""
+        now, rate, lags = self._history.now, self._framing.rate, self.leader.lags.copy()
+        for reference, arrival in arrivals.items():
+            if not _EARLIEST * rate <= arrival - lags[reference] <= _LATEST * rate:
+                lags[reference] = max(arrival - round(_MARGIN * rate), 0)
+        (tried, then), wait = self._tried, (_RETRY if self.has_echo else _TRIAL) * rate
+        if np.array_equal(lags, self.leader.lags) or (
+            np.abs(tried - lags).max() < _MARGIN * rate and now < then + wait
+        ):
             return None
-        self._lags.add(self._history.read(self._lags.size))
-        return None if frames % (12 if self.has_echo else 4) else self._lags.lag()
+        self._tried = lags, now
+        return lags
 
-    def _better_lag(self, arrival: int) -> int | None:
-        """A lag to try, if the echo does not start within the leader's first taps."""
-        leader, rival, rate = self.leader, self._rival, self._framing.rate
-        lag = max(arrival - round(_LEAD * rate), 0)
-        tried = rival is not None and rival.reason is Reason.LAG and abs(rival.lag - lag) < _LEAD * rate
-        return None if tried or lag == leader.lag or 0.001 * rate <= arrival - leader.lag <= 0.025 * rate else lag
-
-    def _since(self, seconds: float, lag: int) -> int:
+    def _since(self, seconds: float, lags: Indices) -> int:
         """The time this long ago or, if that is later, shortly before the echo of the reference's onset."""
         now, framing = self._history.now, self._framing
-        return max(now - round(seconds * framing.rate), min(self._meter.onset + lag, now) - 4 * framing.size)
+        return max(
+            now - round(seconds * framing.rate), min(self._meter.onset + int(lags.min()), now) - 4 * framing.size
+        )
 
-    def _fresh(self, reason: Reason, start: int, lag: int) -> Candidate:
+    def _fresh(self, reason: Reason, start: int, lags: Indices) -> Candidate:
         """One that knows nothing but the gain and, unless that was wrong, the drift."""
         gain, drift = self._meter.gain, 0.0 if reason is Reason.LEVEL else self.leader.path.drift
         path = PathFilter(self._framing, typical_prior(self._framing) * (_BREADTH * gain), gain, new_clock(drift))
-        return Candidate(reason, path, self._history, start, lag)
+        return Candidate(reason, path, self._history, start, lags)
 
     def _follow_change(self, slope: float) -> None:
         leader, now = self.leader, self._history.now
         if now - self._changed > self._framing.rate:  # the delay may have jumped
             self._changed = now
-            self._lags.forget()
-        path = leader.path.changed(max(1 + _UNDERSTATED * slope, 0.0) if slope < 0 else 1 + slope, _FITTED_BREADTH)
+            self._finder.forget()
+        whole = slope if 0 < slope < 1 else _UNDERSTATED * slope
+        most = min(max(1 + whole, 0.0), _LOUDEST_CHANGE)  # the old path's factor in the new one
+        path = leader.path.changed(min(most, 1 + slope), _FITTED_BREADTH * abs(1 - most**2))
         frames = min(max(leader.changes.frames - _STRADDLING, 1), _FURTHEST_CHANGE)
-        self._challenge(Candidate(Reason.CHANGE, path, self._history, now - frames * self._framing.hop, leader.lag))
+        self._challenge(Candidate(Reason.CHANGE, path, self._history, now - frames * self._framing.hop, leader.lags))
 
     def _refit(self) -> None:
         """Learn everything again, from a prior that is fitted to the room."""
@@ -148,12 +166,12 @@ class Room:
         leader.next_refit = 2 * known.audible_seconds
         if self._history.now - leader.start < _FURTHEST_REPLAY * self._framing.rate:
             path = PathFilter(self._framing, known.fitted_prior() * _FITTED_BREADTH, known.gain, new_clock(known.drift))
-            self._challenge(refit := Candidate(Reason.REFIT, path, self._history, leader.start, leader.lag))
+            self._challenge(refit := Candidate(Reason.REFIT, path, self._history, leader.start, leader.lags))
             refit.next_refit = leader.next_refit
 
     def _challenge(self, rival: Candidate) -> None:
         rival.proof = self.leader.proof if rival.reason is Reason.REFIT else 0.0
-        self._rival, self._lead = rival, 0.0
+        self._rival, self._advantage = rival, 0.0
         self._towards_rival.forget()
 
     def _settle(self) -> None:
@@ -166,9 +184,9 @@ class Room:
         leader, is_new = self.leader, rival.made > self.leader.made
         if is_new and rival.reason in (Reason.REFIT, Reason.LEVEL):  # the leader knows nothing that it does not
             self.leader, self._rival = rival, None
-        elif self._lead > _WINNING:
+        elif self._advantage > _WINNING:
             leader.learns, rival.learns = not (is_new and rival.reason is Reason.CHANGE), True
-            self.leader, self._rival, self._lead, rival.changes = rival, leader, -self._lead, ChangeDetector()
+            self.leader, self._rival, self._advantage, rival.changes = rival, leader, -self._advantage, ChangeDetector()
             self._towards_rival.reverse()
         elif (
             self._history.now - max(rival.made, leader.made) > _TRIAL * self._framing.rate and not self._awaits_return()

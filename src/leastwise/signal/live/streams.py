@@ -19,6 +19,7 @@ from leastwise.signal.live.canceller import Canceller
 PIPE = Path("-")
 
 _BLOCK = 0.01  # seconds that are read from a pipe at a time
+_LONGEST_TRAIL = 0.003  # seconds by which the reference may seem to come after its echo
 _FULL_SCALE = 2**15
 
 
@@ -27,18 +28,23 @@ class Call(Summarises):
 
     def __init__(self, rate: float, channels: int) -> None:
         self.rate, self._cancellers = rate, [Canceller(rate) for _ in range(channels)]
-        self.samples, self.lag, self.drift, self._before, self._after = 0, math.nan, math.nan, 0.0, 0.0
+        self.samples, self.echo_delay, self.drift, self._before, self._after = 0, math.nan, math.nan, 0.0, 0.0
 
     def cleaned(self, blocks: Iterable[tuple[Floats, Floats]]) -> Iterator[Floats]:
         """From blocks of the primaries and of the references. The result lines up with them, and is as long."""
         first = self._cancellers[0]
-        early = first.delay
+        early, same = first.delay, True
         for primaries, references in blocks:
             parts = [own.process(one, references) for own, one in zip(self._cancellers, primaries.T, strict=True)]
             self.samples, self._before = self.samples + len(primaries), self._before + np.square(primaries).sum()
             yield self._counted(np.column_stack([part.cleaned[early:] for part in parts]))
             early = max(early - len(primaries), 0)
-        self.lag, self.drift = first.lag, first.drift
+            same = same & (primaries[:, :, None] == references[:, None]).all(axis=0)
+        self.echo_delay, self.drift = first.echo_delay, first.drift
+        if self._before and np.any(same):
+            warn("The primary and a reference are the same signal, so nothing is left. Check the channels.")
+        elif self.echo_delay < -_LONGEST_TRAIL:
+            warn("The reference comes after its echo, too late to cancel it. Delay the microphone, or omit --live.")
         yield self._counted(np.column_stack([own.flush().cleaned[early:] for own in self._cancellers]))
 
     def _counted(self, block: Floats) -> Floats:
@@ -47,15 +53,17 @@ class Call(Summarises):
 
     def to_dict(self) -> dict[str, Any]:
         reduction = 10 * math.log10(self._before / self._after) if self._after else 0.0
-        found = {"reduction": reduction, "lag": self.lag, "drift": self.drift}
+        found = {"reduction": reduction, "echo_delay": self.echo_delay, "drift": self.drift}
         return {"rate": self.rate, "samples": self.samples, "delay": self._cancellers[0].delay} | found
 
     def summary(self) -> Report:
-        echo = f"The echo is {1000 * self.lag:.1f} ms after the reference, and drifts by {self.drift:z.0f} ppm."
+        echo = (
+            f"The echo is {1000 * self.echo_delay:.1f} ms after the reference, which drifts by {self.drift:z.0f} ppm."
+        )
         lines = [
             f"Cancelled live: {self.samples / self.rate:.1f} s at {self.rate:g} Hz",
             f"The power fell by {self.to_dict()['reduction']:.1f} dB.",
-            "No echo of the reference was found by the end." if math.isnan(self.lag) else echo,
+            "No echo of the reference was found by the end." if math.isnan(self.echo_delay) else echo,
         ]
         return Report([lines])
 
@@ -82,7 +90,6 @@ def cancel_live(
             raise OptionError("--live needs a reference apart from the primary. Give a second file, or channel.")
         call = Call(near.samplerate, len(cleaned))
         size = round(near.samplerate * (_BLOCK if PIPE in (primary, reference) else 1))
-        _warm_up(near.samplerate)
         blocks = call.cleaned((a[:, cleaned], b[:, references]) for a, b in _blocks(near, far, size))
         if output == PIPE:
             _write_raw(blocks)
@@ -110,6 +117,8 @@ class _PipedAudio(Audio):
             self.file = stack.enter_context(soundfile.SoundFile(b"-", **raw))
         except soundfile.LibsndfileError:
             raise DataError("Standard input is not a WAV stream. For bare 16-bit samples, give --rate.") from None
+        if not self.file.frames:
+            raise DataError("The header on standard input says that there is no sound. Pipe bare samples, with --rate.")
         self.name, self.length = "standard input", 0
 
 
@@ -118,12 +127,6 @@ def _channels(names: Sequence[str], sound: Any, option: str) -> list[int]:
     if unknown := [name for name in names if name not in numbers]:
         raise OptionError(f"There is no channel {listing(unknown)} for {option}. Choose from {listing(numbers)}.")
     return [numbers.index(name) for name in dict.fromkeys(names)]
-
-
-def _warm_up(rate: float) -> None:
-    """Load the kernels now, and not in the middle of a call."""
-    noise = np.random.default_rng(0).normal(size=round(rate / 10))
-    Canceller(rate).process(noise, noise)
 
 
 def _blocks(near: Any, far: Any, size: int) -> Iterator[tuple[Floats, Floats]]:

@@ -10,47 +10,57 @@ from leastwise.numerics.jit import inner, kernel
 from leastwise.signal.live.bands import Bands
 from leastwise.signal.live.framing import OVERLAP, Framing
 
-# A voice can by chance be louder without the echo than with it. So a hop may grow by a share of its energy, and borrow
-# some hops' worth more, if the sound goes on. Later hops pay that back.
-_ALLOWANCE, _CREDIT = 0.12, 1.5
+# A voice can by chance be louder without the echo than with it. So each sample may grow by a share of its energy, and
+# borrow more, which later samples pay back. The loan must be small beside the sound both before it and after it.
+_ALLOWANCE = 0.12
+_LASTING = 2.0  # hops for which a sound that lasts to the frame's end is trusted to go on
+_BEHIND = 16  # hops that count as before a sample
 
 
 class Synthesis:
     def __init__(self, framing: Framing) -> None:
         self._window = framing.window / np.tile((framing.window**2).reshape(OVERLAP, -1).sum(axis=0), OVERLAP)
-        self._hops = np.zeros((1 + OVERLAP, framing.hop))  # of the primary: the newest frame's, and one before
-        self._echo, self._debt = np.zeros(framing.size), 0.0
+        self._primary, self._echo = np.zeros((2, framing.size))  # over the newest frame
+        self._account = np.zeros(1 + _BEHIND)  # the debt, and the primary's energy in its last hops
 
     def add(self, primary: Floats, spectrum: Bands, scale: float, offset: float) -> Floats:
         """Take the primary's newest hop, and the frame's echo over `scale`. Returns the echo in its first hop."""
-        frame = fft.irfft(spectrum)
-        done, self._debt = _add(self._hops, self._echo, primary, frame, self._window, scale, offset, self._debt)
-        return done
+        return _add(self._primary, self._echo, self._account, primary, fft.irfft(spectrum), self._window, scale, offset)
 
 
 @kernel
 def _add(
-    hops: Floats, echo: Floats, newest: Floats, frame: Bands, window: Bands, scale: float, offset: float, debt: float
-) -> tuple[Floats, float]:
-    hop = len(newest)
-    for i in range(len(hops)):
-        for n in range(hop):
-            hops[i, n] = hops[i + 1, n] if i + 1 < len(hops) else newest[n]
-    for n in range(len(echo)):
-        echo[n] = (echo[n + hop] if n + hop < len(echo) else 0.0) + frame[n] * window[n] * scale
-    for i in range(3):  # a frame's estimate spreads into a mute that begins or ends within it, so take none
-        if not _energy(hops[i], hops[i, 0]):
-            return np.zeros(hop), 0.0
-    done = echo[:hop]
-    centre = offset if _energy(hops[1], offset) < _energy(hops[1], 0.0) else 0.0  # an offset must not hide a burst
-    before, own, after, match = _energy(hops[0], centre), _energy(hops[1], centre), 0.0, 0.0
-    for i in range(2, len(hops)):
-        after += _energy(hops[i], centre) / (len(hops) - 2)
+    primary: Floats,
+    echo: Floats,
+    account: Floats,
+    newest: Floats,
+    frame: Bands,
+    window: Bands,
+    scale: float,
+    offset: float,
+) -> Floats:
+    hop, kept = len(newest), len(primary) - len(newest)
+    for n in range(len(primary)):
+        primary[n] = primary[n + hop] if n < kept else newest[n - kept]
+        echo[n] = (echo[n + hop] if n < kept else 0.0) + frame[n] * window[n] * scale
+    large = 2 * _energy(primary[hop:], offset) < _energy(primary[hop:], 0.0)
+    centre = offset if large else 0.0  # or the offset would hide a burst
+    ahead, energy = np.empty(hop), _energy(primary[hop:], centre)
+    lasting = _LASTING * hop * _energy(primary[-hop // 4 :], centre) / (hop // 4)
+    for n in range(hop - 1, -1, -1):
+        ahead[n] = energy = energy + (primary[n] - centre) ** 2
+    taken, debt, behind = np.empty(hop), account[0], account[1:].sum()
     for n in range(hop):
-        match += (hops[1, n] - centre) * done[n]
-    energy, free = _energy(done, 0.0), _ALLOWANCE * own
-    share = _largest_share(match, energy, free + max(_CREDIT * min(after, max(before, own)) - debt, 0.0))
-    return done * share, max(debt + share * (share * energy - 2 * match) - free, 0.0)
+        sample = primary[n] - centre
+        free, behind = _ALLOWANCE * sample**2, behind + sample**2
+        room = free + max(min(_ALLOWANCE * ahead[n] + lasting, _ALLOWANCE * behind) - debt, 0.0)
+        most = max(math.sqrt(sample**2 + room), abs(sample))  # that the result may be
+        taken[n] = min(max(echo[n], sample - most), sample + most)
+        debt = max(debt + (sample - taken[n]) ** 2 - sample**2 - free, 0.0)
+    for i in range(1, _BEHIND):
+        account[i] = account[i + 1]
+    account[0], account[-1] = debt, _energy(primary[:hop], centre)
+    return taken
 
 
 @inner
@@ -59,12 +69,3 @@ def _energy(samples: Floats, centre: float) -> float:
     for sample in samples:
         total += (sample - centre) ** 2
     return total
-
-
-@inner
-def _largest_share(match: float, energy: float, room: float) -> float:
-    """The share of the echo that adds at most `room` to the primary's energy. `match` is the product of the two."""
-    if energy - 2 * match <= room:
-        return 1.0
-    root = math.hypot(match, math.sqrt(energy) * math.sqrt(room))
-    return (match + root) / energy if match >= 0 else room / (root - match)

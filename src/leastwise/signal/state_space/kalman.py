@@ -1,6 +1,7 @@
 """`Kalman`: the linear MMSE estimate of a state that moves."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -263,10 +264,12 @@ def _real(given: Any, name: str, gaps: bool = False) -> Floats:
 
 def _outputs(y: Any) -> Floats:
     """With NaN for what is missing, whether that was masked, None or pandas' NA."""
-    if (pandas := sys.modules.get("pandas")) and isinstance(y, pandas.Series | pandas.DataFrame):
-        y = np.where(y.isna(), np.nan, y.to_numpy(object)) if y.to_numpy().dtype == object else y.to_numpy()
-    elif np.ma.is_masked(y):
-        y = np.where(y.mask, np.nan, y.data)
+    if isinstance(y, np.ma.MaskedArray):
+        y = np.where(np.ma.getmaskarray(y), np.nan, y.data)
+    elif pandas := sys.modules.get("pandas"):
+        with suppress(ValueError):  # ragged rows, which `_real` reports
+            values = np.asarray(y)
+            y = np.where(pandas.isna(values), np.nan, values) if values.dtype == object else values
     return _real(y, "y", gaps=True)
 
 
