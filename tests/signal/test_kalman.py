@@ -175,3 +175,10 @@ def test_bad_input(change, y, cause):
     model = {"transition": 1, "observation": [1, 0], "process_cov": 1, "noise_cov": 1, "mean": 0, "cov": 1}
     with pytest.raises((DataError, LimitError, OptionError), match=cause):
         Kalman(**model | change).filter(y)
+
+
+def test_pandas_missing_values_in_any_container():
+    pd = pytest.importorskip("pandas")
+    expected = lw.signal.Kalman(1, 1, 1, 1, mean=0, cov=1).filter([1, np.nan]).mean
+    for y in ([1, pd.NA], pd.array([1, None], "Float64"), pd.Series([1, None], dtype="Float64")):
+        np.testing.assert_array_equal(lw.signal.Kalman(1, 1, 1, 1, mean=0, cov=1).filter(y).mean, expected)

@@ -101,9 +101,23 @@ def test_a_path_that_keeps_moving(call):
     assert removed(echo + share * through(far, room(np.random.default_rng(1), 0.015)), voice, far, start=2) > 17
 
 
-def test_a_pure_tone_cannot_wear_out_the_covariance():
-    angles = 2 * np.pi * 440 * np.arange(20 * RATE) / RATE
-    assert removed(np.sin(angles + 1), 0 * angles, np.sin(angles), start=15) > 40
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_tone_cannot_wear_out_the_covariance(seed):
+    rng, rate = np.random.default_rng(seed), 8000
+    far = rng.normal(size=30 * rate)
+    far[3 * rate : 24 * rate] = np.sin(2 * np.pi * 440 * np.arange(21 * rate) / rate)
+    primary = through(far, np.r_[np.zeros(400), room(rng, 0.01)]) + rng.normal(0, 1e-3, len(far))
+    canceller = lw.signal.Canceller(rate)
+    canceller.process(primary[:-rate], far[:-rate])
+    assert canceller.process(primary[-rate:], far[-rate:]).reduction > 25
+
+
+def test_a_weaker_arrival_before_the_strongest_survives_a_change():
+    rng = np.random.default_rng(0)
+    far, paths = rng.normal(size=5 * RATE), np.zeros((2, 1100))
+    paths[0, [160, 960]] = paths[1, [176, 992]] = 0.7, 1
+    echo = np.where(np.arange(len(far)) < 3 * RATE, through(far, paths[0]), through(far, paths[1]))
+    assert removed(echo, 0 * echo, far, start=4) > 25
 
 
 @pytest.mark.parametrize("channel", [0, 1])
@@ -113,13 +127,12 @@ def test_it_recovers_from_an_absurd_sample(call, channel):
     assert np.std(cancelled(*signals)[-RATE:]) < 0.05 * np.std(call[0][-RATE:])
 
 
-def test_it_is_no_suppressor():
-    """Once the path is known, a background 30 dB under the echo comes through whole."""
-    rng = np.random.default_rng(5)
-    echo = through(far := talker(rng, 8), room(rng, 0.015))
-    background = rng.normal(0, 0.03 * echo.std(), len(far))
-    cleaned, background = cancelled(echo + background, far)[4 * RATE :], background[4 * RATE :]
-    assert cleaned @ background / (background @ background) == pytest.approx(1, abs=0.05)
+def test_it_is_no_suppressor(call):
+    """A background 30 dB under the echo comes through, even while the path is being learnt."""
+    echo, _, far = call
+    background = np.random.default_rng(5).normal(0, 0.03 * echo.std(), len(far))
+    gains = (cancelled(echo + background, far) * background).reshape(4, -1).mean(axis=1) / background.var()
+    assert gains == pytest.approx(1, abs=0.1)
 
 
 def test_blocks_change_no_sample(call):

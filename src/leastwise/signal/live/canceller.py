@@ -83,7 +83,7 @@ class Canceller:
 
     def flush(self) -> Filtered:
         """End the call: return the last `delay` samples, and reset."""
-        last = self.process(self._held[::-1], np.tile(self._last, (self.delay, 1)))  # a constant would pass for a mute
+        last = self.process(self._held[::-1], np.tile(self._last, (self.delay, 1)))  # silence would pass for a mute
         self.reset()
         return last
 
@@ -133,11 +133,9 @@ class _Stages:
         if self._history.is_faint and not self.room.has_echo:
             self._start()
         echo = self.room.advance() if self._history.add(block) else None
-        if echo is None or not np.isfinite(
-            echo.sum()
-        ):  # the block is left out, or a lone spike would set the new scale
+        if echo is None or not np.isfinite(echo.sum()):
             self._start()
-            self._history.add(0 * block)
+            self._history.add(0 * block)  # without the block, or a lone spike would set the new scale
             echo = self.room.advance()
         return self._synthesis.add(block[0], echo, *self._history.units)
 

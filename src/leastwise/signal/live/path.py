@@ -71,8 +71,7 @@ class PathFilter:
         """`prior` has the weights' variances, and `gain` is about the echo's power over the reference's."""
         self.framing, self.gain, self._clock = framing, gain, clock
         self._bands = band_filter(framing, prior)
-        (echo, foreseen), doubt = np.zeros((2, framing.bands), np.complex64), np.zeros(framing.bands, np.float32)
-        self.estimate = Estimate(echo, foreseen, doubt + TINY, doubt)
+        self.estimate = Estimate(*np.zeros((2, framing.bands), np.complex64), *np.full((2, framing.bands), TINY))
         totals, waited = np.array([(0, 0, _LEAST_WANDER, 0.0, 0.0)], _TOTALS), np.zeros_like(framing.taps)
         floor = by_group(typical_prior(framing) * np.float32(_WANDER_FLOOR * gain))
         self._progress = _Progress(totals, waited, floor, framing.radians, framing.emphasis, framing.seconds)

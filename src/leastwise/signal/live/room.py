@@ -32,7 +32,7 @@ _PROVEN = 0.12  # an advantage over the primary that shows an echo to have been 
 _ADVANTAGE_PACE, _WINNING = 0.05, 0.01  # how fast a rival's advantage is averaged, and how much of it wins
 _WORST_FRAME = -0.5  # of that advantage: a long mute must not hold back the old path when the echo returns
 _UNDERSTATED = 3.5  # a change is caught before the slope shows its whole size
-_LOUDEST_CHANGE = 1e4
+_LOUDEST_CHANGE = 1e4  # the most that one change may multiply the path by
 _FURTHEST_CHANGE, _STRADDLING = 40, 2  # frames: how far back a change is placed, and those that hold both paths
 
 
@@ -129,9 +129,8 @@ class Room:
             if not _EARLIEST * rate <= arrival - lags[reference] <= _LATEST * rate:
                 lags[reference] = max(arrival - round(_MARGIN * rate), 0)
         (tried, then), wait = self._tried, (_RETRY if self.has_echo else _TRIAL) * rate
-        if np.array_equal(lags, self.leader.lags) or (
-            np.abs(tried - lags).max() < _MARGIN * rate and now < then + wait
-        ):
+        repeats = np.abs(tried - lags).max() < _MARGIN * rate and now < then + wait
+        if repeats or np.array_equal(lags, self.leader.lags):
             return None
         self._tried = lags, now
         return lags
@@ -139,9 +138,8 @@ class Room:
     def _since(self, seconds: float, lags: Indices) -> int:
         """The time this long ago or, if that is later, shortly before the echo of the reference's onset."""
         now, framing = self._history.now, self._framing
-        return max(
-            now - round(seconds * framing.rate), min(self._meter.onset + int(lags.min()), now) - 4 * framing.size
-        )
+        onset = min(self._meter.onset + int(lags.min()), now)
+        return max(now - round(seconds * framing.rate), onset - 4 * framing.size)
 
     def _fresh(self, reason: Reason, start: int, lags: Indices) -> Candidate:
         """One that knows nothing but the gain and, unless that was wrong, the drift."""
@@ -182,13 +180,12 @@ class Room:
         if not rival.is_ready:
             return
         leader, is_new = self.leader, rival.made > self.leader.made
+        age = self._history.now - max(rival.made, leader.made)
         if is_new and rival.reason in (Reason.REFIT, Reason.LEVEL):  # the leader knows nothing that it does not
             self.leader, self._rival = rival, None
         elif self._advantage > _WINNING:
             leader.learns, rival.learns = not (is_new and rival.reason is Reason.CHANGE), True
             self.leader, self._rival, self._advantage, rival.changes = rival, leader, -self._advantage, ChangeDetector()
             self._towards_rival.reverse()
-        elif (
-            self._history.now - max(rival.made, leader.made) > _TRIAL * self._framing.rate and not self._awaits_return()
-        ):
+        elif age > _TRIAL * self._framing.rate and not self._awaits_return():
             self._rival = None
