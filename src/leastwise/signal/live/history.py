@@ -6,13 +6,15 @@ import numpy as np
 from scipy import fft
 
 from leastwise.numerics.extended import Floats, Indices
-from leastwise.numerics.jit import kernel
+from leastwise.numerics.jit import inner, kernel
 from leastwise.signal.live.bands import Bands
 from leastwise.signal.live.framing import Framing
 
 SECONDS = 8  # that can be read
 
 _CENTRING = 2.0  # seconds over which an offset is averaged
+_SLOW, _STEADY = 0.02, 2.0  # seconds over which a swing is averaged, and how many swings' sizes an offset exceeds
+_OPENING = 0.3  # seconds
 _HEADROOM = 2.0**10  # the scale over the first peak, since a call often starts in near silence
 _LOUDEST, _FAINTEST = 2.0**20, 2.0**-26  # of the scale
 
@@ -24,7 +26,7 @@ class History:
         self.now, self.rate = 0, rate
         self._kept = round(SECONDS * rate)
         self._samples, self._origin = np.zeros((channels, 2 * self._kept), np.float32), self._kept
-        self._offsets = np.zeros((2, channels))  # and the counts of samples behind them
+        self._offsets = np.zeros((5, channels))  # and, in further rows, what `_follow_offset` keeps
         self._levels = np.zeros((2, 2))  # the scale and the recent peak: of the primary, and of all the references
 
     @property
@@ -58,18 +60,15 @@ class History:
 
 @kernel
 def _append(block: Floats, offsets: Floats, levels: Floats, samples: Bands, start: int, rate: float) -> bool:
-    offset, seen, scale, recent = offsets[0], offsets[1], levels[0], levels[1]
+    offset, scale, recent = offsets[0], levels[0], levels[1]
     channels, count = block.shape
     for channel in range(channels):
-        total, varies, peak, side = 0.0, False, 0.0, min(channel, 1)
-        for n in range(count):
-            total += block[channel, n]
-            varies |= block[channel, n] != block[channel, 0]
+        own, side = block[channel], min(channel, 1)
+        lowest, highest = own.min(), own.max()
+        varies = highest > lowest
         if varies:  # otherwise it is muted, and must stay exactly silent
-            seen[channel] = min(seen[channel] + count, _CENTRING * rate)
-            offset[channel] += (total - count * offset[channel]) / seen[channel]
-            for n in range(count):
-                peak = max(peak, abs(block[channel, n] - offset[channel]))
+            _follow_offset(offsets[:, channel], own.mean(), highest - lowest, count / rate)
+            peak = max(highest - offset[channel], offset[channel] - lowest)
             scale[side] = scale[side] or _HEADROOM * peak
             recent[side] = max(peak, recent[side] * math.exp(-4 * count / rate))
             if peak > _LOUDEST * scale[side]:
@@ -77,6 +76,18 @@ def _append(block: Floats, offsets: Floats, levels: Floats, samples: Bands, star
         for n in range(count):
             samples[channel, start + n] = (block[channel, n] - offset[channel]) / scale[side] if varies else 0.0
     return True
+
+
+@inner
+def _follow_offset(state: Floats, block_mean: float, block_range: float, seconds: float) -> None:
+    """The offset is the mean, if that stands out from the signal's slow swings. A rumble's mean is part of its echo."""
+    mean, slow, swing, seen = state[1], state[2], state[3], min(state[4] + seconds, _CENTRING)
+    mean += (block_mean - mean) * (seconds / seen)
+    slow += (block_mean - slow) * (seconds / min(seen, _SLOW))
+    swing += (abs(slow - mean) - swing) * (seconds / seen)
+    least = _STEADY * (swing + block_range * math.exp(-seen / _OPENING))  # at first, no swing has had time to show
+    state[0] = mean / (1 + (least / mean) ** 4) if mean else 0.0
+    state[1], state[2], state[3], state[4] = mean, slow, swing, seen
 
 
 @kernel

@@ -4,9 +4,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
-from leastwise.numerics.extended import Indices
+from leastwise.numerics.extended import Floats, Indices
 from leastwise.numerics.jit import inner, kernel
 from leastwise.signal.live.bands import (
     AVERAGE,
@@ -24,11 +24,12 @@ from leastwise.signal.live.bands import (
     predict,
     remember,
 )
-from leastwise.signal.live.clock import Clock, advance_clock, measure_lateness, turns
+from leastwise.signal.live.clock import Clock, advance_clock, measure_lateness, new_clock, turns
 from leastwise.signal.live.framing import Framing
 from leastwise.signal.live.lanes import LANES
-from leastwise.signal.live.prior import LARGEST_PRIOR, fitted_prior, typical_prior
+from leastwise.signal.live.prior import fitted_prior, typical_prior
 
+_LARGEST_PRIOR = 1e18  # leaves room in float32
 _CAUTION = np.float32(2)  # frames overlap, so each tells less than its noise suggests, by this factor
 _RISE, _FALL = np.float32(0.85), np.float32(0.55)  # the memory of the noise's power, from frame to frame
 _EXPLAINED = np.float32(5)  # an error's power beyond this many times the doubt is noise at once
@@ -37,6 +38,7 @@ _SETTLED, _LONGEST_WAIT = 0.1, 4  # a group whose doubt matters less learns from
 _REMEMBER_EVERY, _WANDER_EVERY = 3, 16  # frames
 _LEAST_WANDER, _MOST_WANDER = 2e-4, 2.0  # the share of a weight's power by which it may move in a second
 _WANDER_PACE, _WANDER_SECONDS = 120.0, 10.0  # how fast that share follows the evidence, and falls back without any
+_HEED = 8.0  # a refit's prior grows by e to this times the shortfall, half of all bands' and half of its neighbours'
 _WANDER_FLOOR = 0.005  # of a typical room, so that an echo can appear where there was none
 
 
@@ -55,6 +57,7 @@ class Estimate(NamedTuple):
 class _Progress(NamedTuple):
     totals: Any  # an array of one record, which the kernel changes in place
     waited: Indices  # the frames since each group last learnt
+    shortfalls: Bands  # each band's, summed over the audible seconds
     floor: Bands  # of the weights' powers, as they wander
     radians: Bands
     emphasis: Bands
@@ -70,11 +73,13 @@ class PathFilter:
     def __init__(self, framing: Framing, prior: Bands, gain: float, clock: Clock) -> None:
         """`prior` has the weights' variances, and `gain` is about the echo's power over the reference's."""
         self.framing, self.gain, self._clock = framing, gain, clock
-        self._bands = band_filter(framing, prior)
+        self._bands = band_filter(framing, np.minimum(prior, _LARGEST_PRIOR).astype(np.float32))
         self.estimate = Estimate(*np.zeros((2, framing.bands), np.complex64), *np.full((2, framing.bands), TINY))
         totals, waited = np.array([(0, 0, _LEAST_WANDER, 0.0, 0.0)], _TOTALS), np.zeros_like(framing.taps)
         floor = by_group(typical_prior(framing) * np.float32(_WANDER_FLOOR * gain))
-        self._progress = _Progress(totals, waited, floor, framing.radians, framing.emphasis, framing.seconds)
+        self._progress = _Progress(
+            totals, waited, np.zeros(framing.bands), floor, framing.radians, framing.emphasis, framing.seconds
+        )
 
     def hear(self, references: Bands) -> None:
         """Take the references' spectra, by frame, channel and band, from before the time at which learning starts."""
@@ -115,19 +120,28 @@ class PathFilter:
         tap, within = divmod(int(np.abs(responses).argmax()), framing.size)
         return tap % framing.references, int(framing.lags[tap]) * framing.hop + within - framing.size // 2
 
-    def fitted_prior(self) -> Bands:
+    def refitted(self, breadth: float) -> "PathFilter":
+        """A new filter whose prior is `breadth` times the fitted one, and more in the bands that have fallen short.
+
+        The weights alone would mislead: a broad prior lets them fit the voice, and a narrow one keeps them small.
+        """
+        shortfalls = self._progress.shortfalls / self.audible_seconds
+        mean, nearby = shortfalls @ self.framing.emphasis, ndimage.uniform_filter1d(shortfalls, 3)
+        prior = self._fitted_prior() * (breadth * np.exp(_HEED * (mean + nearby) / 2))
+        return PathFilter(self.framing, prior, self.gain, new_clock(self.drift))
+
+    def changed(self, kept: float, breadth: float) -> "PathFilter":
+        """A new filter that starts from `kept` times these weights, with `breadth` times their powers as its prior."""
+        path = PathFilter(self.framing, self._fitted_prior() * breadth, self.gain, self._clock.copy())
+        path._bands.weights[:] = kept * self._bands.weights[LATEST]
+        return path
+
+    def _fitted_prior(self) -> Floats:
         """The weights' powers in this room."""
         bands = self._bands
         left = by_band(bands.cov[bands.diagonal, 0] / (bands.prior.astype(float) + TINY), self.framing.bands)
         known = np.clip(1 - left, 0, 1) * self.framing.used
         return fitted_prior(self.framing, np.square(np.abs(self._weights()), dtype=float), known)
-
-    def changed(self, kept: float, breadth: float) -> "PathFilter":
-        """A new filter that starts from `kept` times these weights, with `breadth` times their powers as its prior."""
-        prior = np.minimum(self.fitted_prior() * np.float32(breadth), LARGEST_PRIOR)
-        path = PathFilter(self.framing, prior, self.gain, self._clock.copy())
-        path._bands.weights[:] = kept * self._bands.weights[LATEST]
-        return path
 
     def _weights(self) -> Bands:
         latest = self._bands.weights[LATEST]
@@ -160,7 +174,7 @@ def _follow(bands: BandFilter, progress: _Progress, clock: Clock, last: Estimate
             totals.audible = _estimate(last, versions, turn, progress.emphasis)
             if learns:
                 correct(bands, learning, error, last.doubt, _CAUTION * last.noise)
-                _wander(bands, progress, _shortfall(primary, versions, last.noise, progress.emphasis))
+                _wander(bands, progress, _shortfall(primary, versions, last.noise, progress))
                 score, information = measure_lateness(
                     error, versions[LATEST], last.noise + last.doubt, progress.radians
                 )
@@ -220,14 +234,16 @@ def _follow_noise(noise: Bands, doubt: Bands, primary: Bands, error: Bands, firs
 
 
 @inner
-def _shortfall(primary: Bands, versions: Bands, noise: Bands, emphasis: Bands) -> float:
+def _shortfall(primary: Bands, versions: Bands, noise: Bands, progress: _Progress) -> float:
     """The correlation between the error and the effect of the weights' recent moves, however small those were.
 
     It is positive if they fell short, as when the path moves faster than the filter allows.
     """
-    total = 0.0
+    total, seconds = 0.0, progress.seconds * min(2 * progress.totals[0].audible, 1.0)
     for k in range(len(primary)):
         error, move = primary[k] - versions[EARLIER, k], versions[EARLIER, k] - versions[AVERAGE, k]
         size = np.float64(move.real**2 + move.imag**2) * (error.real**2 + error.imag**2 + noise[k])
-        total += emphasis[k] * (error * move.conjugate()).real / (math.sqrt(size) + 1e-30)
+        own = (error * move.conjugate()).real / (math.sqrt(size) + 1e-30)
+        total += progress.emphasis[k] * own
+        progress.shortfalls[k] += own * seconds
     return total

@@ -10,9 +10,8 @@ from leastwise.signal.live.framing import Framing
 _DECAYS = (0.6, 0.04), (0.4, 0.08)  # shares of a typical echo's energy, and the seconds in which they fall by e
 _POOLED_BANDS = 7  # neighbours that share a gain
 _BAND_PULL, _TAP_PULL = 0.3, 3.0  # how many known weights the mean of all bands, and the tap before, count for
-_RISE_PULL = 8.0  # times as many where the echo would grow again after its peak, which is more often a voice
+_RISE_PULL = 30.0  # times as many where the echo would grow again after its peak, which is more often a voice
 _FLOOR = 0.02  # of a typical room, so that an echo can appear where there was none
-LARGEST_PRIOR = 1e18  # leaves room in float32
 
 
 def typical_prior(framing: Framing) -> Bands:
@@ -22,7 +21,7 @@ def typical_prior(framing: Framing) -> Bands:
     return (np.repeat(decay, framing.references)[:, None] * framing.used).astype(np.float32)
 
 
-def fitted_prior(framing: Framing, powers: Floats, known: Floats) -> Bands:
+def fitted_prior(framing: Framing, powers: Floats, known: Floats) -> Floats:
     """A decay over the taps times a gain in each band, from the powers of the weights that have been learnt.
 
     `known` is the share of each weight's variance that the signals have removed. A level is then the sum of some
@@ -35,7 +34,7 @@ def fitted_prior(framing: Framing, powers: Floats, known: Floats) -> Bands:
         gains = (np.abs(found) + _BAND_PULL * found.sum() / (count.sum() + 1e-3)) / (count + _BAND_PULL) + TINY
         levels = _levels((powers / gains).sum(axis=1) / typical, known.sum(axis=1), framing.references)
         decay = typical * (levels + _FLOOR * np.minimum(1, 10 * levels)) + TINY
-    return np.minimum(decay[:, None] * gains * framing.used, LARGEST_PRIOR).astype(np.float32)
+    return decay[:, None] * gains * framing.used
 
 
 def _levels(found: Floats, count: Floats, references: int) -> Floats:

@@ -163,7 +163,7 @@ class Room:
         leader, known = self.leader, self.leader.path
         leader.next_refit = 2 * known.audible_seconds
         if self._history.now - leader.start < _FURTHEST_REPLAY * self._framing.rate:
-            path = PathFilter(self._framing, known.fitted_prior() * _FITTED_BREADTH, known.gain, new_clock(known.drift))
+            path = known.refitted(_FITTED_BREADTH)
             self._challenge(refit := Candidate(Reason.REFIT, path, self._history, leader.start, leader.lags))
             refit.next_refit = leader.next_refit
 

@@ -12,7 +12,7 @@ from leastwise.signal.live.framing import OVERLAP, Framing
 
 # A voice can by chance be louder without the echo than with it. So each sample may grow by a share of its energy, and
 # borrow more, which later samples pay back. The loan must be small beside the sound both before it and after it.
-_ALLOWANCE = 0.12
+_ALLOWANCE = 0.11
 _LASTING = 2.0  # hops for which a sound that lasts to the frame's end is trusted to go on
 _BEHIND = 16  # hops that count as before a sample
 
