@@ -22,7 +22,6 @@ _GUIDES = 12  # the lowest harmonics, from which the frequency is judged
 _STEADY = 256  # beyond this span, the envelope is a constant
 _SPANS = 2.0 ** np.arange(9, -2, -1)  # of the smoothers to choose from, in frames
 _FOLDS = 4
-_NOTABLE = 0.01  # of the residual's power, in a tone's highest bin
 _CLEAR = 2  # a harmonic's power over that of the noise in its frames, if it is to give the phase
 _EVIDENT, _WORTHWHILE = 12.0, 5.0  # gains in log-likelihood: for a line to be there, and for each harmonic
 
@@ -40,41 +39,21 @@ class Hum(NamedTuple):
     lines: dict[float, Line]  # by nominal frequency
 
 
-def peaks(levels: Array, ratio: float, lowest: int, most: int) -> Array:
-    """The bins of a spectrum that tower over their surroundings by this ratio, the loudest first."""
-    found = (levels > ratio * surroundings(levels)) & (levels == ndimage.maximum_filter1d(levels, 17))
-    found[:lowest] = found[-4:] = False
+def _peaks(levels: Array) -> Array:
+    """The loudest bins of a spectrum that tower over their surroundings."""
+    surroundings = ndimage.median_filter(levels, 33, mode="mirror") + 1e-30
+    found = (levels > 300 * surroundings) & (levels == ndimage.maximum_filter1d(levels, 17))
+    found[:16] = found[-4:] = False
     bins = np.flatnonzero(found & (levels > 1e-6 * levels.max()))
-    return bins[np.argsort(-levels[bins])[:most]]
-
-
-def surroundings(levels: Array) -> Array:
-    return ndimage.median_filter(levels, 33, mode="mirror") + 1e-30
+    return bins[np.argsort(-levels[bins])[:16]]
 
 
 def reference_lines(references: Array, rate: float) -> list[float]:
     """The frequencies of the references' steady lines, in hertz."""
     frames = Frames(power_of_two(4 * rate, 8, references.shape[1] / 4))
     levels = power(frames.spectra(references)[:, 1:-2]).sum(axis=1)
-    bins = np.unique(np.concatenate([peaks(own, 300, lowest=16, most=16) for own in levels]))
+    bins = np.unique(np.concatenate([_peaks(own) for own in levels]))
     return [float(one * rate / frames.size) for one in bins[np.diff(bins, prepend=-9) > 2]]
-
-
-def foreign_tones(residual: Array, references: Array) -> Array:
-    """Rows that span the steady tones which are in the residual and in no reference, each free to swell and turn."""
-    length, window = len(residual), np.hanning(len(residual)).astype(np.float32)
-    size = fft.next_fast_len(length, real=True)
-    levels = power(fft.rfft(residual * window, size))
-    bins = peaks(levels, 100, lowest=4, most=8)
-    if not len(bins := bins[levels[bins] > _NOTABLE * levels.sum()]):
-        return np.zeros((0, length))
-    for own in power(fft.rfft(references * window, size)):
-        bins = bins[ndimage.maximum_filter1d(own, 5)[bins] < 20 * surroundings(own)[bins]]
-    below, at, above = (np.log(levels[bins + side] + 1e-30) for side in (-1, 0, 1))
-    places = bins + (above - below) / (2 * (2 * at - above - below))
-    turns = np.exp(2j * np.pi * np.outer(places, np.arange(length) / size))
-    shapes = np.polynomial.legendre.legvander(np.linspace(-1, 1, length), 2).T.astype(np.float32)
-    return (np.concatenate([turns.real, turns.imag]).astype(np.float32)[:, None] * shapes).reshape(-1, length)
 
 
 def _hop(rate: float, nominal: float) -> int:

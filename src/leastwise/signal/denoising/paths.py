@@ -10,9 +10,9 @@ from leastwise.signal.denoising.artefacts import plain_filter
 from leastwise.signal.denoising.changes import SteadyStretch, joined, split
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.leakage import leaked_powers
-from leastwise.signal.denoising.length import choose_length, first_fit
-from leastwise.signal.denoising.lines import foreign_tones
+from leastwise.signal.denoising.length import first_fit
 from leastwise.signal.denoising.residue import finished, safe_share
+from leastwise.signal.denoising.tones import fit_between_tones
 from leastwise.signal.denoising.weighted import Filter, WeightedRegression
 
 _DEPTH = 3  # how often a piece may be cut again
@@ -40,8 +40,8 @@ def find_paths(stretch: Stretch, expected: Sequence[Clock]) -> tuple[Paths, Arra
     """With the noise that they predict, and the same from filters that never saw the held-out samples."""
     alignment = stretch.aligned(stretch.clocks(expected), stretch.primary)
     alignment, pieces = _refine_drift(stretch, alignment, _whole(stretch, first_fit(alignment.problem)))
-    alignment, fir = _set_tones_aside(stretch, alignment, pieces[0].fir)
-    alignment, pieces = _follow_changes(stretch, alignment, _whole(stretch, choose_length(alignment.problem, fir)))
+    problem, fir = fit_between_tones(alignment.problem, pieces[0].fir)
+    alignment, pieces = _follow_changes(stretch, alignment._replace(problem=problem), _whole(stretch, fir))
     problem, trial = _choose_start(alignment.problem, pieces, stretch.begun(alignment.clocks))
 
     paths = Paths(expected, problem.gram.references, alignment.means, problem.usable)
@@ -60,11 +60,12 @@ def find_paths(stretch: Stretch, expected: Sequence[Clock]) -> tuple[Paths, Arra
     noise, trial = (one * safe_share(problem, one) * stretch.scale for one in (noise, trial))
     units = stretch.scale / alignment.scales[:, None]
     pieces = [SteadyStretch(start, stop, Filter(fir.taps * units, fir.ahead)) for start, stop, fir in pieces]
-    return paths._replace(clocks=alignment.clocks, pieces=pieces, difference=_difference(problem)), noise, trial
+    difference = _difference(stretch.primary[problem.usable], problem.gram.references[:, problem.usable])
+    return paths._replace(clocks=alignment.clocks, pieces=pieces, difference=difference), noise, trial
 
 
-def _difference(problem: WeightedRegression) -> float:
-    covariance = np.cov(problem.primary[problem.usable], problem.gram.references[:, problem.usable])
+def _difference(primary: Array, references: Array) -> float:
+    covariance = np.cov(primary, references)
     variances = covariance.diagonal() + 1e-30
     return float(1 - (covariance[0] ** 2 / variances)[1:].max() / variances[0])
 
@@ -122,25 +123,12 @@ def _follow_changes(stretch: Stretch, alignment: Alignment, pieces: Pieces) -> t
     return alignment, pieces
 
 
-def _set_tones_aside(stretch: Stretch, alignment: Alignment, fir: Filter) -> tuple[Alignment, Filter]:
-    """A long filter can mimic part of a steady tone, on held-out samples too, since they lie between the others."""
-    problem, noise = alignment.problem, np.zeros_like(stretch.primary)
-    waves = foreign_tones(problem.primary - problem.estimate(fir), problem.gram.references)
-    for _ in range(2 if len(waves) else 0):  # the tones and the noise are each measured better without the other
-        sizes = np.linalg.lstsq(waves @ waves.T, waves @ (stretch.primary - noise), 1e-5)[0]
-        alignment = stretch.aligned(alignment.clocks, stretch.primary - sizes @ waves)
-        fir = first_fit(alignment.problem)
-        noise = alignment.problem.estimate(fir)
-    return alignment, fir
-
-
 def _choose_start(problem: WeightedRegression, pieces: Pieces, begun: Array) -> tuple[WeightedRegression, Array]:
     """The noise may have begun with the recording, and then nothing should be predicted before it. Gives the problem
     that fits better, and its estimate."""
     options = [problem]
     if not begun.all():
-        silent = problem.references * begun
-        options.append(WeightedRegression(problem.primary, silent, problem.usable, problem.held, problem.frames))
+        options.append(problem.of(problem.primary, problem.references * begun))
     estimates = [joined(option, pieces) for option in options]
     best = np.argmin([np.sum((problem.primary - one) ** 2, dtype=np.float64) for one in estimates])
     return options[best], estimates[best]

@@ -157,6 +157,10 @@ class WeightedRegression:
         self.testing = frames.within(usable & held)
         self.least = 1e-12 * float(np.mean(primary**2)) * frames.size + 1e-20  # float32's own noise
 
+    def of(self, primary: Array, references: Array) -> "WeightedRegression":
+        """The same regression, of other signals."""
+        return WeightedRegression(primary, references, self.usable, self.held, self.frames)
+
     def part(self, start: int, stop: int) -> "WeightedRegression":
         if stop - start == self.length:
             return self
