@@ -22,6 +22,7 @@ from leastwise.sources.source import tracked
 
 FEWEST_SAMPLES, MOST_REFERENCES, MOST_RATIO = 256, 16, 24
 _NOTHING_LEFT = 1e-5  # of the primary's power
+_INTERPOLATED = 1e-2  # of the same: what a delay by part of a sample may change in a copy
 _EMPTY = (
     "Nothing is left of the primary. Either it held only noise, or both inputs are one microphone. "
     "Check that the reference comes from another sensor."
@@ -125,11 +126,12 @@ class Job:
                 notes.append(f"The wanted signal leaks into {track.name} at {level:z.0f} dB. {remedy}")
         if self.hum and not self.tally.lines:
             notes.append(f"No {'further ' * bool(self.tally.taps)}hum was found near {self.hum:g} Hz or its harmonics.")
-        if self.tally.taps and self.tally.difference < np.clip(3 * self.rounding, _NOTHING_LEFT, 0.1):
-            warn(_EMPTY)
+        empty = self.tally.powers[1].sum() < _NOTHING_LEFT * self.tally.powers[0].sum()
+        copied = self.tally.difference < np.clip(3 * self.rounding, _INTERPOLATED if empty else _NOTHING_LEFT, 0.1)
+        if self.tally.taps and (empty or copied):
             notes.append(_EMPTY)
-        elif self.tally.powers[1].sum() < _NOTHING_LEFT * self.tally.powers[0].sum() and self.tally.taps:
-            notes.append(_EMPTY)  # but it came by a path of its own, as noise does
+            if copied:  # otherwise it came by a path of its own, as noise does
+                warn(_EMPTY)
         return self.tally.result(cleaned, leaks, notes)
 
 

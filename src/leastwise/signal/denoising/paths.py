@@ -8,7 +8,7 @@ import numpy as np
 from leastwise.signal.denoising.alignment import MOST_DRIFT, Alignment, Clock, Stretch, correction
 from leastwise.signal.denoising.artefacts import plain_filter
 from leastwise.signal.denoising.changes import SteadyStretch, joined, split
-from leastwise.signal.denoising.frames import Array
+from leastwise.signal.denoising.frames import Array, power
 from leastwise.signal.denoising.leakage import leaked_powers
 from leastwise.signal.denoising.length import first_fit
 from leastwise.signal.denoising.residue import finished, safe_share
@@ -33,7 +33,7 @@ class Paths(NamedTuple):
     pieces: Sequence[SteadyStretch] = ()  # none if the references did not help
     method: str = "none"
     leaked: Array | float = 0.0  # see `leaked_powers`
-    difference: float = 1.0  # the share of the primary's power that is not a multiple of one reference
+    difference: float = 1.0  # the share of the primary's power that is not a copy of one reference
 
 
 def find_paths(stretch: Stretch, expected: Sequence[Clock]) -> tuple[Paths, Array, Array]:
@@ -60,14 +60,19 @@ def find_paths(stretch: Stretch, expected: Sequence[Clock]) -> tuple[Paths, Arra
     noise, trial = (one * safe_share(problem, one) * stretch.scale for one in (noise, trial))
     units = stretch.scale / alignment.scales[:, None]
     pieces = [SteadyStretch(start, stop, Filter(fir.taps * units, fir.ahead)) for start, stop, fir in pieces]
-    difference = _difference(stretch.primary[problem.usable], problem.gram.references[:, problem.usable])
+    difference = _difference(problem, stretch.primary)
     return paths._replace(clocks=alignment.clocks, pieces=pieces, difference=difference), noise, trial
 
 
-def _difference(primary: Array, references: Array) -> float:
-    covariance = np.cov(primary, references)
-    variances = covariance.diagonal() + 1e-30
-    return float(1 - (covariance[0] ** 2 / variances)[1:].max() / variances[0])
+def _difference(problem: WeightedRegression, primary: Array) -> float:
+    """The least share of the primary that is left by one reference, scaled and moved by up to a sample."""
+    signals = np.vstack([primary, problem.gram.references])
+    signals -= signals.mean(axis=1, where=problem.usable, keepdims=True)
+    spectra = problem.frames.spectra(signals)[:, problem.rows]
+    cross = (spectra[1:] * spectra[0].conj()).sum(axis=1, dtype=np.complex128)
+    energies = power(spectra).sum(axis=(1, 2), dtype=np.float64) + 1e-30
+    products = (cross @ np.exp(1j * np.outer(problem.frames.angles, np.linspace(-1, 1, 129)))).real
+    return float(1 - (products**2 / energies[1:, None]).max() / energies[0])
 
 
 def _whole(stretch: Stretch, fir: Filter) -> Pieces:
