@@ -222,6 +222,42 @@ def test_a_steady_tone_is_kept_whole(seed):
     assert db(tone, lw.signal.denoise(tone + x / 2 + hiss, x, 500).cleaned - tone) > 28
 
 
+def kept_shares(tones, wanted, cleaned):
+    return 1 + tones @ (cleaned - wanted) / (tones**2).sum(axis=1)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_tones_are_kept_by_a_short_filter_and_without_a_note(seed):
+    rng, count = np.random.default_rng(seed), (1, 2, 5, 20)[seed % 4]
+    length = int(rng.integers(3000, 20_000))
+    frequencies, phases, levels = rng.uniform([0.002, 0, -2], [0.498, 7, 0.5], (count, 3)).T[:, :, None]
+    tones = 10**levels * np.sin(2 * np.pi * frequencies * np.arange(length) + phases)
+    x, hiss = rng.normal(size=(2, length))
+    wanted = tones.sum(axis=0) + (1e-4 * hiss, 0.02 * hiss, 1e-4 * hiss + talk(length, seed))[seed % 3]
+    result = lw.signal.denoise(wanted + x / 2, x, RATE)
+    assert kept_shares(tones, wanted, result.cleaned) == pytest.approx(1, abs=0.02)
+    assert result.taps <= 64
+    assert not result.notes
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tones_are_kept_where_the_path_needs_a_long_filter(seed):
+    rng = np.random.default_rng(seed)
+    x, hiss = rng.normal(size=(2, RATE))
+    room = np.r_[0.5, rng.normal(size=600) * 0.05 * np.exp(-np.arange(600) / 150)]
+    tones = np.array([0.1 * sine(frequency, RATE, RATE) for frequency in rng.uniform(50, 7900, 12)])
+    wanted = tones.sum(axis=0) + hiss / 1000
+    cleaned = lw.signal.denoise(wanted + oaconvolve(x, room)[:RATE], x, RATE).cleaned
+    assert kept_shares(tones, wanted, cleaned) == pytest.approx(1, abs=0.02)
+
+
+def test_a_tone_alone_is_not_nothing():
+    x, tone = white(RATE)[1], sine(1000, RATE, RATE) / 10
+    result = lw.signal.denoise(tone + x / 2, x, RATE)
+    assert db(tone, result.cleaned - tone) > 40
+    assert not result.notes
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_rare_blinks_go_though_the_reference_hears_the_brain(seed):
     times, rng = np.arange(15_000) / 250, np.random.default_rng(seed)
@@ -287,6 +323,22 @@ def test_one_microphone_twice_gets_a_warning(copy):
     voice = talk(3 * RATE, 1) * 3 + white(3 * RATE)[2]
     with pytest.warns(lw.LeastwiseWarning, match="Nothing is left.*one microphone"):
         lw.signal.denoise(voice, copy(voice), RATE)
+
+
+def test_a_copy_that_is_late_by_part_of_a_sample_gets_the_warning():
+    voice = talk(2 * RATE, 1)
+    with pytest.warns(lw.LeastwiseWarning, match="one microphone"):
+        lw.signal.denoise(voice, np.roll(resample(voice, 6 * RATE), 31)[::3], RATE)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_dropout_in_the_reference_is_not_a_leak(seed):
+    rng = np.random.default_rng(seed)
+    x, hiss = rng.normal(size=(2, 3 * RATE))
+    rooms = np.c_[[1, 1], rng.normal(size=(2, 3000)) * 0.03 * np.exp(-np.arange(3000) / 600)]
+    noise, reference = (oaconvolve(x, room)[: len(x)] for room in rooms)
+    reference[20_000:24_000] = 0
+    assert np.isnan(lw.signal.denoise(noise + hiss / 500, reference, RATE).leak)
 
 
 def test_a_copy_so_coarse_that_quiet_sounds_are_lost_gets_the_warning_too():

@@ -18,6 +18,7 @@ from leastwise.signal.normal_equations import convolve
 
 _MOST_SAMPLES = 2**20  # of the clip
 _ACTIVE = 10  # times the power that the residual has in pauses
+_STILL, _MARGIN = 1e-4, 3  # of a reference's spread, in a dropout; and the frames each way that it spoils
 _SIGNIFICANT = 4  # the median score of neighbouring frequencies, where chance gives 0.7
 _WIDESPREAD = 0.1  # the share of the wanted signal in which a leak must show
 _COLOURED = 10 ** (-25 / 10)  # and that it must cancel
@@ -45,13 +46,17 @@ def leaked_powers(problem: WeightedRegression, estimate: Array) -> Array:
     loud = noise >= np.median(noise, axis=0)
     missed = np.nanquantile(np.where(loud, ours / (noise + 1e-30), np.nan), 0.2, axis=0)
     active = (ours > _ACTIVE * np.quantile(ours, 0.2, axis=0)) & (ours > 3 * _ACTIVE * missed * noise) & (missed < 0.1)
+    # Nor can a leak show around a dropout, where noise is left because no reference recorded it.
+    dropouts = (np.ptp(frames.cut(problem.gram.references)[..., : frames.hop], axis=2) < _STILL).all(axis=0)[1:-2]
+    total = (power(left) * active).sum()
+    active[ndimage.maximum_filter1d(dropouts, 2 * _MARGIN + 1)] = False
     weights = active / (noise + 1e-30)
     products = weights * others * left.conj()
     slopes = products.sum(axis=1) / ((weights * power(left)).sum(axis=0) + 1e-30)
     doubt = power(products - slopes[:, None] * weights * power(left)).sum(axis=1)
     scores = power(products[0].sum(axis=0)) / np.where((active.sum(axis=0) >= 8) & (doubt[0] > 0), doubt[0], np.inf)
     clear, energy = ndimage.median_filter(scores, 9) > _SIGNIFICANT, (power(left) * active).sum(axis=0)
-    return np.r_[energy.sum(), energy @ clear, power(np.vstack([1 + slopes[0], slopes])) @ (energy * clear)]
+    return np.r_[total, energy @ clear, power(np.vstack([1 + slopes[0], slopes])) @ (energy * clear)]
 
 
 def leak_levels(leaked: Array) -> Array:
