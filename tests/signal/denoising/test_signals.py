@@ -257,6 +257,14 @@ def test_a_tone_does_not_lengthen_the_filter(seed):
     assert lw.signal.denoise(sine(rng.uniform(50, 7900), 8000, RATE) + x / 2 + hiss / 1000, x, RATE).taps <= 16
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_faint_tone_is_kept_under_a_loud_voice(seed):
+    x, hiss = np.random.default_rng(seed).normal(size=(2, 24_000))
+    tones = np.array([0.003 * sine(frequency, 24_000, RATE) for frequency in (2345, 5432, 7001)])
+    wanted = tones.sum(axis=0) + 4 * talk(24_000, seed) + hiss / 10_000
+    assert kept_shares(tones, wanted, lw.signal.denoise(wanted + x / 2, x, RATE).cleaned) == pytest.approx(1, abs=0.02)
+
+
 def test_a_tone_alone_is_not_nothing():
     x, tone = white(RATE)[1], sine(1000, RATE, RATE) / 10
     result = lw.signal.denoise(tone + x / 2, x, RATE)

@@ -19,6 +19,7 @@ from leastwise.signal.normal_equations import convolve
 _MOST_SAMPLES = 2**20  # of the clip
 _ACTIVE = 10  # times the power that the residual has in pauses
 _STILL, _MARGIN = 1e-4, 3  # of a reference's spread, in a dropout; and the frames each way that it spoils
+_LEAST_MISSED = 1e-6  # of the noise: what lies far below it is the filter's own error
 _SIGNIFICANT = 4  # the median score of neighbouring frequencies, where chance gives 0.7
 _WIDESPREAD = 0.1  # the share of the wanted signal in which a leak must show
 _COLOURED = 10 ** (-25 / 10)  # and that it must cancel
@@ -44,7 +45,7 @@ def leaked_powers(problem: WeightedRegression, estimate: Array) -> Array:
     ours, noise = smoothed(power(left)), smoothed(power(others[0]))
     # Noise that the filter missed is related to the reference too. It rises and falls with the estimate.
     loud = noise >= np.median(noise, axis=0)
-    missed = np.nanquantile(np.where(loud, ours / (noise + 1e-30), np.nan), 0.2, axis=0)
+    missed = np.nanquantile(np.where(loud, ours / (noise + 1e-30), np.nan), 0.2, axis=0) + _LEAST_MISSED
     active = (ours > _ACTIVE * np.quantile(ours, 0.2, axis=0)) & (ours > 3 * _ACTIVE * missed * noise) & (missed < 0.1)
     # Nor can a leak show around a dropout, where noise is left because no reference recorded it.
     dropouts = (np.ptp(frames.cut(problem.gram.references)[..., : frames.hop], axis=2) < _STILL).all(axis=0)[1:-2]

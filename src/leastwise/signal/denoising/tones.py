@@ -17,7 +17,7 @@ from leastwise.signal.denoising.weighted import Filter, WeightedRegression
 _TOWERING = 25  # times the median power around it: noise alone gets there in one bin of a million
 _SURROUNDINGS = 128  # bins, which is far more than a filter smears a tone over
 _BESIDE = 0.1  # of the greatest power among those: a lesser peak may be that smear, and waits for the next turn
-_NOTABLE = 3e-3  # of the residual's power, in a tone's highest bin: notching costs a little accuracy
+_NOTABLE = 0.01  # of the residual's power: fainter tones stay in the last fit, since taking them out costs accuracy
 _DEAF = 0.15  # where a reference dips this far, a peak is noise that it missed
 _TURNS = 12
 _MOST = 128  # tones in a turn
@@ -31,8 +31,12 @@ def fit_between_tones(problem: WeightedRegression, start: Filter) -> tuple[Weigh
     again, refitted = _notched(notched, fir, problem.gram.references)
     if again is not notched:
         notched, fir = again, choose_length(again, refitted)
-    if notched is not problem:
-        problem = problem.of(notched.primary - notched.estimate(fir) + problem.estimate(fir), problem.references)
+    if notched is problem:
+        return problem, fir
+    residual = problem.primary - problem.estimate(fir)
+    tones = residual - (notched.primary - notched.estimate(fir))
+    if tones.var() > _NOTABLE * residual.var():
+        problem = problem.of(problem.primary - tones, problem.references)
     return problem, fir
 
 
@@ -59,7 +63,6 @@ def _foreign_frequencies(residual: Array, references: Array) -> Array:
     levels = power(fft.rfft(residual * window, size)) + 1e-30
     found = (levels > _TOWERING * _medians(levels, _SURROUNDINGS)) & (levels == ndimage.maximum_filter1d(levels, 5))
     found &= levels > _BESIDE * ndimage.maximum_filter1d(levels, _SURROUNDINGS)
-    found &= levels > _NOTABLE * levels.sum()
     for reference in references if found.any() else ():
         heard = power(fft.rfft(reference * window, size))
         found &= ndimage.maximum_filter1d(heard, 5) <= _TOWERING * _medians(heard, _SURROUNDINGS)
