@@ -74,8 +74,8 @@ class AdaptiveFilter(ABC):
             review = self._offsets.review(primary[start:], reference[start:]) if reviewed else None
             part = slice(start, start + (review[0] if review else most))
             self._filter(primary[part], reference[part], estimate[part])
-            if review:
-                self._move_offsets(*review[1:])
+            if review and review[1]:
+                self._move_offsets(*review[1])
             start = part.stop
         return Filtered(primary - estimate, estimate)
 
@@ -108,12 +108,18 @@ class AdaptiveFilter(ABC):
         self._past, self.n = history[:, len(primary) :].copy(), self.n + len(primary)
 
     def _move_offsets(self, values: Samples, intercept_rate: float) -> None:
+        if explained := self._offsets.explained(self._weights.T[::-1]):
+            values, intercept_rate = 0 * values, 0.0
         old, self._offsets.values, self._offsets.intercept_rate = self._offsets.values, values, intercept_rate
-        if not (change := values - old).any():
-            return
+        if (values != old).any():
+            self._shift(values - old, is_new=bool(values[old == 0].any()))
+        if explained:
+            self._intercept[:] = 0
+
+    def _shift(self, change: Samples, is_new: bool) -> None:
         past = self._past.copy()
         past[:, -self.n :] -= change[1:, None]
-        if self.n <= EARLY and change[old == 0].any():  # a new offset has swamped all that was learnt so far
+        if self.n <= EARLY and is_new:  # a new offset has swamped all that was learnt so far
             past[:, : -max(self.n // 2, FIRST_REVIEW)] = 0  # these may be from before it began
             kind = self._weights.dtype
             self._start(len(self._weights))

@@ -6,18 +6,22 @@ import numpy as np
 
 from leastwise.numerics.extended import Floats
 from leastwise.numerics.jit import inlined, kernel
-from leastwise.signal.adaptive.levels import square
+from leastwise.signal.adaptive.levels import TINY, square
 from leastwise.signal.inputs import Samples
+from leastwise.signal.normal_equations import convolve
 
 FIRST_REVIEW, _LAST_REVIEW = 16, 2**14  # counts of samples
 EARLY = 2**11  # an offset is there from the start, or after the zeros of a delay or an empty buffer
+_CHANCE = 4.0  # standard errors
+_COUNTS = 4.0  # a mean that is this many times the spread, and the same in all signals, is taken to be a converter's
 
 
 class Offsets:
     """The primary's offset, and then each reference's.
 
     They are reviewed each time the count of samples doubles, from the samples since the review before. Between reviews
-    they are constant, so that subtracting them filters nothing.
+    they are constant, so that subtracting them filters nothing. There are none where the primary's mean is the
+    references' through the path, as with an input of zeros and ones: that mean is noise like the rest.
     """
 
     def __init__(self, channels: int) -> None:
@@ -25,30 +29,63 @@ class Offsets:
         # Once some mean is more than chance, however small, the fit gains an intercept, which moves at this rate.
         self.intercept_rate = 0.0
         self._seen = 0
+        self._heard: list[Samples] = []  # until the reviews are over
         self._means: Samples = np.zeros((2, channels))  # since the last review, and before it
         self._squares = np.zeros(channels)  # summed about the first
 
-    def review(self, primary: Samples, reference: Samples) -> tuple[int, Samples, float] | None:
-        """Take in samples until a review changes something: how many, and the values and intercept's rate after them.
+    def review(self, primary: Samples, reference: Samples) -> tuple[int, tuple[Samples, float] | None] | None:
+        """Take in samples until a review finds a mean: how many, and the values and intercept's rate after them.
 
         None once the reviews are over.
         """
         if (left := _LAST_REVIEW - self._seen) <= 0:
+            self._heard.clear()
             return None
         samples = np.ascontiguousarray(np.column_stack([primary[:left], reference[:left]]), self.values.dtype)
         values = self.values.copy()
-        count, rate = _review(samples, self._seen, self._means, self._squares, values, self.intercept_rate)
+        count, found, rate = _review(samples, self._seen, self._means, self._squares, values, self.intercept_rate)
         self._seen += count
-        return count, values, rate
+        self._heard.append(samples[:count].copy())
+        return count, (values, rate) if found else None
+
+    def explained(self, weights: Samples) -> bool:
+        """Whether the later half of the samples so far can be fitted without an intercept.
+
+        The weights may be half learnt, or bent to fit an offset. So their size and their sums are fitted afresh.
+        """
+        heard = np.concatenate(self._heard)
+        later, references = slice(len(heard) // 2, None), heard[:, 1:]
+        means, spreads = heard[later].mean(axis=0), heard[later].std(axis=0)
+        mean = abs(means[0])
+        if (abs(means - means[0]) < mean / 8).all() and mean > _COUNTS * spreads.max():
+            return False
+        if len(heard) < 8 * heard.shape[1]:
+            return False
+        sums = np.cumsum(references, axis=0)
+        sums[len(weights) :] = sums[len(weights) :] - sums[: -len(weights)]
+        intercept, error = _intercept(np.c_[convolve(references, weights), sums][later], heard[later, 0])
+        return bool(_CHANCE * error < mean / 3 and abs(intercept) < max(_CHANCE * error, mean / 32))
 
     def make_complex(self) -> None:
         self.values, self._means = self.values.astype(np.complex128), self._means.astype(np.complex128)
 
 
+def _intercept(columns: Samples, target: Samples) -> tuple[complex, float]:
+    """The intercept of a least-squares fit, and its standard error."""
+    sides = np.c_[np.ones(len(target)), target]
+    columns = columns / (np.abs(columns).max(axis=0) + TINY)
+    ones, rest = (sides - columns @ np.linalg.lstsq(columns, sides)[0]).T
+    size = float(square(ones).sum())
+    if size < 1e-12:  # a column is constant, so nothing can be told
+        return 0.0, np.inf
+    intercept = np.vdot(ones, rest) / size
+    return intercept, (square(rest - intercept * ones).mean() / size) ** 0.5
+
+
 @kernel
 def _review(
     samples: Samples, seen: int, means: Samples, squares: Floats, values: Samples, rate: float
-) -> tuple[int, float]:
+) -> tuple[int, bool, float]:
     due = FIRST_REVIEW
     while due <= seen:
         due *= 2
@@ -60,7 +97,7 @@ def _review(
             squares[c] += square(gap) * (1 - 1 / count)
         if seen + n + 1 < due:
             continue
-        changed, old_rate = False, rate
+        changed = False
         for c in range(len(values)):
             mean, earlier, spread, old = means[0, c], means[1, c], (squares[c] / count) ** 0.5, values[c]
             if rate or abs(mean) > 6 * spread / count**0.5:
@@ -68,10 +105,10 @@ def _review(
             values[c] = _offset(old, mean, earlier, spread, due)
             changed |= values[c] != old
             means[0, c], means[1, c], squares[c] = 0, earlier + (mean - earlier) * (count / due), 0
-        if changed or rate != old_rate:
-            return n + 1, rate
+        if changed or rate:
+            return n + 1, True, rate
         due *= 2
-    return len(samples), rate
+    return len(samples), False, rate
 
 
 @inlined
