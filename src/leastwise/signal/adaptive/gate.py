@@ -18,11 +18,13 @@ _FORGIVEN = 1 - 1 / 2048  # evidence against the estimate fades, since the filte
 _RAMP = 1 / 16  # of the estimate's share, in a sample
 
 _MARGIN = 0.1  # of the primary's energy, by which the output's may exceed it
-# What may be added beyond that margin, in samples of the primary's present power. A good estimate needs much, as a
-# voice may cancel the noise by chance. So it grows with each sample of use, and shrinks whenever the budget runs out.
-_LEAST_SAVED, _MOST_SAVED, _EARNED, _KEPT = 12.0, 128.0, 1 / 512, 0.9
+_SAVED = 20.0  # what may be added beyond that margin, in samples of the primary's present power
 _PRESENT, _LATELY = 1 / 32, 1 / 1024  # the rates of that power, and of the one by which a fade shows
 _FADED = 10.0  # the second over the first, beyond which less is saved
+# A voice may cancel the noise by chance for a while, so a good estimate needs more. That is safe with a steady noise,
+# which will still be in the primary afterwards. This is in samples of the estimate's least recent power.
+_SAVED_IF_STEADY = 1200.0
+_LEVEL, _TROUGH, _CREST = 1 / 512, 1 / 4096, 1 / 16384  # the rates of that power, and at which its extremes relax
 
 
 class Gate:
@@ -34,12 +36,12 @@ class Gate:
 
     A *budget* bounds the harm when evidence is out of date. Over any stretch, the output's energy exceeds the
     primary's by at most the margin, plus what had been saved at its start. That holds with the primary's offset,
-    and without it.
+    and without it. Little can be saved unless the noise is steady, since an echo may end at any moment.
     """
 
     def __init__(self) -> None:
         self._means: Samples = np.zeros(4)  # the primary's and the estimate's, slow and fast
-        self._state = np.zeros(14)
+        self._state = np.zeros(16)
 
     def apply(self, primary: Samples, offset: complex, estimate: Samples) -> None:
         """Fade `estimate` in place. `primary` is without its offset."""
@@ -62,13 +64,23 @@ def _weigh(view: Any, primary: Any, estimate: Any, rate: float) -> Any:
 
 
 @vectorised
-def _afford(budget: Any, primary: Any, estimate: Any, saved: float) -> Any:
+def _range(powers: Any, estimate: Any) -> Any:
+    """Add a sample to the estimate's power, and to the least and the most that it has lately been."""
+    level, trough, crest = powers
+    level = (1 - _LEVEL) * level + (_LEVEL * square(estimate) + TINY)
+    return level, min(level, (1 - _TROUGH) * trough + _TROUGH * level), max(level, (1 - _CREST) * crest)
+
+
+@vectorised
+def _afford(budget: Any, primary: Any, estimate: Any, powers: Any) -> Any:
     """Charge a sample to the primary's two powers and the credit. That is negative if the estimate costs too much."""
     present, lately, credit = budget
     power = square(primary)
     present = (1 - _PRESENT) * present + (_PRESENT * power + TINY)
     lately = (1 - _LATELY) * lately + (_LATELY * power + TINY)
-    most = saved * present * min(_FADED * present / lately, 1.0)
+    lasting = min(powers[1], 2 * present)  # a primary that is fainter than the estimate has lost its noise
+    steady = lasting / powers[2]
+    most = _SAVED * present * min(_FADED * present / lately, 1.0) + _SAVED_IF_STEADY * lasting * steady * steady
     return present, lately, min(max(credit, 0.0) + _MARGIN * power, most) + (power - square(primary - estimate))
 
 
@@ -76,7 +88,7 @@ def _afford(budget: Any, primary: Any, estimate: Any, saved: float) -> Any:
 def _fade(primary: Samples, offset: Any, estimate: Samples, means: Samples, state: Floats) -> None:
     slow, fast = (means[0], means[1], state[0], state[1]), (means[2], means[3], state[2], state[3])
     centred, raw = (state[4], state[5], state[6]), (state[7], state[8], state[9])
-    share, left, last, saved = state[10], state[11], state[12], state[13]
+    share, left, last, powers = state[10], state[11], state[12], (state[13], state[14], state[15])
     for n in range(len(primary)):
         d, y = primary[n], estimate[n]
         left = (1 - _PRESENT) * left + (_PRESENT * square(d - y) + TINY)
@@ -87,15 +99,16 @@ def _fade(primary: Samples, offset: Any, estimate: Samples, means: Samples, stat
             slow, fast = _weigh(slow, d, y, _SLOW), _weigh(fast, d, y, _FAST)
             proven = slow[3] > _ENOUGH_SLOW or fast[3] > _ENOUGH_FAST
             share = max(share - _RAMP, 0.0) if not proven else 1.0 if clear else min(share + _RAMP, 1.0)
-        saved = min(max(saved + share * _EARNED, _LEAST_SAVED), _MOST_SAVED)
-        centred = _afford(centred, d, share * y, saved)
-        raw = _afford(raw, d + offset, share * y, saved) if offset != 0 else raw
+        powers = _range(powers, y)
+        centred = _afford(centred, d, share * y, powers)
+        raw = _afford(raw, d + offset, share * y, powers) if offset != 0 else raw
         muted, last = square(d + offset) + last == 0, square(d + offset)
         if muted or centred[2] < 0 or (offset != 0 and raw[2] < 0):
-            share, saved = 0.0, saved * _KEPT
+            share = 0.0
         estimate[n] = share * y
     means[0], means[1], state[0], state[1] = slow
     means[2], means[3], state[2], state[3] = fast
     state[4], state[5], state[6] = centred
     state[7], state[8], state[9] = raw
-    state[10], state[11], state[12], state[13] = share, left, last, saved
+    state[10], state[11], state[12] = share, left, last
+    state[13], state[14], state[15] = powers
