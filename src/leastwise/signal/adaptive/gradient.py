@@ -16,10 +16,12 @@ from leastwise.signal.adaptive.levels import (
     FIRST_REFERENCE,
     IMPLAUSIBLE,
     PEAK,
+    PRESENT,
     PRIMARY,
     TINY,
     WINDOW,
     follow,
+    is_loud,
     noise_level,
     square,
     vectorised,
@@ -183,7 +185,8 @@ def _steps(
             energy, relative = energy + own, relative + own * rates[c]
         noise = noise_level(levels, relative)
         if rule == _BY_LEVELS:
-            unexplained = min(levels[ERROR] / noise, 1 / (_LEAST_STEP * (levels[COUNT] + 1)))
+            recent = levels[PRESENT] if is_loud(levels) else levels[ERROR]
+            unexplained = min(recent / noise, 1 / (_LEAST_STEP * (levels[COUNT] + 1)))
             size = step / (relative + weights.size * unexplained + TINY)
         elif rule == _NORMALISED:
             size = step / (energy + regularisation)

@@ -9,7 +9,7 @@ from leastwise.numerics.jit import F, inlined
 from leastwise.signal.inputs import Samples
 
 PEAK = 0  # the primary's largest square so far
-_PRESENT = 1  # the error's mean square over the last few samples
+PRESENT = 1  # the error's mean square over the last few samples
 ERROR = 2  # the same, but slow to fall
 WINDOW = 3  # the largest recent sum of squares over all taps
 COUNT = 4  # this and the rest are sums that fade slowly: of ones,
@@ -25,6 +25,7 @@ TINY = 1e-280  # keeps divisors above zero, and fading sums clear of the slow su
 IMPLAUSIBLE = 4.0
 
 _PATIENCE = 8  # samples for each weight, during which all of the primary may yet prove to be noise
+_LOUD = 1 / 4  # the estimate's share of the primary, beyond which the rest may well be noise that is still to be learnt
 _RISE, _FALL = 1 / 32, 1 / 512  # a step that grew in every lull of the wanted signal would modulate it
 
 
@@ -41,7 +42,7 @@ def square(value: Any) -> Any:
 @vectorised
 def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: int, references: int) -> None:
     """Take in a sample. Callers skip those whose taps are all silent, which say nothing about the levels."""
-    levels[_PRESENT] = present = (1 - _RISE) * levels[_PRESENT] + (_RISE * square(error) + TINY)
+    levels[PRESENT] = present = (1 - _RISE) * levels[PRESENT] + (_RISE * square(error) + TINY)
     levels[ERROR] = max(present, (1 - _FALL) * levels[ERROR])
     levels[COUNT] = FADE * levels[COUNT] + 1
     levels[PRIMARY] = FADE * levels[PRIMARY] + square(primary) + TINY
@@ -52,10 +53,18 @@ def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: i
 
 
 @inlined
+def is_loud(levels: Floats) -> bool:
+    """Whether the noise has proved to be so much of the primary that steps need no special care."""
+    return bool(levels[ESTIMATE] > _LOUD * levels[PRIMARY])
+
+
+@inlined
 def noise_level(levels: Floats, novelty: float) -> float:
     """How much of the primary's sum of squares may be noise. The less there is, the smaller a step must be.
 
     `novelty` is the share of the references' energy that the taps hold: about the weights over the samples heard.
     """
+    if is_loud(levels):
+        return float(levels[PRIMARY]) + TINY
     unproven = levels[PRIMARY] * (_PATIENCE * novelty)
     return min(levels[ESTIMATE] + unproven, levels[PRIMARY]) + TINY

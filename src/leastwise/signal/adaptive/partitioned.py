@@ -25,6 +25,8 @@ from leastwise.signal.inputs import Samples, positive, whole
 _SMOOTHING = 0.7  # of spectra, from block to block
 _FLOOR = 1e-3  # of the mean over frequencies: fainter ones hold mostly what leaks from the others
 _PROPORTIONATE = 0.75  # of the step, which goes to the partitions as their weights are large
+_LEAST_NOISE = 0.05  # of the primary. It keeps the step large enough to notice a noise that starts late,
+_RECENT = 1 - 1 / 512  # and the estimate's power fades this quickly, so that the step then grows at once
 
 
 class BlockNLMS(AdaptiveFilter):
@@ -62,6 +64,7 @@ class BlockNLMS(AdaptiveFilter):
         self._error_power: Samples = np.zeros(bins)
         self._taper = np.abs(np.arange(-self.block, self.block)) / self.block
         self._filled = 0  # samples of this block
+        self._recent = 0.0  # the estimate's power
 
     def _resume(self) -> None:
         block, (references, partitions, _) = self.block, self._spectra.shape
@@ -118,7 +121,7 @@ class BlockNLMS(AdaptiveFilter):
         scales, relative = _follow(self._levels, self._power, power, self._frame, guess, error)
         # The error is cut off at the block's ends, which spreads a loud frequency over its neighbours.
         relative = np.maximum(relative, self._forward(self._inverse(relative) * self._taper).real)
-        noise = noise_level(self._levels, self._weights.size / (self._levels[COUNT] + 1))
+        noise = self._noise(guess)
         _scale(directions, self._forward(error), self._error_power, relative, noise, self.step * scales)
 
         taps = self._inverse(directions)[..., :block].reshape(references, -1)
@@ -126,6 +129,13 @@ class BlockNLMS(AdaptiveFilter):
         taps[:, : self.taps] += self._weights[:, ::-1]
         self._weights[:, ::-1] = taps[:, : self.taps]
         self._response = self._forward(taps.reshape(references, partitions, block))
+
+    def _noise(self, guess: Samples) -> float:
+        """How much of the primary's sum of squares may be noise, given this block's estimate."""
+        count, primary, kept = self._levels[COUNT], self._levels[PRIMARY], _RECENT**self.block
+        self._recent = kept * self._recent + (1 - kept) * np.vdot(guess, guess).real / self.block
+        noise = max(noise_level(self._levels, self._weights.size / (count + 1)), 2 * count * self._recent)
+        return float(min(noise + _LEAST_NOISE * primary, primary))
 
 
 @kernel
