@@ -371,3 +371,65 @@ def test_a_step_that_diverges_late_leaves_the_filter_as_it_was():
     with pytest.raises(lw.LeastwiseError, match="diverged"):
         adaptive.process(heard(x), x)
     assert adaptive.n == 0
+
+
+def voice(length):
+    """Syllables with an RMS of 0.05, whose low pitch glides."""
+    times = np.arange(length) / 16_000
+    turns = 2 * np.pi * np.cumsum(120 + 30 * np.sin(5 * times)) / 16_000
+    sound = sum(np.sin(k * turns) / k for k in range(1, 9)) * np.maximum(np.sin(9 * times), 0) ** 2
+    return 0.05 * sound / rms(sound) + white(length, 7) / 100
+
+
+def mains(length, phase=0.0):
+    return np.sin(2 * np.pi * 50 / 16_000 * np.arange(length) + phase)
+
+
+@pytest.mark.parametrize("size", [0.02, 0.05])
+def test_a_proven_estimate_of_a_hum_goes_through_whole_under_a_voice(size):
+    wanted, hum = voice(96_000), size * mains(96_000, 1)
+    cleaned = RLS(2).process(wanted + hum, mains(96_000)).cleaned
+    assert rms((cleaned - wanted)[48_000:]) < 0.01 * rms(hum)
+    assert worst_stretch(wanted + hum, cleaned) < 1
+
+
+def test_a_proven_estimate_of_a_rumble_loses_little_under_a_voice():
+    wanted, x = voice(96_000), lfilter(*butter(2, 0.02), white(96_000)) * 4
+    d = wanted + heard(x, 0)
+    default, textbook = (
+        rms((f.process(d, x).cleaned - wanted)[48_000:]) for f in (RLS(4), RLS(4, regularisation=1e-4))
+    )
+    assert default < 2 * textbook
+
+
+def test_block_nlms_soon_learns_a_hum_that_starts_under_a_voice():
+    wanted, hum = voice(80_000), 0.2 * mains(80_000, 1) * (np.arange(80_000) >= 48_000)
+    cleaned = BlockNLMS(32).process(wanted + hum, mains(80_000)).cleaned
+    assert rms((cleaned - wanted)[-8000:]) < 0.15 * rms(hum[-8000:])
+
+
+def test_two_taps_soon_learn_a_loud_hum():
+    wanted, hum = voice(48_000), 0.5 * mains(48_000, 1)
+    cleaned = NLMS(2).process(wanted + hum, mains(48_000)).cleaned
+    assert rms((cleaned - wanted)[32_000:]) < 0.25 * rms(hum)
+
+
+@every_filter
+@pytest.mark.parametrize("low", [0, 1, 1j])
+def test_a_mean_that_comes_through_the_path_is_cancelled(kind, low):
+    x = (white(24_000) > 0) + low
+    d = heard(x, 0.01, np.abs(PATH))
+    cleaned = kind(4).process(d, x).cleaned
+    assert rms(cleaned[4000:]) < 0.012
+    assert rms(cleaned) < 0.1 * rms(d)
+    streamed = kind(4)
+    parts = [streamed.process(d[i : i + 77], x[i : i + 77]).cleaned for i in range(0, len(d), 77)]
+    np.testing.assert_allclose(np.concatenate(parts), cleaned, rtol=0, atol=1e-10)
+
+
+@every_filter
+def test_raw_counts_keep_their_offset_though_the_path_is_a_plain_delay(kind):
+    x = 2000 * white(24_000)
+    cleaned = kind(16).process(heard(x, 1, [0, 0, 1]) + 2048, x + 2048).cleaned[4000:]
+    assert cleaned.std() < 1.2
+    assert cleaned.mean() == pytest.approx(2048, abs=100)

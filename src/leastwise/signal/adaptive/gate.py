@@ -23,7 +23,7 @@ _PRESENT, _LATELY = 1 / 32, 1 / 1024  # the rates of that power, and of the one 
 _FADED = 10.0  # the second over the first, beyond which less is saved
 # A voice may cancel the noise by chance for a while, so a good estimate needs more. That is safe with a steady noise,
 # which will still be in the primary afterwards. This is in samples of the estimate's least recent power.
-_SAVED_IF_STEADY = 1200.0
+_SAVED_IF_STEADY = 2000.0
 _LEVEL, _TROUGH, _CREST = 1 / 512, 1 / 4096, 1 / 16384  # the rates of that power, and at which its extremes relax
 
 

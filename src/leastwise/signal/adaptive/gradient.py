@@ -12,6 +12,7 @@ from leastwise.signal.adaptive.interface import AdaptiveFilter
 from leastwise.signal.adaptive.levels import (
     COUNT,
     ERROR,
+    ESTIMATE,
     FADE,
     FIRST_REFERENCE,
     IMPLAUSIBLE,
@@ -21,7 +22,6 @@ from leastwise.signal.adaptive.levels import (
     TINY,
     WINDOW,
     follow,
-    is_loud,
     noise_level,
     square,
     vectorised,
@@ -34,6 +34,9 @@ _DIVERGED = 1e4  # the estimate's square over the primary's largest
 _LEAST_STEP = 0.02  # as a share of the full one. With less, a faint hum would drift away from the weights.
 _WAKING = 0.9  # the share of all a reference's energy that the taps hold when it has just become loud
 _PEAK_FADE = 1 - 1 / 64  # of the primary's peak, meanwhile
+# So few weights learn a slow tone's phase only as it crosses zero, which cautious steps forbid. So they drop their
+# caution once the estimate is this share of the primary.
+_FEW, _LOUD = 4, 1 / 4
 
 
 class LMS(AdaptiveFilter):
@@ -183,9 +186,10 @@ def _steps(
             own, level = sums[c, phase] + sums[c, taps], levels[FIRST_REFERENCE + c] * FADE + newest
             rates[c] = 1 / level if level > TINY else 0.0
             energy, relative = energy + own, relative + own * rates[c]
-        noise = noise_level(levels, relative)
+        noise, recent = noise_level(levels, relative), levels[ERROR]
+        if weights.size <= _FEW and levels[ESTIMATE] > _LOUD * levels[PRIMARY]:
+            noise, recent = levels[PRIMARY] + TINY, levels[PRESENT]
         if rule == _BY_LEVELS:
-            recent = levels[PRESENT] if is_loud(levels) else levels[ERROR]
             unexplained = min(recent / noise, 1 / (_LEAST_STEP * (levels[COUNT] + 1)))
             size = step / (relative + weights.size * unexplained + TINY)
         elif rule == _NORMALISED:

@@ -25,7 +25,6 @@ TINY = 1e-280  # keeps divisors above zero, and fading sums clear of the slow su
 IMPLAUSIBLE = 4.0
 
 _PATIENCE = 8  # samples for each weight, during which all of the primary may yet prove to be noise
-_LOUD = 1 / 4  # the estimate's share of the primary, beyond which the rest may well be noise that is still to be learnt
 _RISE, _FALL = 1 / 32, 1 / 512  # a step that grew in every lull of the wanted signal would modulate it
 
 
@@ -53,18 +52,10 @@ def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: i
 
 
 @inlined
-def is_loud(levels: Floats) -> bool:
-    """Whether the noise has proved to be so much of the primary that steps need no special care."""
-    return bool(levels[ESTIMATE] > _LOUD * levels[PRIMARY])
-
-
-@inlined
 def noise_level(levels: Floats, novelty: float) -> float:
     """How much of the primary's sum of squares may be noise. The less there is, the smaller a step must be.
 
     `novelty` is the share of the references' energy that the taps hold: about the weights over the samples heard.
     """
-    if is_loud(levels):
-        return float(levels[PRIMARY]) + TINY
     unproven = levels[PRIMARY] * (_PATIENCE * novelty)
     return min(levels[ESTIMATE] + unproven, levels[PRIMARY]) + TINY
