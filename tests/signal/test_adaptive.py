@@ -433,3 +433,8 @@ def test_raw_counts_keep_their_offset_though_the_path_is_a_plain_delay(kind):
     cleaned = kind(16).process(heard(x, 1, [0, 0, 1]) + 2048, x + 2048).cleaned[4000:]
     assert cleaned.std() < 1.2
     assert cleaned.mean() == pytest.approx(2048, abs=100)
+
+
+def test_raw_counts_cost_nothing_beside_a_much_smaller_rumble():
+    x = lfilter(*butter(2, 0.02), white(40_000)) * 20_000 + 100 * white(40_000, 1)
+    assert RLS(4).process(heard(x, 1, [0, 1]) + 2048, x + 2048).cleaned[20_000:].std() < 1.2

@@ -72,15 +72,23 @@ def _range(powers: Any, estimate: Any) -> Any:
 
 
 @vectorised
-def _afford(budget: Any, primary: Any, estimate: Any, powers: Any) -> Any:
+def _lasting(trough: float, crest: float, present: float) -> float:
+    """The power that can be counted on, of a part of the primary. A primary that is fainter than it has lost it."""
+    least = min(trough, 2 * present)
+    return least * square(least / crest)
+
+
+@vectorised
+def _afford(budget: Any, primary: Any, estimate: Any, powers: Any, offset_power: float) -> Any:
     """Charge a sample to the primary's two powers and the credit. That is negative if the estimate costs too much."""
     present, lately, credit = budget
     power = square(primary)
     present = (1 - _PRESENT) * present + (_PRESENT * power + TINY)
     lately = (1 - _LATELY) * lately + (_LATELY * power + TINY)
-    lasting = min(powers[1], 2 * present)  # a primary that is fainter than the estimate has lost its noise
-    steady = lasting / powers[2]
-    most = _SAVED * present * min(_FADED * present / lately, 1.0) + _SAVED_IF_STEADY * lasting * steady * steady
+    lasting = _lasting(powers[1], powers[2], present)
+    if offset_power:  # a slow noise may cancel an offset, too
+        lasting += _lasting(offset_power, offset_power, present) / 4
+    most = _SAVED * present * min(_FADED * present / lately, 1.0) + _SAVED_IF_STEADY * lasting
     return present, lately, min(max(credit, 0.0) + _MARGIN * power, most) + (power - square(primary - estimate))
 
 
@@ -100,8 +108,8 @@ def _fade(primary: Samples, offset: Any, estimate: Samples, means: Samples, stat
             proven = slow[3] > _ENOUGH_SLOW or fast[3] > _ENOUGH_FAST
             share = max(share - _RAMP, 0.0) if not proven else 1.0 if clear else min(share + _RAMP, 1.0)
         powers = _range(powers, y)
-        centred = _afford(centred, d, share * y, powers)
-        raw = _afford(raw, d + offset, share * y, powers) if offset != 0 else raw
+        centred = _afford(centred, d, share * y, powers, 0.0)
+        raw = _afford(raw, d + offset, share * y, powers, square(offset)) if offset != 0 else raw
         muted, last = square(d + offset) + last == 0, square(d + offset)
         if muted or centred[2] < 0 or (offset != 0 and raw[2] < 0):
             share = 0.0
