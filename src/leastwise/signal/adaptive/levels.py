@@ -9,7 +9,7 @@ from leastwise.numerics.jit import F, inlined
 from leastwise.signal.inputs import Samples
 
 PEAK = 0  # the primary's largest square so far
-_PRESENT = 1  # the error's mean square over the last few samples
+PRESENT = 1  # the error's mean square over the last few samples
 ERROR = 2  # the same, but slow to fall
 WINDOW = 3  # the largest recent sum of squares over all taps
 COUNT = 4  # this and the rest are sums that fade slowly: of ones,
@@ -41,7 +41,7 @@ def square(value: Any) -> Any:
 @vectorised
 def follow(levels: Floats, primary: Any, error: Any, history: Samples, newest: int, references: int) -> None:
     """Take in a sample. Callers skip those whose taps are all silent, which say nothing about the levels."""
-    levels[_PRESENT] = present = (1 - _RISE) * levels[_PRESENT] + (_RISE * square(error) + TINY)
+    levels[PRESENT] = present = (1 - _RISE) * levels[PRESENT] + (_RISE * square(error) + TINY)
     levels[ERROR] = max(present, (1 - _FALL) * levels[ERROR])
     levels[COUNT] = FADE * levels[COUNT] + 1
     levels[PRIMARY] = FADE * levels[PRIMARY] + square(primary) + TINY
