@@ -15,10 +15,10 @@ from leastwise.numerics.simd import GROUP, LANES, address
 from leastwise.signal.adaptive.interface import AdaptiveFilter
 from leastwise.signal.adaptive.levels import (
     COUNT,
-    ERROR,
     FIRST_REFERENCE,
     IMPLAUSIBLE,
     PEAK,
+    PRESENT,
     PRIMARY,
     TINY,
     follow,
@@ -27,6 +27,7 @@ from leastwise.signal.adaptive.levels import (
 from leastwise.signal.adaptive.vectors import dots, shears
 from leastwise.signal.inputs import Samples, positive
 
+_PADDING = 8  # of U's columns: whole vectors on any CPU, so that a pickled filter works on another
 _PRIOR = 0.01  # in squares of one sample of the reference
 _OUTGROWN, _NEGLIGIBLE = 1e4, 1e14  # a sample's square over the prior
 
@@ -83,14 +84,19 @@ class RLS(AdaptiveFilter):
 @inlined
 def _place(column: Any) -> Any:
     """Where a column of U starts."""
-    vectors = column // LANES
-    return (vectors + 1) * (vectors * (LANES * LANES // 2) + column % LANES * LANES)
+    runs = column // _PADDING
+    return (runs + 1) * (runs * (_PADDING * _PADDING // 2) + column % _PADDING * _PADDING)
+
+
+@inlined
+def _vectors(column: int) -> int:
+    return (column // _PADDING + 1) * (_PADDING // LANES)
 
 
 @inlined
 def _work(size: int) -> tuple[int, int, int, int]:
     """Where a row of the design, the gain and a pair of factors for each column start, and where they end."""
-    width = -(-size // LANES) * LANES
+    width = -(-size // _PADDING) * _PADDING
     row = _place(width)
     return row, row + width, row + 2 * width, row + 4 * width
 
@@ -104,7 +110,7 @@ def _observe(factor: Samples, diagonal: Floats, weights: Samples, error: Any) ->
     for j in range(0, size, GROUP if real else 1):
         column, own = _place(j), factor.dtype.type(0)
         if real:
-            dots((base + 8 * column, base + 8 * row, base + 8 * (pairs + 2 * j), j // LANES + 1))
+            dots((base + 8 * column, base + 8 * row, base + 8 * (pairs + 2 * j), _vectors(j)))
         else:
             for i in range(j + 1):
                 own += factor[np.uint64(column + i)] * factor[np.uint64(row + i)]
@@ -120,7 +126,7 @@ def _observe(factor: Samples, diagonal: Floats, weights: Samples, error: Any) ->
     for j in range(0, size, GROUP if real else 1):
         column = _place(j)
         if real:
-            shears((base + 8 * column, base + 8 * gain, base + 8 * (pairs + 2 * j), j // LANES + 1))
+            shears((base + 8 * column, base + 8 * gain, base + 8 * (pairs + 2 * j), _vectors(j)))
         else:
             by, and_by = factor[pairs + 2 * j], factor[pairs + 2 * j + 1]
             for i in range(j + 1):
@@ -203,7 +209,7 @@ def _recurse(
         if forgetting < 1:
             follow(levels, primary[n], error + (guess - estimate[n]), history, n + taps - 1, len(history))
             # Forget no further than knowing only the signals' levels, or a tone would wind D up without end.
-            least = size * levels[ERROR] / levels[PRIMARY] + _PRIOR / levels[COUNT]
+            least = size * levels[PRESENT] / levels[PRIMARY] + _PRIOR / levels[COUNT]
             for c in range(references):
                 level = levels[FIRST_REFERENCE + c]
                 most = forgetting / (least * level) if level > TINY else 0.0
