@@ -14,7 +14,7 @@ SECONDS = 8  # that can be read
 
 _CENTRING = 2.0  # seconds over which an offset is averaged
 _SLOW, _STEADY = 0.02, 2.0  # seconds over which a swing is averaged, and how many swings' sizes an offset exceeds
-_OPENING = 0.3  # seconds
+_UNSURE = 0.3  # of a block's range: how far its mean may be from the offset
 _HEADROOM = 2.0**10  # the scale over the first peak, since a call often starts in near silence
 _LOUDEST, _FAINTEST = 2.0**20, 2.0**-26  # of the scale
 
@@ -85,7 +85,7 @@ def _follow_offset(state: Floats, block_mean: float, block_range: float, seconds
     mean += (block_mean - mean) * (seconds / seen)
     slow += (block_mean - slow) * (seconds / min(seen, _SLOW))
     swing += (abs(slow - mean) - swing) * (seconds / seen)
-    least = _STEADY * (swing + block_range * math.exp(-seen / _OPENING))  # at first, no swing has had time to show
+    least = _STEADY * (swing + _UNSURE * block_range * math.sqrt(seconds / seen))  # at first, no swing has shown
     state[0] = mean / (1 + (least / mean) ** 4) if mean else 0.0
     state[1], state[2], state[3], state[4] = mean, slow, swing, seen
 

@@ -32,6 +32,7 @@ from leastwise.signal.live.prior import fitted_prior, typical_prior
 _LARGEST_PRIOR = 1e18  # leaves room in float32
 _CAUTION = np.float32(2)  # frames overlap, so each tells less than its noise suggests, by this factor
 _RISE, _FALL = np.float32(0.85), np.float32(0.55)  # the memory of the noise's power, from frame to frame
+_LOW_BANDS, _LOW_FALL = 2, np.float32(0.9)  # a rumble passes slowly through zero, which is no sign of quiet
 _EXPLAINED = np.float32(5)  # an error's power beyond this many times the doubt is noise at once
 _LEAKAGE = np.float32(1e-7)  # of the loudest band: what is fainter may be that band's, let through by the window
 _SETTLED, _LONGEST_WAIT = 0.1, 4  # a group whose doubt matters less learns from one of at most this many frames
@@ -229,7 +230,8 @@ def _follow_noise(noise: Bands, doubt: Bands, primary: Bands, error: Bands, firs
     for k in range(len(error)):
         nearby = np.float32(0.6) * powers[k] + np.float32(0.2) * (powers[max(k - 1, 0)] + powers[min(k + 1, last)])
         before = nearby / np.float32(2) if first else noise[k]
-        smoothed = nearby + (_RISE if nearby > before else _FALL) * (before - nearby)
+        fall = _LOW_FALL if k < _LOW_BANDS else _FALL
+        smoothed = nearby + (_RISE if nearby > before else fall) * (before - nearby)
         noise[k] = max(smoothed, np.float32(0.75) * (nearby - _EXPLAINED * doubt[k]), floor)
 
 

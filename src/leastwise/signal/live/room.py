@@ -28,6 +28,7 @@ _RETRY = 2.0  # seconds before lags that lost to a working leader are tried agai
 _PROTECTED, _TRIAL = 0.4, 0.5  # seconds before a rival may be replaced, and before the loser is dropped
 _LAST_REFIT, _LAST_UNPROVEN = 1.7, 0.3  # seconds of audible echo; each refit waits for twice as much as the last
 _FURTHEST_REPLAY = 5.5  # seconds; with the lag and the response, it must be within the history
+_LEFT_OUT = 0.07  # of the frames that a refit could learn from
 _PROVEN = 0.12  # an advantage over the primary that shows an echo to have been found
 _ADVANTAGE_PACE, _WINNING = 0.05, 0.01  # how fast a rival's advantage is averaged, and how much of it wins
 _WORST_FRAME = -0.5  # of that advantage: a long mute must not hold back the old path when the echo returns
@@ -159,12 +160,16 @@ class Room:
         self._challenge(Candidate(Reason.CHANGE, path, self._history, now - frames * self._framing.hop, leader.lags))
 
     def _refit(self) -> None:
-        """Learn everything again, from a prior that is fitted to the room."""
-        leader, known = self.leader, self.leader.path
+        """Learn again, from a prior that is fitted to the room.
+
+        The oldest frames are left out. Their echo may be of sound that was never recorded, or their offset misjudged,
+        and a filter that is sure of a wrong path takes its own errors for noise ever after.
+        """
+        leader, known, age = self.leader, self.leader.path, self._history.now - self.leader.start
         leader.next_refit = 2 * known.audible_seconds
-        if self._history.now - leader.start < _FURTHEST_REPLAY * self._framing.rate:
-            path = known.refitted(_FITTED_BREADTH)
-            self._challenge(refit := Candidate(Reason.REFIT, path, self._history, leader.start, leader.lags))
+        if age < _FURTHEST_REPLAY * self._framing.rate:
+            path, start = known.refitted(_FITTED_BREADTH), leader.start + round(_LEFT_OUT * age)
+            self._challenge(refit := Candidate(Reason.REFIT, path, self._history, start, leader.lags))
             refit.next_refit = leader.next_refit
 
     def _challenge(self, rival: Candidate) -> None:
