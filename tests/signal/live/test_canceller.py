@@ -89,6 +89,22 @@ def test_a_rumble_is_no_offset(call):
     assert removed(echo + 2 * np.r_[np.zeros(60), rumble[:-60]], voice, far + rumble) > 15
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rumble_that_began_before_the_call_does_not_mislead_it_for_good(call, seed):
+    echo, voice, far = call
+    resonance = [1, -1.999 * np.cos(2 * np.pi * 6 / RATE), 0.9995**2]
+    rumble = lfilter([1], resonance, np.random.default_rng(seed).normal(size=RATE + len(far)))[RATE:]
+    rumble *= far.std() / rumble.std()
+    heard = through(rumble, np.r_[np.zeros(80), np.full(900, 0.005)])
+    assert removed(echo + heard, voice, far + rumble, start=2) > 25
+
+
+@pytest.mark.parametrize("near_offset", [1, -1, 3])
+def test_offsets_as_large_as_the_signals_are_not_taken_for_an_echo(call, near_offset):
+    echo, voice, far = call
+    assert removed(echo, voice + near_offset * far.std(), far + far.std()) > 20
+
+
 def test_a_delay_that_jumps(call):
     echo, _, far = call
     canceller = lw.signal.Canceller(RATE)
