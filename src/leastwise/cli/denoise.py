@@ -81,10 +81,10 @@ def denoise(
             if path is None:
                 return None
             if not tables:
-                from leastwise.signal.denoising.audio import Audio
+                from leastwise.signal.recordings.audio import Audio
 
                 return Audio(path, stack)
-            from leastwise.signal.denoising.tables import TableSignals
+            from leastwise.signal.recordings.tables import TableSignals
 
             given = None if rate is None else positive(rate, "rate")
             return TableSignals(lw.read(path, **options), str(path), given, stack)

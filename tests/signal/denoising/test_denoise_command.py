@@ -167,7 +167,7 @@ def test_hum_goes_from_every_channel_without_a_reference(run):
 
 
 def test_a_wav_too_long_for_its_header_becomes_rf64(run, monkeypatch):
-    monkeypatch.setattr("leastwise.signal.denoising.audio._MOST_BYTES", RATE)
+    monkeypatch.setattr("leastwise.signal.recordings.audio._MOST_BYTES", RATE)
     assert run("p.wav r.wav -o o.wav")[0] == 0
     assert (soundfile.info("o.wav").format, soundfile.info("o.wav").frames) == ("RF64", RATE)
     assert "4 GiB" in run("p.wav r.wav -o o.aiff")[2]

@@ -10,9 +10,9 @@ from scipy import ndimage
 
 from leastwise.signal.denoising.frames import Array, Frames, flattened, power, power_of_two
 from leastwise.signal.denoising.length import held_out
-from leastwise.signal.denoising.tracks import Track
 from leastwise.signal.denoising.weighted import Filter, WeightedRegression
 from leastwise.signal.normal_equations import correlate
+from leastwise.signal.recordings.tracks import Track
 
 MOST_DRIFT = 330e-6  # a little over what is promised
 _CLEAR_PEAK = 9  # robust standard deviations by which a peak must stand out

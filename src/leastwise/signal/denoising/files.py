@@ -10,7 +10,7 @@ from leastwise.errors import DataError, OptionError, listing
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.jobs import Job
 from leastwise.signal.denoising.result import Denoised
-from leastwise.signal.denoising.tracks import Track
+from leastwise.signal.recordings.tracks import Track
 
 
 class Recording(Protocol):

@@ -16,8 +16,8 @@ from leastwise.signal.denoising.leakage import clip_level, leak, leak_levels
 from leastwise.signal.denoising.lines import shortest
 from leastwise.signal.denoising.result import Denoised, RunningReport
 from leastwise.signal.denoising.stretches import cancel
-from leastwise.signal.denoising.tracks import Track
 from leastwise.signal.inputs import channels, positive
+from leastwise.signal.recordings.tracks import Track
 from leastwise.sources.source import tracked
 
 FEWEST_SAMPLES, MOST_REFERENCES, MOST_RATIO = 256, 16, 24

@@ -12,9 +12,9 @@ from scipy import ndimage
 from leastwise.signal.denoising.alignment import Clock, Stretch
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
 from leastwise.signal.denoising.length import choose_length, first_fit
-from leastwise.signal.denoising.tracks import Track
 from leastwise.signal.denoising.weighted import WeightedRegression
 from leastwise.signal.normal_equations import convolve
+from leastwise.signal.recordings.tracks import Track
 
 _MOST_SAMPLES = 2**20  # of the clip
 _ACTIVE = 10  # times the power that the residual has in pauses

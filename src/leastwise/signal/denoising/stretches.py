@@ -11,7 +11,7 @@ from leastwise.signal.denoising.alignment import Clock, Stretch
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.lines import Line, find_hum, reference_lines
 from leastwise.signal.denoising.paths import Paths, find_paths
-from leastwise.signal.denoising.tracks import Track
+from leastwise.signal.recordings.tracks import Track
 
 _SECONDS = 20  # in a stretch
 _SAMPLES = 2**15, 2**20  # and its limits

@@ -1,26 +1,23 @@
 """The live canceller on sound files and pipes, for the command."""
 
 import math
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 
 from leastwise.display.report import Report, Summarises
 from leastwise.errors import DataError, OptionError, listing, warn
 from leastwise.numerics.extended import Floats
-from leastwise.signal.denoising.audio import Audio
 from leastwise.signal.live.canceller import Canceller
+from leastwise.signal.recordings.audio import Audio, PipedAudio, write_raw
 
 PIPE = Path("-")
 
 _BLOCK = 0.01  # seconds that are read from a pipe at a time
 _LONGEST_TRAIL = 0.003  # seconds by which the reference may seem to come after its echo
-_FULL_SCALE = 2**15
 
 
 class Call(Summarises):
@@ -74,9 +71,10 @@ def cancel_live(
     """`chosen` and `heard` number the channels to clean and the references. Any one input, and the output, may be -."""
     if primary == reference == PIPE:
         raise OptionError("Only one input can be standard input. Send the two as the channels of one stream.")
+    raw_rate = None if rate is None else round(Canceller(rate).rate)  # which checks it
     with ExitStack() as stack:
         paths = [path for path in (primary, reference) if path]
-        inputs = [_PipedAudio(rate, 3 - len(paths), stack) if path == PIPE else Audio(path, stack) for path in paths]
+        inputs = [PipedAudio(raw_rate, 3 - len(paths), stack) if path == PIPE else Audio(path, stack) for path in paths]
         near, far = inputs[0].file, inputs[-1].file
         if near.samplerate != far.samplerate:
             raise DataError(
@@ -90,36 +88,13 @@ def cancel_live(
             raise OptionError("--live needs a reference apart from the primary. Give a second file, or channel.")
         call = Call(near.samplerate, len(cleaned))
         size = round(near.samplerate * (_BLOCK if PIPE in (primary, reference) else 1))
-        blocks = call.cleaned((a[:, cleaned], b[:, references]) for a, b in _blocks(near, far, size))
+        blocks = call.cleaned((a[:, cleaned], b[:, references]) for a, b in _blocks(inputs[0], inputs[-1], size))
         if output == PIPE:
-            _write_raw(blocks)
+            write_raw(blocks)
         else:
             inputs[0].length = 0 if primary == PIPE else near.frames
             inputs[0].write(output, blocks, [str(channel + 1) for channel in cleaned])
     return call
-
-
-class _PipedAudio(Audio):
-    """Standard input: a sound stream with a header or, given a rate, bare 16-bit samples."""
-
-    def __init__(self, rate: float | None, channels: int, stack: ExitStack) -> None:
-        if sys.stdin is None or sys.stdin.isatty():
-            raise OptionError("- reads standard input, but nothing is piped to it. Pipe sound in, or name a file.")
-        raw: dict[str, Any] = {}
-        if rate is not None:
-            raw = {
-                "samplerate": round(Canceller(rate).rate),
-                "channels": channels,
-                "subtype": "PCM_16",
-                "format": "RAW",
-            }
-        try:  # by libsndfile's own name for it, since on Windows it cannot use our descriptors
-            self.file = stack.enter_context(soundfile.SoundFile(b"-", **raw))
-        except soundfile.LibsndfileError:
-            raise DataError("Standard input is not a WAV stream. For bare 16-bit samples, give --rate.") from None
-        if not self.file.frames:
-            raise DataError("The header on standard input says that there is no sound. Pipe bare samples, with --rate.")
-        self.name, self.length = "standard input", 0
 
 
 def _channels(names: Sequence[str], sound: Any, option: str) -> list[int]:
@@ -129,25 +104,8 @@ def _channels(names: Sequence[str], sound: Any, option: str) -> list[int]:
     return [numbers.index(name) for name in dict.fromkeys(names)]
 
 
-def _blocks(near: Any, far: Any, size: int) -> Iterator[tuple[Floats, Floats]]:
+def _blocks(near: Audio, far: Audio, size: int) -> Iterator[tuple[Floats, Floats]]:
     """Until the primary ends. A reference that ends sooner is silent from there."""
-    try:
-        while len(block := near.read(size, always_2d=True)):
-            heard = block if far is near else far.read(len(block), always_2d=True)
-            yield block, np.pad(heard, ((0, len(block) - len(heard)), (0, 0)))
-    except soundfile.LibsndfileError as error:
-        raise DataError(f"The sound is damaged ({error.error_string.rstrip('.')}). Convert it to WAV.") from error
-
-
-def _write_raw(blocks: Iterable[Floats]) -> None:
-    if sys.stdout.isatty():
-        raise OptionError("-o - writes sound to standard output, which is a terminal. Pipe it, or name a file.")
-    clipped = 0
-    for block in blocks:
-        steps = np.rint(block * _FULL_SCALE)
-        kept = np.clip(steps, -_FULL_SCALE, _FULL_SCALE - 1)
-        clipped += int(np.count_nonzero(kept != steps))
-        sys.stdout.buffer.write(kept.astype("<i2").tobytes())
-        sys.stdout.buffer.flush()
-    if clipped:
-        warn(f"{clipped:,} samples were clipped at full scale. Turn the microphone down.")
+    while len(block := near.read(size)):
+        heard = block if far is near else far.read(len(block))
+        yield block, np.pad(heard, ((0, len(block) - len(heard)), (0, 0)))

@@ -1,16 +1,18 @@
-"""Sound files, in any format that libsndfile knows."""
+"""Sound in files and pipes, in any format that libsndfile knows."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
 
 from leastwise.errors import DataError, LimitError, OptionError, warn
-from leastwise.signal.denoising.frames import Array
-from leastwise.signal.denoising.tracks import Track, spool
+from leastwise.signal.inputs import Samples
+from leastwise.signal.recordings.tracks import Track, spool
 from leastwise.store.atomic import StrPath, replacing
 
 _BLOCK = 2**15  # also keeps the Vorbis encoder within its stack
@@ -56,20 +58,24 @@ class Audio:
     def _reading(self) -> AbstractContextManager[None]:
         return _explained(f"Cannot read {self.name} as sound", "Convert it to WAV or, if it is a table, give --rate.")
 
+    def read(self, count: int, dtype: str = "float64") -> Samples:
+        """The next samples, with a column for each channel."""
+        with self._reading():
+            return self.file.read(count, dtype, always_2d=True)
+
     def tracks(self, channels: Sequence[str]) -> list[Track]:
         dtype = "float64" if self.file.subtype in ("DOUBLE", "PCM_32", "ALAC_32") else "float32"
         names = [f"channel {one} of {self.name}" if self.file.channels > 1 else self.name for one in channels]
 
-        def blocks() -> Iterator[Array]:
-            while len(block := self.file.read(_BLOCK, dtype, always_2d=True)):
+        def blocks() -> Iterator[Samples]:
+            while len(block := self.read(_BLOCK, dtype)):
                 yield block[:, [int(one) - 1 for one in channels]]
 
-        with self._reading():
-            tracks = spool(blocks(), names, self.file.samplerate, dtype, self.stack)
+        tracks = spool(blocks(), names, self.file.samplerate, dtype, self.stack)
         self.length = tracks[0].length
         return tracks
 
-    def write(self, path: Path, blocks: Iterable[Array], channels: Sequence[str]) -> None:
+    def write(self, path: Path, blocks: Iterable[Samples], channels: Sequence[str]) -> None:
         """In this file's rate and sample format, and in the container that `path` names."""
         suffix = path.suffix[1:].upper()
         kind = _FORMATS.get(suffix, suffix) or self.file.format
@@ -107,8 +113,38 @@ class Audio:
             warn(f"{clipped:,} samples were clipped at full scale. Convert the primary to float to keep them.")
 
 
-def _within_range(samples: Array, subtype: str) -> tuple[Array, int]:
-    """As the format can hold them, and how many had to be clipped."""
+class PipedAudio(Audio):
+    """Standard input: a sound stream with a header or, given a rate, bare 16-bit samples."""
+
+    def __init__(self, rate: int | None, channels: int, stack: ExitStack) -> None:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise OptionError("- reads standard input, but nothing is piped to it. Pipe sound in, or name a file.")
+        raw: dict[str, Any] = {"samplerate": rate, "channels": channels, "subtype": "PCM_16", "format": "RAW"}
+        try:  # by libsndfile's own name for it, since on Windows it cannot use our descriptors
+            self.file = stack.enter_context(soundfile.SoundFile(b"-", **(raw if rate else {})))
+        except soundfile.LibsndfileError:
+            raise DataError("Standard input is not a WAV stream. For bare 16-bit samples, give --rate.") from None
+        if not self.file.frames:
+            raise DataError("The header on standard input says that there is no sound. Pipe bare samples, with --rate.")
+        self.name, self.length = "standard input", 0
+
+
+def write_raw(blocks: Iterable[Samples]) -> None:
+    """To standard output as bare 16-bit samples, each block as soon as it comes."""
+    if sys.stdout.isatty():
+        raise OptionError("-o - writes sound to standard output, which is a terminal. Pipe it, or name a file.")
+    clipped = 0
+    for block in blocks:
+        samples, over = _within_range(block, "PCM_16")
+        clipped += over
+        sys.stdout.buffer.write((samples >> 16).astype("<i2").tobytes())
+        sys.stdout.buffer.flush()
+    if clipped:
+        warn(f"{clipped:,} samples were clipped at full scale. Turn the microphone down.")
+
+
+def _within_range(samples: Samples, subtype: str) -> tuple[Samples, int]:
+    """As the format can hold them, in the top bits of 32 if they are whole numbers, and how many had to be clipped."""
     if subtype in ("FLOAT", "DOUBLE"):
         return samples, 0
     full = 2.0 ** (_BITS.get(subtype, 16) - 1)

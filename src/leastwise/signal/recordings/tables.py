@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from leastwise.errors import DataError, OptionError, warn
-from leastwise.signal.denoising.frames import Array
-from leastwise.signal.denoising.tracks import Track, spool
+from leastwise.signal.inputs import Samples
+from leastwise.signal.recordings.tracks import Track, spool
 from leastwise.sources.files import write_table
 from leastwise.sources.polars_frames import FileTable
 from leastwise.sources.source import Request, Source
@@ -52,7 +52,7 @@ class TableSignals:
         clocks = [name for name in one_way if rises[name] > max(falls[name], 0 if name in times else _EVENTFUL)]
         self.rate = self._rate(sorted(clocks, key=lambda name: (not self._unit(name), not _TIME.search(name))), rate)
 
-    def _blocks(self, names: Sequence[str]) -> Iterator[Array]:
+    def _blocks(self, names: Sequence[str]) -> Iterator[Samples]:
         for table in self.source.tables(Request(tuple(dict.fromkeys(names)))):
             yield np.column_stack([table.numbers(name).astype(np.float64) for name in names])
 
@@ -115,7 +115,7 @@ class TableSignals:
         names = [f"column {name!r} of {self.name}" for name in channels]
         return spool(self._blocks(channels), names, self.rate, np.float64, self.stack)
 
-    def write(self, path: Path, blocks: Iterable[Array], channels: Sequence[str]) -> None:
+    def write(self, path: Path, blocks: Iterable[Samples], channels: Sequence[str]) -> None:
         """The whole table, with these columns replaced."""
         schema, text = self.source.schema, path.suffix.lower() in _TEXT
         copied = [name for name in schema if name not in channels and schema[name].kind is not Kind.UNUSABLE]

@@ -11,8 +11,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from leastwise.errors import DataError
-from leastwise.signal.denoising.frames import Array
-from leastwise.signal.inputs import LARGEST
+from leastwise.signal.inputs import LARGEST, Samples
 from leastwise.signal.prediction import LinearPrediction
 
 _MARGIN = 4096  # samples beyond a stretch that its interpolation sees
@@ -28,7 +27,7 @@ class Track:
     name: str
     rate: float
     length: int
-    read: Callable[[int, int], Array]  # from a start to a stop, both within the recording
+    read: Callable[[int, int], Samples]  # from a start to a stop, both within the recording
     missing: int
 
     def __post_init__(self) -> None:
@@ -39,10 +38,10 @@ class Track:
             )
 
     @classmethod
-    def of(cls, name: str, rate: float, samples: Array) -> "Track":
+    def of(cls, name: str, rate: float, samples: Samples) -> "Track":
         return cls(name, rate, len(samples), lambda start, stop: samples[start:stop], int(np.isnan(samples).sum()))
 
-    def recorded(self, instants: Array) -> Array:
+    def recorded(self, instants: Samples) -> Samples:
         """Which of these rising instants lie within the recording, and not in a long gap."""
         inside = (instants > -1) & (instants < self.length)
         if self.missing and len(indices := instants[inside].astype(int)):
@@ -50,7 +49,7 @@ class Track:
             inside[inside] = ~gaps[indices - indices[0]]
         return inside
 
-    def centred(self, start: int, count: int) -> tuple[Array, float]:
+    def centred(self, start: int, count: int) -> tuple[Samples, float]:
         """A stretch less its mean, with straight lines across gaps and zeros outside the recording; and that mean."""
         stretch, low, high = np.zeros(count), max(start, 0), min(start + count, self.length)
         samples = self.read(low, high) if low < high else np.zeros(0)
@@ -62,7 +61,7 @@ class Track:
         stretch[low - start : high - start] = samples - mean
         return stretch, mean
 
-    def _continued(self, start: int, count: int) -> tuple[Array, float]:
+    def _continued(self, start: int, count: int) -> tuple[Samples, float]:
         """Like `centred`, but predicted a little way past the ends. A sudden stop would ring through a filter."""
         stretch, mean = self.centred(start, count)
         first, last = np.clip([-start, self.length - start], 0, count)
@@ -70,7 +69,7 @@ class Track:
         _forecast(stretch[first:last][::-1], stretch[:first][::-1])
         return stretch, mean
 
-    def at(self, start: float, step: float, count: int) -> tuple[Array, float]:
+    def at(self, start: float, step: float, count: int) -> tuple[Samples, float]:
         """The samples at the instants start + step * n by band-limited interpolation, less their mean; and the mean."""
         if step == 1 and start == round(start):
             return self._continued(round(start), count)
@@ -89,14 +88,14 @@ class Track:
             return self
         step = self.rate / rate
 
-        def read(start: int, stop: int) -> Array:
+        def read(start: int, stop: int) -> Samples:
             values, mean = self.at(start * step, step, stop - start)
             return np.where(self.recorded(step * np.arange(start, stop)), values + mean, np.nan)
 
         return Track(self.name, rate, round(self.length / step), read, int(self.missing / step))
 
 
-def _forecast(known: Array, unknown: Array) -> None:
+def _forecast(known: Samples, unknown: Samples) -> None:
     """Fill the start of `unknown` with what Burg's predictor says would follow `known`, fading out."""
     known, unknown = known[-_SPAN:], unknown[:_FORECAST]
     if not (len(unknown) and len(known) >= 16 and (scale := np.abs(known).max())):
@@ -113,7 +112,7 @@ def _forecast(known: Array, unknown: Array) -> None:
     unknown[:] = scale * values * np.minimum(np.linspace(2, 0, _FORECAST), 1)[: len(unknown)]
 
 
-def spool(blocks: Iterable[Array], names: Sequence[str], rate: float, dtype: Any, stack: ExitStack) -> list[Track]:
+def spool(blocks: Iterable[Samples], names: Sequence[str], rate: float, dtype: Any, stack: ExitStack) -> list[Track]:
     """A track for each column of the blocks. They last as long as `stack`."""
     files = [stack.enter_context(TemporaryFile()) for _ in names]  # noqa: SIM115
     length, missing = 0, np.zeros(len(names), int)
@@ -130,6 +129,6 @@ def spool(blocks: Iterable[Array], names: Sequence[str], rate: float, dtype: Any
     ]
 
 
-def _read(dtype: np.dtype[Any], file: IO[bytes], start: int, stop: int) -> Array:
+def _read(dtype: np.dtype[Any], file: IO[bytes], start: int, stop: int) -> Samples:
     file.seek(start * dtype.itemsize)
     return np.frombuffer(file.read((stop - start) * dtype.itemsize), dtype).astype(np.float64)
