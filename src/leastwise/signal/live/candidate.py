@@ -12,7 +12,7 @@ from leastwise.signal.live.path import PathFilter
 
 _CATCH_UP = 24  # the most frames that it learns from in one frame's time, which keeps every block quick
 _LONGEST_LAG = 1.0  # seconds
-_FIRST_REFIT = 0.09  # seconds of audible echo
+_FIRST_REFIT = 0.06  # seconds of audible echo
 
 
 class Reason(Enum):

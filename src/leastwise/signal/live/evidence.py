@@ -10,7 +10,7 @@ from leastwise.signal.live.path import Estimate
 
 _BLEND_MEMORY, _BLEND_REACH = 0.95, 8  # from frame to frame, and the bands on each side that are pooled
 _BLEND_PULL = 0.2  # the evidence that the starting share counts for
-_CHANGE_MEMORY, _SURENESS = 0.86, 10.0  # from frame to frame, and the standard errors at which a slope is a change
+_CHANGE_MEMORY, _SURENESS = 0.86, 8.5  # from frame to frame, and the standard errors at which a slope is a change
 _CHANGE_SLOPE = 0.15  # a frame with a steeper one counts as after the change
 _MUCH_LOUDER = 3.0  # a slope
 _DISTRUST = 180.0  # a band counts little until its echo is this many times its doubt, for ignorance also has a slope

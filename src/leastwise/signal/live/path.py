@@ -30,7 +30,7 @@ from leastwise.signal.live.lanes import LANES
 from leastwise.signal.live.prior import fitted_prior, typical_prior
 
 _LARGEST_PRIOR = 1e18  # leaves room in float32
-_CAUTION = np.float32(2)  # frames overlap, so each tells less than its noise suggests, by this factor
+_CAUTION = np.float32(2.5)  # frames overlap, so each tells less than its noise suggests, by this factor
 _RISE, _FALL = np.float32(0.85), np.float32(0.55)  # the memory of the noise's power, from frame to frame
 _LOW_BANDS, _LOW_FALL = 2, np.float32(0.9)  # a rumble passes slowly through zero, which is no sign of quiet
 _EXPLAINED = np.float32(5)  # an error's power beyond this many times the doubt is noise at once

@@ -21,7 +21,8 @@ from leastwise.signal.live.lag import LagFinder
 from leastwise.signal.live.path import PathFilter
 from leastwise.signal.live.prior import typical_prior
 
-_BREADTH, _FITTED_BREADTH = 8.0, 3.0  # of a prior over its estimate: too narrow a one costs more than too broad a one
+# Of a prior over its estimate. Too narrow a one costs more than too broad a one.
+_BREADTH, _FITTED_BREADTH, _CHANGED_BREADTH = 8.0, 3.0, 4.5
 _MARGIN = 0.009  # seconds of response that are kept before the first arrival
 _EARLIEST, _LATEST = 0.001, 0.025  # seconds into the response at which an arrival needs no other lag
 _RETRY = 2.0  # seconds before lags that lost to a working leader are tried again
@@ -48,7 +49,7 @@ class Room:
         self._towards_rival, self._worth_taking = Blend(framing.bands, 0.5), Blend(framing.bands, 1.0, favour=1.3)
         self._advantage = 0.0  # the rival's recent advantage over the leader
         self._tried: tuple[Indices, float] = self.leader.lags, -math.inf  # the last lags on trial, and when
-        self._changed = 0  # the time of the last change of path
+        self._changed, self._slope = 0, 0.0  # the time of the last change of path, and its size as it then seemed
 
     @property
     def has_echo(self) -> bool:
@@ -97,7 +98,7 @@ class Room:
             self._challenge(self._fresh(Reason.LEVEL, self._since(0.5, leader.lags), leader.lags))
         elif arrivals and leader.proof < _PROVEN / 2 and now - leader.made > 2 * rate:
             self._challenge(self._fresh(Reason.LOST, self._since(0.1, leader.lags), leader.lags))
-        elif protected in (Reason.CHANGE, Reason.LEVEL):
+        elif protected is Reason.LEVEL or (protected is Reason.CHANGE and not self._understated_change()):
             return
         elif (slope := leader.changes.slope()) > 0 or (slope and not self._awaits_return()):
             self._follow_change(slope)
@@ -110,6 +111,10 @@ class Room:
             return False
         guess = self._rival if self._rival and self._rival.reason is Reason.LEVEL else self.leader
         return not guess.path.gain / 2 <= self._meter.gain <= 2 * guess.path.gain
+
+    def _understated_change(self) -> bool:
+        """Whether the echo has turned out to be far louder than the rival allowed for."""
+        return self.leader.changes.slope() > 2 * max(self._slope, 1.0)
 
     def _awaits_return(self) -> bool:
         """Whether the echo has fallen silent, as when the loudspeaker is muted, and its old path is being kept."""
@@ -149,13 +154,13 @@ class Room:
         return Candidate(reason, path, self._history, start, lags)
 
     def _follow_change(self, slope: float) -> None:
-        leader, now = self.leader, self._history.now
+        leader, now, self._slope = self.leader, self._history.now, slope
         if now - self._changed > self._framing.rate:  # the delay may have jumped
             self._changed = now
             self._finder.forget()
         whole = slope if 0 < slope < 1 else _UNDERSTATED * slope
         most = min(max(1 + whole, 0.0), _LOUDEST_CHANGE)  # the old path's factor in the new one
-        path = leader.path.changed(min(most, 1 + slope), _FITTED_BREADTH * abs(1 - most**2))
+        path = leader.path.changed(min(most, 1 + slope), _CHANGED_BREADTH * abs(1 - most**2))
         frames = min(max(leader.changes.frames - _STRADDLING, 1), _FURTHEST_CHANGE)
         self._challenge(Candidate(Reason.CHANGE, path, self._history, now - frames * self._framing.hop, leader.lags))
 
