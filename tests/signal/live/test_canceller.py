@@ -258,13 +258,13 @@ def test_a_call_without_an_echo_says_so(samples, tmp_path, capsys):
     assert soundfile.info(tmp_path / "out.wav").frames == samples
 
 
-@pytest.mark.parametrize("gain", [1e-2, 1e-3])
+@pytest.mark.parametrize("gain", [0.1, 1e-2, 1e-3])
 def test_a_microphone_that_is_turned_down_and_up_again(call, gain):
     echo, _, far = call
     primary = echo * np.where(np.abs(np.arange(4 * RATE) - 2 * RATE - 17) < RATE // 2, gain, 1)
     cleaned = cancelled(primary, far)
     assert loudest(cleaned, primary) < 1
-    assert np.std(cleaned[-RATE:]) < 0.2 * np.std(primary[-RATE:])
+    assert np.std(cleaned[-RATE:]) < 0.1 * np.std(primary[-RATE:])
 
 
 def test_each_reference_has_its_own_delay(call):

@@ -56,11 +56,11 @@ class ChangeDetector:
     """When the path changes, the error contains the old estimate. A voice does not, however loud it is.
 
     Attributes:
-        frames: How many of the last frames look as if they came after a change, by a cumulative sum.
+        frames: How many of the last frames look as if they came after a new or fainter path, by a cumulative sum.
     """
 
     def __init__(self) -> None:
-        self._product = self._power = self._variance = self._run = 0.0
+        self._product = self._power = self._variance = self._run = self._latest = 0.0
         self.frames = 0
 
     def add(self, error: Bands, estimate: Estimate) -> None:
@@ -68,15 +68,16 @@ class ChangeDetector:
         self._product = _CHANGE_MEMORY * self._product + product
         self._power = _CHANGE_MEMORY * self._power + power
         self._variance = _CHANGE_MEMORY**2 * self._variance + variance
+        self._latest = product / power if power else 0.0
         self._run = max(self._run - product - _CHANGE_SLOPE * power, 0.0)
         self.frames = self.frames + 1 if self._run else 0
 
     def slope(self) -> float:
         """Of the error on the estimate: 0 without a change, about -1 for a new path, and positive for a louder echo."""
         slope = self._product / self._power if self._power else 0.0
-        least = (
-            0.0 if slope > _MUCH_LOUDER else 1.0
-        )  # variance: the terms of an estimate that is far too faint are tiny
+        least = 1.0  # of the variance
+        if slope > _MUCH_LOUDER:  # the terms since the change are then tiny, and those before it still weigh most
+            slope, least = max(slope, self._latest), 0.0
         return slope if abs(self._product) > _SURENESS * math.sqrt(self._variance + least) else 0.0
 
 

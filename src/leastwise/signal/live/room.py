@@ -161,7 +161,7 @@ class Room:
         whole = slope if 0 < slope < 1 else _UNDERSTATED * slope
         most = min(max(1 + whole, 0.0), _LOUDEST_CHANGE)  # the old path's factor in the new one
         path = leader.path.changed(min(most, 1 + slope), _CHANGED_BREADTH * abs(1 - most**2))
-        frames = min(max(leader.changes.frames - _STRADDLING, 1), _FURTHEST_CHANGE)
+        frames = 1 if slope > 0 else min(max(leader.changes.frames - _STRADDLING, 1), _FURTHEST_CHANGE)
         self._challenge(Candidate(Reason.CHANGE, path, self._history, now - frames * self._framing.hop, leader.lags))
 
     def _refit(self) -> None:
