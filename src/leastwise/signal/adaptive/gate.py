@@ -41,7 +41,7 @@ class Gate:
 
     def __init__(self) -> None:
         self._means: Samples = np.zeros(4)  # the primary's and the estimate's, slow and fast
-        self._state = np.zeros(16)
+        self._state = np.zeros(16)  # what `_fade` unpacks: two views' evidence, two budgets, and the estimate's powers
 
     def apply(self, primary: Samples, offset: complex, estimate: Samples) -> None:
         """Fade `estimate` in place. `primary` is without its offset."""

@@ -71,12 +71,17 @@ class AdaptiveFilter(ABC):
         reviewed = self._guarded and not self.frozen
         most = max(_PIECE, 8 * self.taps) if reviewed else len(primary)  # whole, so that a failure changes nothing
         while start < len(primary):
-            review = self._offsets.review(primary[start:], reference[start:]) if reviewed else None
-            part = slice(start, start + (review[0] if review else most))
-            self._filter(primary[part], reference[part], estimate[part])
+            ours, theirs = primary[start : start + most], reference[start : start + most]
+            if len(gaps := self._offsets.dropouts(ours, theirs) if reviewed else []):  # silence, not a leap to zero
+                ours, theirs = ours.astype(estimate.dtype), theirs.astype(estimate.dtype)
+                ours[gaps], theirs[gaps] = self._offsets.values[0], self._offsets.values[1:]
+            review = self._offsets.review(ours, theirs) if reviewed else None
+            count = review[0] if review else len(ours)
+            self._filter(ours[:count], theirs[:count], estimate[start : start + count])
+            estimate[start:][gaps] = 0
             if review and review[1]:
                 self._move_offsets(*review[1])
-            start = part.stop
+            start += count
         return Filtered(primary - estimate, estimate)
 
     def _expect(self, references: int, kind: np.dtype[Any]) -> None:
@@ -119,8 +124,8 @@ class AdaptiveFilter(ABC):
     def _shift(self, change: Samples, is_new: bool) -> None:
         past = self._past.copy()
         past[:, -self.n :] -= change[1:, None]
-        if self.n <= EARLY and is_new:  # a new offset has swamped all that was learnt so far
-            past[:, : -max(self.n // 2, FIRST_REVIEW)] = 0  # these may be from before it began
+        if self._offsets.seen <= EARLY and is_new:  # a new offset has swamped all that was learnt so far
+            past[:, : -max(self._offsets.seen // 2, FIRST_REVIEW)] = 0  # these may be from before it began
             kind = self._weights.dtype
             self._start(len(self._weights))
             self._expect(len(self._weights), kind)

@@ -11,7 +11,7 @@ from leastwise.signal.inputs import Samples
 from leastwise.signal.normal_equations import convolve
 
 FIRST_REVIEW, _LAST_REVIEW = 16, 2**14  # counts of samples
-EARLY = 2**11  # an offset is there from the start, or after the zeros of a delay or an empty buffer
+EARLY = 2**11  # an offset is there from the start, or after the zeros of one signal's delay
 _CHANCE = 4.0  # standard errors
 _COUNTS = 4.0  # a mean that is this many times the spread, and the same in all signals, is taken to be a converter's
 
@@ -28,7 +28,8 @@ class Offsets:
         self.values: Samples = np.zeros(channels)  # zero unless it is large beside the signal, or steady
         # Once some mean is more than chance, however small, the fit gains an intercept, which moves at this rate.
         self.intercept_rate = 0.0
-        self._seen = 0
+        self.seen = 0  # samples that were reviewed
+        self._are_counts = False  # whether every signal keeps far from zero
         self._heard: list[Samples] = []  # until the reviews are over
         self._means: Samples = np.zeros((2, channels))  # since the last review, and before it
         self._squares = np.zeros(channels)  # summed about the first
@@ -38,15 +39,21 @@ class Offsets:
 
         None once the reviews are over.
         """
-        if (left := _LAST_REVIEW - self._seen) <= 0:
+        if (left := _LAST_REVIEW - self.seen) <= 0:
             self._heard.clear()
             return None
+        if not self.seen and not (heard := _not_all_zero(primary[:left], reference[:left]))[0]:
+            return int(np.append(heard, True).argmax()), None  # the recording has yet to begin
         samples = np.ascontiguousarray(np.column_stack([primary[:left], reference[:left]]), self.values.dtype)
         values = self.values.copy()
-        count, found, rate = _review(samples, self._seen, self._means, self._squares, values, self.intercept_rate)
-        self._seen += count
+        count, found, rate = _review(samples, self.seen, self._means, self._squares, values, self.intercept_rate)
+        self.seen += count
         self._heard.append(samples[:count].copy())
         return count, (values, rate) if found else None
+
+    def dropouts(self, primary: Samples, reference: Samples) -> Any:
+        """The rows that a recorder filled with zeros, among signals that never come near zero."""
+        return np.flatnonzero(~_not_all_zero(primary, reference)) if self._are_counts and self.values.all() else []
 
     def explained(self, weights: Samples) -> bool:
         """Whether the later half of the samples so far can be fitted without an intercept.
@@ -56,7 +63,7 @@ class Offsets:
         heard = np.concatenate(self._heard)
         later, references = slice(len(heard) // 2, None), heard[:, 1:]
         means, spreads = heard[later].mean(axis=0), heard[later].std(axis=0)
-        mean = abs(means[0])
+        mean, self._are_counts = abs(means[0]), bool((abs(means) > _COUNTS * spreads).all())
         if (abs(means - means[0]) < mean / 8).all() and mean > _COUNTS * spreads.max():
             return False
         if len(heard) < 8 * heard.shape[1]:
@@ -68,6 +75,10 @@ class Offsets:
 
     def make_complex(self) -> None:
         self.values, self._means = self.values.astype(np.complex128), self._means.astype(np.complex128)
+
+
+def _not_all_zero(primary: Samples, reference: Samples) -> Any:
+    return (primary != 0) | reference.any(axis=1)
 
 
 def _intercept(columns: Samples, target: Samples) -> tuple[complex, float]:

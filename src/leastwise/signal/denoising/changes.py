@@ -15,7 +15,9 @@ _SUSPECT = 5  # times what chance gives
 _CONFIRMED = 0.2  # dB, held out
 
 
-class SteadyStretch(NamedTuple):
+class Piece(NamedTuple):
+    """Part of a stretch, in which one filter holds."""
+
     start: int
     stop: int
     fir: Filter
@@ -44,9 +46,9 @@ def _suspect(problem: WeightedRegression, residual: Array) -> Array | None:
     return (rows >= edges[firsts[best]]) & (rows < edges[lasts[best]]) if gains[best] > _SUSPECT else None
 
 
-def split(problem: WeightedRegression, fir: Filter) -> list[SteadyStretch]:
+def split(problem: WeightedRegression, fir: Filter) -> list[Piece]:
     """Up to three pieces with filters of their own, if that does better on held-out frames than `fir`."""
-    whole, residual = [SteadyStretch(0, problem.length, fir)], problem.residual(fir)
+    whole, residual = [Piece(0, problem.length, fir)], problem.residual(fir)
     if not problem.testing.any() or (run := _suspect(problem, residual)) is None:
         return whole
     outer, inner = (first_fit(problem, rows) for rows in (~run, run))
@@ -58,15 +60,15 @@ def split(problem: WeightedRegression, fir: Filter) -> list[SteadyStretch]:
     if not margin <= last - first < problem.length:
         return whole
     pieces = [
-        SteadyStretch(start, stop, choose_length(problem.part(start, stop), own))
+        Piece(start, stop, choose_length(problem.part(start, stop), own))
         for start, stop, own in ((0, first, outer), (first, last, inner), (last, problem.length, outer))
         if start < stop
     ]
-    gain = problem.gain(residual, problem.left(joined(problem, pieces)), problem.testing)
+    gain = problem.gain(residual, problem.left(crossfaded(problem, pieces)), problem.testing)
     return pieces if gain > _CONFIRMED else whole
 
 
-def joined(problem: WeightedRegression, pieces: Sequence[SteadyStretch]) -> Array:
+def crossfaded(problem: WeightedRegression, pieces: Sequence[Piece]) -> Array:
     """The estimate of the noise, passing from each filter to the next when and as fast as the path did."""
     estimate = np.concatenate([problem.part(start, stop).estimate(fir) for start, stop, fir in pieces])
     for before, after in pairwise(pieces):

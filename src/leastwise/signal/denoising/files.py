@@ -19,6 +19,7 @@ class Recording(Protocol):
     notes: list[str]
     ordered: bool  # whether by convention its first channel is the primary, and all others are references
     signals: list[str]  # the channels that are used unless others are asked for
+    spare: list[str]  # those that look like counters or events, but may be a sawtooth or a square wave
 
     def tracks(self, channels: Sequence[str]) -> list[Track]: ...
 
@@ -48,7 +49,7 @@ def denoise_files(
     """
     ours, theirs = _chosen(primary, channels), _chosen(reference or primary, reference_channels)
     if reference:
-        ours, theirs = ours or primary.signals, theirs or reference.signals
+        ours, theirs = ours or primary.signals, theirs or reference.signals or reference.spare
     elif hum and not theirs:
         ours = ours or primary.signals
     else:
@@ -60,6 +61,7 @@ def denoise_files(
             )
         ours = ours or [name for name in primary.signals if name not in theirs][:1]
         theirs = theirs or [name for name in primary.signals if name not in ours]
+        theirs = theirs or [name for name in primary.spare if name not in ours]
     if not (ours and (theirs or (hum and not reference))):
         raise DataError(
             f"A primary and a reference are needed, and {(reference if ours and reference else primary).name} has too "
@@ -72,6 +74,8 @@ def denoise_files(
     job = Job(tracks[: len(ours)], tracks[len(ours) :], voice, hum)
     if not (channels or primary.ordered):
         job.notes.append(f"Taken as the primary: {listing(ours)}. Choose with --channel.")
+    if not reference_channels and (unused := [one for one in (reference or primary).spare if one not in ours + theirs]):
+        job.notes.append(f"Left out as counters or events: {listing(unused)}. To use one, give --reference-channel.")
     job.notes += primary.notes
     primary.write(output, job.cleaned(), ours)
     return job.result(np.zeros(0))

@@ -7,7 +7,7 @@ import numpy as np
 
 from leastwise.signal.denoising.alignment import MOST_DRIFT, Alignment, Clock, Stretch, correction
 from leastwise.signal.denoising.artefacts import plain_filter
-from leastwise.signal.denoising.changes import SteadyStretch, joined, split
+from leastwise.signal.denoising.changes import Piece, crossfaded, split
 from leastwise.signal.denoising.frames import Array, power
 from leastwise.signal.denoising.leakage import leaked_powers
 from leastwise.signal.denoising.length import first_fit
@@ -20,7 +20,7 @@ _CLEAR = 4  # standard errors by which a drift must differ from none
 _WORTHWHILE = 0.005  # and the share of the residual that it must explain
 _NEGLIGIBLE = 0.002  # samples gained over a stretch
 
-Pieces = list[SteadyStretch]
+Pieces = list[Piece]
 
 
 class Paths(NamedTuple):
@@ -30,7 +30,7 @@ class Paths(NamedTuple):
     references: Array  # aligned with the primary, centred and scaled
     means: Array  # theirs before that
     usable: Array  # the samples that they cover
-    pieces: Sequence[SteadyStretch] = ()  # none if the references did not help
+    pieces: Sequence[Piece] = ()  # none if the references did not help
     method: str = "none"
     leaked: Array | float = 0.0  # see `leaked_powers`
     difference: float = 1.0  # the share of the primary's power that is not a copy of one reference
@@ -47,10 +47,10 @@ def find_paths(stretch: Stretch, expected: Sequence[Clock]) -> tuple[Paths, Arra
     paths = Paths(expected, problem.gram.references, alignment.means, problem.usable)
     if plain := plain_filter(problem, trial, stretch.rate):
         pieces, trial = _whole(stretch, plain[0]), plain[1]
-        paths, noise = paths._replace(method="plain"), joined(problem, pieces)
+        paths, noise = paths._replace(method="plain"), crossfaded(problem, pieces)
     elif trial.any():
         pieces = _refit(problem, pieces, final=True)
-        noise = joined(problem, pieces)
+        noise = crossfaded(problem, pieces)
         leaked = leaked_powers(problem, noise) * np.r_[[stretch.scale] * 4, alignment.scales] ** 2
         paths = paths._replace(method="weighted", leaked=leaked)
         noise, trial = finished(problem, noise, pieces), finished(problem, trial, pieces)
@@ -59,7 +59,7 @@ def find_paths(stretch: Stretch, expected: Sequence[Clock]) -> tuple[Paths, Arra
 
     noise, trial = (one * safe_share(problem, one) * stretch.scale for one in (noise, trial))
     units = stretch.scale / alignment.scales[:, None]
-    pieces = [SteadyStretch(start, stop, Filter(fir.taps * units, fir.ahead)) for start, stop, fir in pieces]
+    pieces = [Piece(start, stop, Filter(fir.taps * units, fir.ahead)) for start, stop, fir in pieces]
     difference = _difference(problem, stretch.primary)
     return paths._replace(clocks=alignment.clocks, pieces=pieces, difference=difference), noise, trial
 
@@ -76,7 +76,7 @@ def _difference(problem: WeightedRegression, primary: Array) -> float:
 
 
 def _whole(stretch: Stretch, fir: Filter) -> Pieces:
-    return [SteadyStretch(0, stretch.length, fir)]
+    return [Piece(0, stretch.length, fir)]
 
 
 def _refit(problem: WeightedRegression, pieces: Pieces, final: bool = False) -> Pieces:
@@ -86,7 +86,7 @@ def _refit(problem: WeightedRegression, pieces: Pieces, final: bool = False) -> 
         if fir.taps.any():
             part = problem.part(start, stop)
             fir = part.fit(fir, part.rows, rounds=3) if final else part.fit(fir, part.training, rounds=2)
-        refitted.append(SteadyStretch(start, stop, fir))
+        refitted.append(Piece(start, stop, fir))
     return refitted
 
 
@@ -118,11 +118,11 @@ def _follow_changes(stretch: Stretch, alignment: Alignment, pieces: Pieces) -> t
         pieces = []
         for start, stop, fir in whole:
             if (start, stop) in tried:
-                pieces.append(SteadyStretch(start, stop, fir))
+                pieces.append(Piece(start, stop, fir))
             else:
                 tried.add((start, stop))
                 parts = split(alignment.problem.part(start, stop), fir)
-                pieces += [SteadyStretch(start + first, start + last, own) for first, last, own in parts]
+                pieces += [Piece(start + first, start + last, own) for first, last, own in parts]
         if len(pieces) == len(whole):
             break
     return alignment, pieces
@@ -134,6 +134,6 @@ def _choose_start(problem: WeightedRegression, pieces: Pieces, begun: Array) -> 
     options = [problem]
     if not begun.all():
         options.append(problem.of(problem.primary, problem.references * begun))
-    estimates = [joined(option, pieces) for option in options]
+    estimates = [crossfaded(option, pieces) for option in options]
     best = np.argmin([np.sum((problem.primary - one) ** 2, dtype=np.float64) for one in estimates])
     return options[best], estimates[best]

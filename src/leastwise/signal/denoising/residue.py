@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import fft, ndimage
 
-from leastwise.signal.denoising.changes import SteadyStretch
+from leastwise.signal.denoising.changes import Piece
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
 from leastwise.signal.denoising.weighted import WeightedRegression
 
@@ -15,7 +15,7 @@ _TOWERING = 2
 _LOUDER = 4  # the most by which a moment's power may grow
 
 
-def finished(problem: WeightedRegression, estimate: Array, pieces: Sequence[SteadyStretch]) -> Array:
+def finished(problem: WeightedRegression, estimate: Array, pieces: Sequence[Piece]) -> Array:
     estimate = estimate + _wander(problem, estimate)
     for start, stop, fir in pieces:
         if fir.taps.shape[1] >= 8 * problem.frames.size:

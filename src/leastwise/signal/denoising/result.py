@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leastwise.display.report import Grid, Report, Summarises
-from leastwise.signal.denoising.changes import SteadyStretch
+from leastwise.signal.denoising.changes import Piece
 from leastwise.signal.denoising.frames import Array
 from leastwise.signal.denoising.lines import Line
 from leastwise.signal.denoising.overview import Overview
@@ -148,7 +148,7 @@ class RunningReport:
         self.lines: dict[float, list[Line]] = {}
         self.clocks: list[list[tuple[float, float]]] = []  # for each stretch, each reference's first lag and drift
         self.changes: list[float] = []
-        self.longest: tuple[SteadyStretch, list[int]] | None = None  # with each reference's lag
+        self.longest: tuple[Piece, list[int]] | None = None  # with each reference's lag
 
     def add(self, blocks: Sequence[CleanedBlock]) -> None:
         count = self.powers.shape[1]

@@ -16,6 +16,7 @@ _FIRST, _BEFORE = (
     0.4,
     6,
 )  # the share of the peak's height that an earlier arrival needs, and the frames searched for one
+_SETTLING = 8  # frames after forgetting, in which a peak may well be chance
 _CLEAR = 4.5  # a peak's height over the root mean square around it
 _LOWEST_PEAK = 0.3  # one frame that matches perfectly adds 0.5
 
@@ -24,7 +25,7 @@ class LagFinder:
     """It has frames of its own, which are longer than the filter's, and start every `hop` samples."""
 
     def __init__(self, rate: float, hop: int, references: int) -> None:
-        self._frames, self._hop, self.size = 0, hop, OVERLAP * hop
+        self._frames, self._trusted_from, self._hop, self.size = 0, 0, hop, OVERLAP * hop
         self._window = np.sin(np.pi * (np.arange(self.size) + 0.5) / self.size).astype(np.float32)
         self._bands = 2 * int(min(_HIGHEST, rate / 2) * self.size / rate / 2)
         self._spectra, self._cross = np.zeros((2, _TAPS, references, 2, self._bands), np.float32)
@@ -35,10 +36,12 @@ class LagFinder:
         _correlate(fft.rfft(samples * self._window), self._frames, self._spectra, self._cross)
 
     def forget(self) -> None:
-        self._cross[:] = 0
+        self._cross[:], self._trusted_from = 0, self._frames + _SETTLING
 
     def arrivals(self) -> dict[int, int]:
         """For each reference in which one stands out, the samples until the echo's first strong arrival."""
+        if self._frames < self._trusted_from:
+            return {}
         size = 2 * self._bands
         share = size // OVERLAP  # the lags that each tap tells best
         lags = fft.ifft(self._cross[:, :, 0] + 1j * self._cross[:, :, 1], size)

@@ -1,6 +1,7 @@
 """Sound in files and pipes, in any format that libsndfile knows."""
 
 import os
+import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -52,6 +53,7 @@ class Audio:
         with self._reading():
             self.file = stack.enter_context(soundfile.SoundFile(_native(path)))
         self.channels = self.signals = [str(index + 1) for index in range(self.file.channels)]
+        self.spare: list[str] = []
         self.notes: list[str] = []
         self.length = 0  # known once it is read
 
@@ -114,7 +116,10 @@ class Audio:
 
 
 class PipedAudio(Audio):
-    """Standard input: a sound stream with a header or, given a rate, bare 16-bit samples."""
+    """Standard input: a sound stream with a header or, given a rate, bare 16-bit samples.
+
+    Ctrl-C is how a recording is ended, so it counts as the stream's end, and loses nothing.
+    """
 
     def __init__(self, rate: int | None, channels: int, stack: ExitStack) -> None:
         if sys.stdin is None or sys.stdin.isatty():
@@ -126,7 +131,14 @@ class PipedAudio(Audio):
             raise DataError("Standard input is not a WAV stream. For bare 16-bit samples, give --rate.") from None
         if not self.file.frames:
             raise DataError("The header on standard input says that there is no sound. Pipe bare samples, with --rate.")
-        self.name, self.length = "standard input", 0
+        self.name, self.length, self._ended = "standard input", 0, False
+        stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, self._end))
+
+    def _end(self, *_: object) -> None:
+        self._ended = True
+
+    def read(self, count: int, dtype: str = "float64") -> Samples:
+        return super().read(0 if self._ended else count, dtype)
 
 
 def write_raw(blocks: Iterable[Samples]) -> None:

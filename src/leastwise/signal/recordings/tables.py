@@ -49,6 +49,7 @@ class TableSignals:
         one_way = [name for name in rises if min(rises[name], falls[name]) < _SETBACKS * (rises[name] + falls[name])]
         others = [name for name in self.channels if name not in one_way]
         self.signals = [name for name in others if rises[name] + falls[name] > _EVENTFUL] or others
+        self.spare = [name for name in self.channels if rises[name] and falls[name] and name not in self.signals]
         clocks = [name for name in one_way if rises[name] > max(falls[name], 0 if name in times else _EVENTFUL)]
         self.rate = self._rate(sorted(clocks, key=lambda name: (not self._unit(name), not _TIME.search(name))), rate)
 
