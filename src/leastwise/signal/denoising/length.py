@@ -7,6 +7,7 @@ from leastwise.signal.denoising.weighted import Filter, WeightedRegression
 
 _FOLDS = 5
 _TIE = 0.004  # dB within which the shorter filter wins
+_PRICE = 0.1  # dB that a far longer filter must gain, since it can gain a little by mimicking a gliding tone
 _UNSETTLED = 0.1  # dB
 _WORTHWHILE = 0.05  # dB that a filter must gain to be used at all
 _CLEAR = 6  # standard errors by which a single band must gain
@@ -38,7 +39,7 @@ class _Search:
         self.best = problem.fit(start, problem.training, rounds=2)
         self.residual = problem.residual(self.best)
 
-    def moves(self, ahead: float, behind: float) -> bool:
+    def moves(self, ahead: float, behind: float, tie: float = _TIE) -> bool:
         """Try these multiples of the best lengths so far."""
         problem, best = self.problem, self.best
         sides = min(int(best.ahead * ahead), self.longest), max(min(int(best.behind * behind), self.longest), 1)
@@ -48,7 +49,7 @@ class _Search:
         fir = problem.solve(best.resized(*sides), problem.weights(self.residual, problem.training))
         residual = problem.residual(fir)
         gain = problem.gain(self.residual, residual, problem.testing)
-        if gain < (_TIE if fir.taps.size > best.taps.size else -_TIE):
+        if gain < (tie if fir.taps.size > best.taps.size else -tie):
             return False
         if gain > _UNSETTLED:  # renew the weights, or the next length to be tried would get the credit for that
             fir = problem.fit(fir, problem.training, rounds=2)
@@ -69,6 +70,7 @@ def choose_length(problem: WeightedRegression, start: Filter) -> Filter:
         return problem.nothing()
     search = _Search(problem, start if max(start.ahead, start.behind) <= _longest(problem) else first_fit(problem))
     if not search.moves(4, 4):
+        search.moves(1 / 16, 1 / 16, _PRICE)
         search.repeats(1 / 4, 1 / 4)
     for shorter, longer in (((1 / 4, 1), (2, 1)), ((1, 1 / 4), (1, 2))):
         if not search.repeats(*shorter):
