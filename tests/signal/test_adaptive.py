@@ -341,6 +341,20 @@ def test_moderate_offsets_and_those_after_zeros_cost_nothing(kind, offsets, zero
     assert cleaned[-8000:].std() < 1.2 * wanted.std()
 
 
+@every_filter
+@pytest.mark.parametrize("event", ["a frozen start", "a dropout"])
+def test_offsets_cost_nothing_after(kind, event):
+    x, wanted = 2000 * white(40_000), 4 * white(40_000, 1)
+    d, x, adaptive = heard(x, 0) + wanted + 2048, x + 2048, kind(16)
+    if event == "a dropout":
+        d[9000:9200] = x[9000:9200] = 0
+    else:
+        adaptive.frozen = True
+    adaptive.process(d[:2000], x[:2000])
+    adaptive.frozen = False
+    assert adaptive.process(d[2000:], x[2000:]).cleaned[-8000:].std() < 1.2 * wanted.std()
+
+
 @pytest.mark.parametrize("kind", [LMS, NLMS])
 def test_a_faint_drifting_hum_goes_from_a_wandering_pulse(kind):
     times = np.arange(40_000) / 1000

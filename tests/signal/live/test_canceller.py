@@ -1,6 +1,7 @@
 import io
 import json
 import pickle
+import signal
 import subprocess
 import sys
 
@@ -250,6 +251,27 @@ def test_a_pipe_answers_before_its_input_ends(call, header):
     assert b"The echo is" in report
 
 
+def test_a_header_is_not_taken_for_bare_samples(call):
+    soundfile.write(wav := io.BytesIO(), np.c_[call[0], call[2]][:1000], RATE, format="WAV")
+    command = [sys.executable, "-m", "leastwise", "denoise", "-", "-o", "-", "--live", "--rate", str(RATE)]
+    job = subprocess.run(command, input=wav.getvalue(), capture_output=True, check=False)
+    assert (job.returncode, job.stdout) == (1, b"")
+    assert b"is a WAV stream" in job.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one process")
+def test_ctrl_c_ends_a_piped_recording_and_keeps_it(call, tmp_path):
+    sent, out = np.rint(np.c_[call[0], call[2]] * 2**15).astype("<i2").tobytes(), tmp_path / "out.wav"
+    command = [sys.executable, "-m", "leastwise", "denoise", "-", "-o", out, "--live", "--rate", str(RATE)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        job.stdin.write(sent)  # more than a pipe holds, so the command is reading when this returns
+        job.stdin.flush()
+        job.send_signal(signal.SIGINT)
+        job.communicate()
+    assert job.returncode == 0
+    assert soundfile.info(out).frames > 2 * RATE
+
+
 @pytest.mark.parametrize("samples", [0, 5, 4000])
 def test_a_call_without_an_echo_says_so(samples, tmp_path, capsys):
     soundfile.write(tmp_path / "in.wav", np.random.default_rng(0).normal(0, 0.1, (samples, 2)), RATE)
@@ -273,7 +295,8 @@ def test_each_reference_has_its_own_delay(call):
     assert removed(echo + late[: len(far)], 0 * echo, np.c_[far, other], start=3) > 20
 
 
-def test_the_command_warns_of_one_signal_given_twice(call, tmp_path, capsys):
-    soundfile.write(tmp_path / "in.wav", np.c_[call[2], call[2]][:RATE], RATE)
+@pytest.mark.parametrize("gain", [1, -0.5])
+def test_the_command_warns_of_one_signal_given_twice(call, gain, tmp_path, capsys):
+    soundfile.write(tmp_path / "in.wav", np.c_[call[2], gain * call[2]][:RATE], RATE)
     assert main(["denoise", str(tmp_path / "in.wav"), "-o", str(tmp_path / "out.wav"), "--live"]) == 0
     assert "the same signal" in capsys.readouterr().err

@@ -17,6 +17,7 @@ from leastwise.signal.recordings.audio import Audio, PipedAudio, write_raw
 PIPE = Path("-")
 
 _BLOCK = 0.01  # seconds that are read from a pipe at a time
+_ALIKE = 0.999  # a squared correlation
 _LONGEST_TRAIL = 0.003  # seconds by which the reference may seem to come after its echo
 
 
@@ -30,16 +31,17 @@ class Call(Summarises):
     def cleaned(self, blocks: Iterable[tuple[Floats, Floats]]) -> Iterator[Floats]:
         """From blocks of the primaries and of the references. The result lines up with them, and is as long."""
         first = self._cancellers[0]
-        early, same = first.delay, True
+        early, products = first.delay, np.zeros(1)
         for primaries, references in blocks:
             parts = [own.process(one, references) for own, one in zip(self._cancellers, primaries.T, strict=True)]
             self.samples, self._before = self.samples + len(primaries), self._before + np.square(primaries).sum()
             yield self._counted(np.column_stack([part.cleaned[early:] for part in parts]))
             early = max(early - len(primaries), 0)
-            same = same & (primaries[:, :, None] == references[:, None]).all(axis=0)
+            signals = np.hstack([primaries, references])
+            products = products + signals.T @ signals
         self.echo_delay, self.drift = first.echo_delay, first.drift
-        if self._before and np.any(same):
-            warn("The primary and a reference are the same signal, so nothing is left. Check the channels.")
+        if self.samples and _has_copy(products, len(self._cancellers)):
+            warn("The primary and a reference are the same signal, at some level. Nothing is left: check the channels.")
         elif self.echo_delay < -_LONGEST_TRAIL:
             warn("The reference comes after its echo, too late to cancel it. Delay the microphone, or omit --live.")
         yield self._counted(np.column_stack([own.flush().cleaned[early:] for own in self._cancellers]))
@@ -63,6 +65,13 @@ class Call(Summarises):
             "No echo of the reference was found by the end." if math.isnan(self.echo_delay) else echo,
         ]
         return Report([lines])
+
+
+def _has_copy(products: Floats, primaries: int) -> bool:
+    """Whether some reference is a multiple of some primary, from the sums of products of all the channels."""
+    energies = products.diagonal()
+    bounds = np.outer(energies[:primaries], energies[primaries:])
+    return bool((products[:primaries, primaries:] ** 2 > _ALIKE * bounds).any())
 
 
 def cancel_live(

@@ -131,14 +131,19 @@ class PipedAudio(Audio):
             raise DataError("Standard input is not a WAV stream. For bare 16-bit samples, give --rate.") from None
         if not self.file.frames:
             raise DataError("The header on standard input says that there is no sound. Pipe bare samples, with --rate.")
-        self.name, self.length, self._ended = "standard input", 0, False
+        self.name, self.length, self._ended, self._may_have_header = "standard input", 0, False, bool(rate)
         stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, self._end))
 
     def _end(self, *_: object) -> None:
         self._ended = True
 
     def read(self, count: int, dtype: str = "float64") -> Samples:
-        return super().read(0 if self._ended else count, dtype)
+        block = super().read(0 if self._ended else count, dtype)
+        if self._may_have_header:
+            self._may_have_header, start = False, _sixteen_bits(block)[0]
+            if (start[:4], start[8:12]) == (b"RIFF", b"WAVE"):
+                raise OptionError("Standard input is a WAV stream, and --rate is for bare samples. Leave it out.")
+        return block
 
 
 def write_raw(blocks: Iterable[Samples]) -> None:
@@ -147,12 +152,17 @@ def write_raw(blocks: Iterable[Samples]) -> None:
         raise OptionError("-o - writes sound to standard output, which is a terminal. Pipe it, or name a file.")
     clipped = 0
     for block in blocks:
-        samples, over = _within_range(block, "PCM_16")
+        samples, over = _sixteen_bits(block)
         clipped += over
-        sys.stdout.buffer.write((samples >> 16).astype("<i2").tobytes())
+        sys.stdout.buffer.write(samples)
         sys.stdout.buffer.flush()
     if clipped:
         warn(f"{clipped:,} samples were clipped at full scale. Turn the microphone down.")
+
+
+def _sixteen_bits(block: Samples) -> tuple[bytes, int]:
+    samples, clipped = _within_range(block, "PCM_16")
+    return (samples >> 16).astype("<i2").tobytes(), clipped
 
 
 def _within_range(samples: Samples, subtype: str) -> tuple[Samples, int]:

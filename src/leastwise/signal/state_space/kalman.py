@@ -191,7 +191,10 @@ class Kalman:
         outputs = _outputs(y)
         outputs = outputs.reshape(-1, 1) if outputs.ndim < 2 and self._width == 1 else outputs
         if outputs.shape[1:] != (self._width,):
-            raise DataError(f"y has the shape {outputs.shape}. Give a row for each step, of {self._width} outputs.")
+            raise DataError(
+                f"y has the shape {outputs.shape}, and observation has {self._width} row(s). Give y a row for each "
+                "step, of that many outputs. An observation that varies has the shape (steps, outputs, states)."
+            )
         steps = len(outputs)
         moving = self._moving()
         seeing = {"observation": self._observation, "noise_cov": self._noise[0], "feedthrough": self._feedthrough}
