@@ -124,13 +124,24 @@ def test_a_table_keeps_its_columns_and_gives_its_rate(run, clock, options):
     assert np.nanstd(after["belly"].cast(float).to_numpy() - WANTED) < 1e-3
 
 
-@pytest.mark.parametrize("first", [np.arange(RATE) % 256, TIMES % 2, TIMES[::-1], TIMES * 3.3])
-def test_a_column_that_runs_one_way_is_no_signal_and_yields_to_the_time(run, first):
+@pytest.mark.parametrize(
+    "first",
+    [np.arange(RATE) % 256, np.arange(RATE) % 8, np.arange(RATE) // 10 % 2, TIMES % 2, TIMES[::-1], TIMES * 3.3],
+)
+def test_a_counter_or_trigger_is_no_signal_and_yields_to_the_time(run, first):
     pl.DataFrame({"first": first, "time": TIMES, "belly": PRIMARY, "chest": NOISE}).write_csv("ecg.csv")
     out = run("ecg.csv -o o.csv --reference-channel chest")[1]
     assert "at 500 Hz" in out
     assert "Taken as the primary: 'belly'" in out
     assert np.std(pl.read_csv("o.csv")["belly"].to_numpy() - WANTED) < 1e-3
+
+
+@pytest.mark.parametrize(("other", "options"), [({}, ""), ({"time": TIMES}, "--reference-channel relay")])
+def test_a_square_wave_serves_as_a_reference(run, other, options):
+    relay = np.cumsum(NOISE > 0.22) % 2
+    pl.DataFrame({**other, "probe": WANTED + relay / 5, "relay": relay}).write_csv("relay.csv")
+    assert run(f"relay.csv -o o.csv --rate 500 {options}")[0] == 0
+    assert np.std(pl.read_csv("o.csv")["probe"].to_numpy() - WANTED) < 1e-3
 
 
 def test_parquet_keeps_its_types(run):

@@ -61,11 +61,13 @@ def denoise_files(
             )
         ours = ours or [name for name in primary.signals if name not in theirs][:1]
         theirs = theirs or [name for name in primary.signals if name not in ours]
-        theirs = theirs or [name for name in primary.spare if name not in ours]
+        if not theirs and len(primary.channels) == 2:  # nothing else can be meant
+            theirs = [name for name in primary.spare if name not in ours]
     if not (ours and (theirs or (hum and not reference))):
         raise DataError(
             f"A primary and a reference are needed, and {(reference if ours and reference else primary).name} has too "
-            "few signals. Give two files, or one with two channels or columns. Mains hum needs only --hum."
+            "few signals. Give two files, or one with two channels or columns. A column that looks like a counter or "
+            "events must be named, with --channel or --reference-channel. Mains hum needs only --hum."
         )
     tracks = primary.tracks(ours) + reference.tracks(theirs) if reference else primary.tracks(ours + theirs)
     voice: list[Track] = []

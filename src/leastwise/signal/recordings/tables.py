@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -28,7 +29,30 @@ _TIME = re.compile(r"time|^t$", re.IGNORECASE)
 _AGREEMENT = 0.01  # between a given rate and the times
 _EVENTFUL = 0.02  # a column that changes in fewer of its rows holds events
 _SETBACKS = 0.02  # the share of its steps in which a clock or counter may start again
+_MOSTLY = 0.6  # a share of the rows
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".gz", "")
+
+
+class _Steps(NamedTuple):
+    """The shares of a column's rows at which it rises, falls, rises by exactly one, and is neither zero nor one."""
+
+    rises: float
+    falls: float
+    counts: float
+    graded: float
+
+    def runs_one_way(self, is_time: bool) -> bool:
+        """As a clock does, even one that jitters, or a counter, even one that often starts again."""
+        steady = min(self.rises, self.falls) < _SETBACKS * (self.rises + self.falls)
+        return steady or self.counts > _MOSTLY or (is_time and self.rises > _MOSTLY)
+
+    @property
+    def swings(self) -> bool:
+        return bool(self.rises and self.falls) and self.counts <= _MOSTLY
+
+    @property
+    def holds_events(self) -> bool:
+        return self.rises + self.falls <= _EVENTFUL or not self.graded
 
 
 class TableSignals:
@@ -45,26 +69,29 @@ class TableSignals:
         if not source.repeatable:
             raise DataError(f"Cannot use {self.name}: {source.why_once}.")
         times = [name for name, column in source.schema.items() if column.kind in (Kind.DATETIME, Kind.DURATION)]
-        rises, falls = self._steps([*times, *self.channels])
-        one_way = [name for name in rises if min(rises[name], falls[name]) < _SETBACKS * (rises[name] + falls[name])]
+        steps = self._steps([*times, *self.channels])
+        one_way = [name for name, own in steps.items() if own.runs_one_way(is_time=bool(_TIME.search(name)))]
         others = [name for name in self.channels if name not in one_way]
-        self.signals = [name for name in others if rises[name] + falls[name] > _EVENTFUL] or others
-        self.spare = [name for name in self.channels if rises[name] and falls[name] and name not in self.signals]
-        clocks = [name for name in one_way if rises[name] > max(falls[name], 0 if name in times else _EVENTFUL)]
+        self.signals = [name for name in others if not steps[name].holds_events] or others
+        self.spare = [
+            name for name in self.channels if name not in self.signals and steps[name].swings and not _TIME.search(name)
+        ]
+        least = {name: max(steps[name].falls, 0 if name in times else _EVENTFUL) for name in one_way}
+        clocks = [name for name in one_way if steps[name].rises > least[name]]
         self.rate = self._rate(sorted(clocks, key=lambda name: (not self._unit(name), not _TIME.search(name))), rate)
 
     def _blocks(self, names: Sequence[str]) -> Iterator[Samples]:
         for table in self.source.tables(Request(tuple(dict.fromkeys(names)))):
             yield np.column_stack([table.numbers(name).astype(np.float64) for name in names])
 
-    def _steps(self, names: Sequence[str]) -> list[dict[str, float]]:
-        """The share of rows at which each column rises, and at which it falls."""
-        counts, rows = np.zeros((2, len(names))), 0
+    def _steps(self, names: Sequence[str]) -> dict[str, _Steps]:
+        counts, rows = np.zeros((4, len(names))), 0
         for block in self._blocks(names):
             with np.errstate(invalid="ignore"):
                 steps = np.diff(block, axis=0)
-            counts, rows = counts + np.sum([steps > 0, steps < 0], axis=1), rows + len(steps)
-        return [dict(zip(names, own / max(rows, 1), strict=True)) for own in counts]
+            graded = np.isfinite(block[1:]) & (block[1:] != 0) & (block[1:] != 1)
+            counts, rows = counts + np.sum([steps > 0, steps < 0, steps == 1, graded], axis=1), rows + len(steps)
+        return {name: _Steps(*own / max(rows, 1)) for name, own in zip(names, counts.T, strict=True)}
 
     def _rate(self, clocks: Sequence[str], given: float | None) -> float:
         """From the first of these columns that gives one."""
