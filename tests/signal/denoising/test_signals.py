@@ -89,6 +89,36 @@ def test_an_echo_goes_while_both_people_talk():
     assert db(echo, result.cleaned - wanted) > 30
 
 
+def echoed(far, seed):
+    room = np.r_[0.7, np.random.default_rng(seed).normal(size=1500) * 0.05 * np.exp(-np.arange(1500) / 250)]
+    return oaconvolve(far, room)[: len(far)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_echo_of_speech_alone_is_cancelled_deeply_and_shows_no_leak(seed):
+    far, hiss = talk(6 * RATE, seed), white(6 * RATE)[2] / 100
+    result = lw.signal.denoise(echoed(far, seed) + hiss, far, RATE)
+    assert db(echoed(far, seed), result.cleaned) > 40
+    assert np.isnan(result.leak)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_delay_that_jumps_makes_nothing_louder(seed):
+    far = talk(8 * RATE, seed)
+    echo = echoed(far, seed)
+    primary = np.r_[echo[: 4 * RATE], echo[4 * RATE - 320 : -320]] + white(len(far))[2] / 10
+    cleaned = lw.signal.denoise(primary, far, RATE).cleaned
+    assert (cleaned.reshape(-1, 4000).std(axis=1) < 2 * primary.reshape(-1, 4000).std(axis=1)).all()
+    assert db(primary, cleaned) > 25
+
+
+def test_a_few_codes_for_missing_samples_in_the_reference_are_bridged():
+    primary, x, wanted = white(RATE)
+    x[[3000, 3001, 9000]] = -999
+    error = lw.signal.denoise(primary, x, RATE).cleaned - wanted
+    assert np.delete(error, np.r_[2990:3020, 8990:9020]).std() < 3e-4
+
+
 @pytest.mark.parametrize("level", [0, 3])
 def test_a_silent_reference_changes_nothing(level):
     primary = white(RATE)[0] + 0.2
@@ -255,6 +285,13 @@ def test_a_tone_does_not_lengthen_the_filter(seed):
     rng = np.random.default_rng(seed)
     x, hiss = rng.normal(size=(2, 8000))
     assert lw.signal.denoise(sine(rng.uniform(50, 7900), 8000, RATE) + x / 2 + hiss / 1000, x, RATE).taps <= 16
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gliding_tone_does_not_lengthen_the_filter(seed):
+    x, hiss = np.random.default_rng(seed).normal(size=(2, 3 * RATE))
+    glide = 0.05 * np.sin(np.arange(3 * RATE) ** 1.2 / 100)
+    assert lw.signal.denoise(glide + lfilter(PATH, 1, x) + hiss / 1000, x, RATE).taps <= 64
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -18,6 +18,7 @@ MOST_DRIFT = 330e-6  # a little over what is promised
 _CLEAR_PEAK = 9  # robust standard deviations by which a peak must stand out
 _LOYALTY = 0.2  # the handicap of the farthest lag: of a periodic signal's equal peaks, the nearest wins
 _SHARPER = 1.1  # the factor by which a drift must raise the peak
+_GLITCHES, _TOWERING = 16, 5  # the most bad samples in a stretch, and their size over what the primary makes likely
 _FRAME = 0.032  # seconds
 _MOST_LAG = 1.1  # seconds
 _MOST_SAMPLES = 2**19  # the limit of a lag, whatever the rate
@@ -106,6 +107,12 @@ def unit(values: Array) -> tuple[Array, float]:
     return (values / scale).astype(np.float32), scale
 
 
+def _loudest(samples: Array) -> tuple[float, float]:
+    """The greatest size but for a few samples, and the greatest of all."""
+    sizes = np.partition(np.abs(samples), -_GLITCHES)[-_GLITCHES:]
+    return float(sizes[0]), float(sizes.max())
+
+
 class Alignment(NamedTuple):
     """The references laid beside a stretch of the primary, by these clocks."""
 
@@ -121,17 +128,30 @@ class Stretch:
     def __init__(
         self, primary: Track, references: Sequence[Track], leaks: Sequence[Track], start: int, stop: int
     ) -> None:
-        self.references, self.leaks, self.start, self.length = references, leaks, start, stop - start
-        self.rate = primary.rate
+        self.leaks, self.start, self.length, self.rate = leaks, start, stop - start, primary.rate
         self.centred, self.mean = primary.centred(start, self.length)
         self.primary, self.scale = unit(self.centred)
         self.frames = Frames(power_of_two(max(_FRAME * self.rate, 32), 8, min(self.length / 64, 8192)))
         self.reach = power_of_two(max(self.rate, 1024), 2, min(self.length / 8, _MOST_REACH))
+        self.references = [self._without_glitches(track) for track in references]
         self.held = held_out(self.length, self.frames)
         # A muted primary says nothing about the path, and stays as it is.
         run = self.frames.size + 1
         still = ndimage.minimum_filter1d(self.centred, run) == ndimage.maximum_filter1d(self.centred, run)
         self.live: Array = ~ndimage.maximum_filter1d(still, run) & primary.recorded(np.arange(start, stop))
+
+    def _without_glitches(self, reference: Track) -> Track:
+        """A few samples that tower over the rest as nothing in the primary does, such as -999 for a missing one."""
+        margin = round(_MOST_LAG * self.rate) + self.reach
+        first = max(self.start - margin, 0)
+        if (count := min(self.start + self.length + margin, reference.length) - first) < _GLITCHES**2:
+            return reference
+        samples, mean = reference.centred(first, count)
+        middle = float(np.median(samples[:: 1 + count // 4096]))
+        (usual, peak), (our_usual, our_peak) = _loudest(samples - middle), _loudest(self.centred)
+        if not (usual and our_usual) or peak <= (bound := _TOWERING * usual * our_peak / our_usual):
+            return reference
+        return reference.within(mean + middle - bound, mean + middle + bound)
 
     def clocks(self, expected: Sequence[Clock]) -> list[Clock]:
         """Each reference's lag and drift. Where the signals do not say, the expected ones stand."""

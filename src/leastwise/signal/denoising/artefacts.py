@@ -40,13 +40,13 @@ def plain_filter(problem: WeightedRegression, weighted: Array, rate: float) -> t
     halves = [problem.frames.within(problem.usable & half) for half in (even, ~even)]
     levels = power(problem.left(0.0)).sum(axis=1) * rows
     events = levels >= np.quantile(levels[rows], 1 - _LOUD)
-    candidates = []
+    emphasis, candidates = events * levels / (events @ levels.astype(float) ** 2), []  # the largest count most
     for side in (0, 2, 8, 32, 128, 512):
         if side <= min(problem.frames.size, problem.reach - 1):
             blank = problem.nothing().resized(side, side + 1)
             from_even, from_odd = (problem.estimate(fit_plainly(problem, blank, half)) for half in halves)
             trial = np.where(even, from_odd, from_even)
-            candidates.append((power(problem.left(trial)[events]).sum() / levels[events].sum(), blank, trial))
+            candidates.append((power(problem.left(trial)).sum(axis=1) @ emphasis, blank, trial))
     least = min(share for share, *_ in candidates)
     _, blank, trial = next(one for one in candidates if one[0] <= least + _TIE)
     residual = problem.left(trial)

@@ -49,6 +49,9 @@ def _notched(problem: WeightedRegression, fir: Filter, originals: Array) -> tupl
             break
         waves = _waves(residual, frequencies)
         share = waves @ residual / (waves @ waves + 1e-30)  # close tones would be counted twice
+        before, after = problem.frames.spectra(np.array([residual, residual - share * waves]))
+        if problem.gain(before, after, problem.rows) < 0:
+            break  # they are absent from the pauses, so they are peaks of a noise that the filter missed
         signals = (problem.primary, *problem.gram.references)
         own, *heard = (share * _waves(one * problem.usable, frequencies) for one in signals)
         margins = (0, 0), (problem.reach, problem.reach)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft, linalg
+from scipy import fft, linalg, ndimage
 
 from leastwise.signal.denoising.frames import Array, Frames, power, power_of_two, smoothed
 
@@ -18,8 +18,12 @@ _RIDGE = 3e-7  # keeps a filter out of the bands that the references lack
 _LOADING = 0.1  # references that nearly repeat each other would magnify what the approximation misses
 _FLOOR = 1e-2  # of the residual's typical power: no cell is trusted beyond that
 _AUDIBLE = 0.03  # of the same: errors far below the wanted signal matter little
+# Until a fit settles, no cell is trusted beyond this share of its band's power in so many frames. Otherwise a band that
+# is poorly fitted would learn only from the moments at which the reference is silent in it, and stay so.
+_SPILL, _NEARBY = 0.1, 17
 _SETTLED = 0.003  # of the error that estimating the coefficients leaves in any case
 _MOST_STEPS = 12
+_MOST_ROUNDS, _FALLING = 12, 0.8  # the share of the residual that a round leaves, if another is worth its time
 _LOW = 4  # the frequencies in which a constant shows
 
 
@@ -186,8 +190,10 @@ class WeightedRegression:
         levels = cells[self.rows].mean(axis=1)
         return float(np.minimum(levels, np.quantile(levels, 0.9)).mean()) if len(levels) else 0.0
 
-    def weights(self, residual: Array, rows: Array) -> Array:
+    def weights(self, residual: Array, rows: Array, settled: bool = True) -> Array:
         cells = smoothed(power(residual))
+        if not settled:
+            cells += _SPILL * ndimage.uniform_filter1d(cells, _NEARBY, axis=0).clip(0)
         return rows[:, None] / (cells + np.float32(_FLOOR * self.typical(cells) + self.least))
 
     def gain(self, before: Array, after: Array, rows: Array) -> float:
@@ -197,11 +203,16 @@ class WeightedRegression:
         return 10 * float(np.log10(old / new).mean(dtype=np.float64))
 
     def fit(self, start: Filter, rows: Array, rounds: int) -> Filter:
-        """Improve on `start`, using these frames. Each round takes its weights from the residual so far."""
-        lagged, taps = Lagged(self.references, self.reach, start), start.taps
-        for _ in range(rounds):
+        """Improve on `start`, using these frames. Each round takes its weights from the residual so far, and more
+        rounds follow while that falls quickly."""
+        lagged, taps, level = Lagged(self.references, self.reach, start), start.taps, np.inf
+        for done in range(_MOST_ROUNDS):
             residual = self.left(lagged.times(taps))
-            taps = taps + self._step(lagged, taps, residual, self.weights(residual, rows))
+            before, level = level, float(power(residual[rows]).sum())
+            settled = level >= _FALLING * before
+            if settled and done >= rounds:
+                break
+            taps = taps + self._step(lagged, taps, residual, self.weights(residual, rows, settled))
         return Filter(taps, start.ahead)
 
     def solve(self, start: Filter, weights: Array) -> Filter:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -82,6 +82,15 @@ class Track:
         series[1 : (size + 1) // 2] *= 2
         # Summing a Fourier series at evenly spaced instants is itself a transform, with time in frequency's place.
         return zoom_fft(series, [start - first, start - first + step * count], count, fs=size).real, mean
+
+    def within(self, lowest: float, highest: float) -> "Track":
+        """With the samples beyond these bounds taken as missing."""
+
+        def read(start: int, stop: int) -> Samples:
+            samples = self.read(start, stop)
+            return np.where((samples < lowest) | (samples > highest), np.nan, samples)
+
+        return replace(self, read=read)
 
     def resampled(self, rate: float) -> "Track":
         if rate == self.rate:
