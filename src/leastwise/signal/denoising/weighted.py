@@ -20,7 +20,7 @@ _FLOOR = 1e-2  # of the residual's typical power: no cell is trusted beyond that
 _AUDIBLE = 0.03  # of the same: errors far below the wanted signal matter little
 # Until a fit settles, no cell is trusted beyond this share of its band's power in so many frames. Otherwise a band that
 # is poorly fitted would learn only from the moments at which the reference is silent in it, and stay so.
-_SPILL, _NEARBY = 0.1, 17
+_SPILL, _NEARBY = 0.03, 17
 _SETTLED = 0.003  # of the error that estimating the coefficients leaves in any case
 _MOST_STEPS = 12
 _MOST_ROUNDS, _FALLING = 12, 0.8  # the share of the residual that a round leaves, if another is worth its time
