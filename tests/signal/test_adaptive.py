@@ -1,11 +1,13 @@
+import itertools
 import pickle
 import re
 from functools import partial
 
 import numpy as np
 import pytest
+import soundfile
 from scipy.linalg import toeplitz
-from scipy.signal import butter, lfilter
+from scipy.signal import butter, lfilter, resample_poly
 
 import leastwise as lw
 from leastwise.signal import LMS, NLMS, RLS, BlockNLMS
@@ -316,6 +318,16 @@ def test_no_stretch_is_louder(kind, event):
     else:
         d, x = d + 0.3 * (times < 250), x + 0.1 * (times < 300)
     assert worst_stretch(d, kind(32).process(d, x).cleaned) < 1
+
+
+@pytest.mark.parametrize("kind", [LMS, NLMS, BlockNLMS])
+@pytest.mark.parametrize("taps", [16, 256])
+def test_an_unrelated_voice_in_the_reference_makes_no_stretch_louder(kind, taps, reference):
+    clips = [soundfile.read(path) for path in sorted((reference / "audio" / "speech").iterdir())]
+    voices = [np.resize(resample_poly(samples, 16_000, rate), 128_000) for samples, rate in clips]
+    for d, x in itertools.permutations(voices, 2):
+        d = d + white(len(d)) / 10_000
+        assert worst_stretch(d, kind(taps).process(d, x).cleaned) < 1
 
 
 @every_filter

@@ -18,7 +18,7 @@ _FORGIVEN = 1 - 1 / 2048  # evidence against the estimate fades, since the filte
 _RAMP = 1 / 16  # of the estimate's share, in a sample
 
 _MARGIN = 0.1  # of the primary's energy, by which the output's may exceed it
-_SAVED = 20.0  # what may be added beyond that margin, in samples of the primary's present power
+_SAVED, _SAVED_IF_WARY = 20.0, 8.0  # what may be added beyond that margin, in samples of the primary's present power
 _PRESENT, _LATELY = 1 / 32, 1 / 1024  # the rates of that power, and of the one by which a fade shows
 _FADED = 10.0  # the second over the first, beyond which less is saved
 # A voice may cancel the noise by chance for a while, so a good estimate needs more. That is safe with a steady noise,
@@ -37,16 +37,19 @@ class Gate:
     A *budget* bounds the harm when evidence is out of date. Over any stretch, the output's energy exceeds the
     primary's by at most the margin, plus what had been saved at its start. That holds with the primary's offset,
     and without it. Little can be saved unless the noise is steady, since an echo may end at any moment.
+
+    A `wary` gate saves less. It is for a filter that moves quickly enough to mimic the wanted signal.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, wary: bool) -> None:
+        self._wary = wary
         self._means: Samples = np.zeros(4)  # the primary's and the estimate's, slow and fast
         self._state = np.zeros(16)  # what `_fade` unpacks: two views' evidence, two budgets, and the estimate's powers
 
     def apply(self, primary: Samples, offset: complex, estimate: Samples) -> None:
         """Fade `estimate` in place. `primary` is without its offset."""
         self._means = self._means.astype(estimate.dtype, copy=False)
-        _fade(primary, estimate.dtype.type(offset), estimate, self._means, self._state)
+        _fade(primary, estimate.dtype.type(offset), estimate, self._means, self._state, self._wary)
 
     def shift(self, primary: complex, estimate: complex) -> None:
         """From now on, the signals are less by these constants."""
@@ -79,21 +82,24 @@ def _lasting(trough: float, crest: float, present: float) -> float:
 
 
 @vectorised
-def _afford(budget: Any, primary: Any, estimate: Any, powers: Any, offset_power: float) -> Any:
+def _afford(budget: Any, primary: Any, estimate: Any, powers: Any, offset_power: float, wary: bool) -> Any:
     """Charge a sample to the primary's two powers and the credit. That is negative if the estimate costs too much."""
     present, lately, credit = budget
     power = square(primary)
     present = (1 - _PRESENT) * present + (_PRESENT * power + TINY)
     lately = (1 - _LATELY) * lately + (_LATELY * power + TINY)
     lasting = _lasting(powers[1], powers[2], present)
+    if wary:  # a long vowel is steady for a while
+        lasting *= square(powers[1] / powers[2])
     if offset_power:  # a slow noise may cancel an offset, too
         lasting += _lasting(offset_power, offset_power, present) / 4
-    most = _SAVED * present * min(_FADED * present / lately, 1.0) + _SAVED_IF_STEADY * lasting
+    saved = _SAVED_IF_WARY if wary else _SAVED
+    most = saved * present * min(_FADED * present / lately, 1.0) + _SAVED_IF_STEADY * lasting
     return present, lately, min(max(credit, 0.0) + _MARGIN * power, most) + (power - square(primary - estimate))
 
 
 @kernel
-def _fade(primary: Samples, offset: Any, estimate: Samples, means: Samples, state: Floats) -> None:
+def _fade(primary: Samples, offset: Any, estimate: Samples, means: Samples, state: Floats, wary: bool) -> None:
     slow, fast = (means[0], means[1], state[0], state[1]), (means[2], means[3], state[2], state[3])
     centred, raw = (state[4], state[5], state[6]), (state[7], state[8], state[9])
     share, left, last, powers = state[10], state[11], state[12], (state[13], state[14], state[15])
@@ -108,8 +114,8 @@ def _fade(primary: Samples, offset: Any, estimate: Samples, means: Samples, stat
             proven = slow[3] > _ENOUGH_SLOW or fast[3] > _ENOUGH_FAST
             share = max(share - _RAMP, 0.0) if not proven else 1.0 if clear else min(share + _RAMP, 1.0)
         powers = _range(powers, y)
-        centred = _afford(centred, d, share * y, powers, 0.0)
-        raw = _afford(raw, d + offset, share * y, powers, square(offset)) if offset != 0 else raw
+        centred = _afford(centred, d, share * y, powers, 0.0, wary)
+        raw = _afford(raw, d + offset, share * y, powers, square(offset), wary) if offset != 0 else raw
         muted, last = square(d + offset) + last == 0, square(d + offset)
         if muted or centred[2] < 0 or (offset != 0 and raw[2] < 0):
             share = 0.0

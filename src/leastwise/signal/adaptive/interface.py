@@ -27,6 +27,7 @@ class AdaptiveFilter(ABC):
     """
 
     _MOST_WEIGHTS: ClassVar[int] = 2**20
+    _MIMICS: ClassVar[bool] = True  # whether its weights move quickly enough to imitate the wanted signal
     _OPTIONS: ClassVar[tuple[str, ...]]
     _past: Samples  # the samples of each reference that the next estimate still needs
 
@@ -149,7 +150,7 @@ class AdaptiveFilter(ABC):
             )
         self._weights: Samples = aligned(references, self.taps)  # the oldest tap first, as the samples lie
         self._past = np.zeros((references, self.taps - 1))
-        self._levels, self._gate = np.zeros(FIRST_REFERENCE + references), Gate()
+        self._levels, self._gate = np.zeros(FIRST_REFERENCE + references), Gate(wary=self._MIMICS)
         self._intercept: Samples = np.zeros(1)  # the error's mean, from which the weights do not learn
         self._stale = False
 

@@ -46,6 +46,7 @@ class RLS(AdaptiveFilter):
     """
 
     _MOST_WEIGHTS = 2048
+    _MIMICS = False
     _OPTIONS = ("forgetting", "regularisation")
 
     def __init__(self, taps: int, forgetting: float = 1.0, *, regularisation: float | None = None) -> None:
