@@ -133,6 +133,7 @@ class Stretch:
         self.primary, self.scale = unit(self.centred)
         self.frames = Frames(power_of_two(max(_FRAME * self.rate, 32), 8, min(self.length / 64, 8192)))
         self.reach = power_of_two(max(self.rate, 1024), 2, min(self.length / 8, _MOST_REACH))
+        self._most_lag = min(_MOST_LAG * max(self.rate, 32), _MOST_SAMPLES)
         self.references = [self._without_glitches(track) for track in references]
         self.held = held_out(self.length, self.frames)
         # A muted primary says nothing about the path, and stays as it is.
@@ -142,7 +143,7 @@ class Stretch:
 
     def _without_glitches(self, reference: Track) -> Track:
         """A few samples that tower over the rest as nothing in the primary does, such as -999 for a missing one."""
-        margin = round(_MOST_LAG * self.rate) + self.reach
+        margin = round(self._most_lag) + self.reach
         first = max(self.start - margin, 0)
         if (count := min(self.start + self.length + margin, reference.length) - first) < _GLITCHES**2:
             return reference
@@ -155,7 +156,7 @@ class Stretch:
 
     def clocks(self, expected: Sequence[Clock]) -> list[Clock]:
         """Each reference's lag and drift. Where the signals do not say, the expected ones stand."""
-        most = min(_MOST_LAG * max(self.rate, 32), _MOST_SAMPLES) + MOST_DRIFT * (self.start + self.length)
+        most = self._most_lag + MOST_DRIFT * (self.start + self.length)
         clocks: list[Clock] = []
         for track, clock in zip(self.references, expected, strict=True):
             clock, middle = clock.moved(self.start), self.length / 2
