@@ -178,7 +178,6 @@ def test_bad_input(change, y, cause):
 
 
 def test_pandas_missing_values_in_any_container():
-    pd = pytest.importorskip("pandas")
     expected = lw.signal.Kalman(1, 1, 1, 1, mean=0, cov=1).filter([1, np.nan]).mean
     for y in ([1, pd.NA], pd.array([1, None], "Float64"), pd.Series([1, None], dtype="Float64")):
         np.testing.assert_array_equal(lw.signal.Kalman(1, 1, 1, 1, mean=0, cov=1).filter(y).mean, expected)

@@ -58,6 +58,11 @@ class Emitter:
         signature = ir.FunctionType(result, [arg.type for arg in args])
         return self.ir.call(self.tools.get_or_insert_function(self.ir.module, signature, name), args)
 
+    def multiply_add(self, a: Any, b: Any, c: Any) -> Any:
+        """a * b + c, of vectors."""
+        bits = 32 if str(a.type.element) == "float" else 64
+        return self.call(f"llvm.fmuladd.v{a.type.count}f{bits}", a.type, a, b, c)
+
     def loop(self, count: Any) -> Any:
         return self.tools.for_range(self.ir, count)
 
@@ -112,7 +117,7 @@ def _tile(e: Emitter, vectors: int, *args: Any) -> None:
         for i, row in enumerate(sums):
             left = e.broadcast(e.at(e.at(a, loop.index, a_step), i, a_across))
             for total, vector in zip(row, right, strict=True):
-                e.ir.store(e.call(f"llvm.fmuladd.v{LANES}f64", VECTOR, left, vector, e.ir.load(total)), total)
+                e.ir.store(e.multiply_add(left, vector, e.ir.load(total)), total)
     for i, row in enumerate(sums):
         for v, total in enumerate(row):
             cell = e.at(e.at(c, i, c_step), v, 8 * LANES)

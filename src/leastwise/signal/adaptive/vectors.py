@@ -12,10 +12,6 @@ _SUMS = 4  # independent ones, so that an addition need not wait for the one bef
 STRIDE = _SUMS * LANES
 
 
-def _multiply_add(e: Emitter, a: Any, b: Any, c: Any) -> Any:
-    return e.call(f"llvm.fmuladd.v{LANES}f64", VECTOR, a, b, c)
-
-
 def _total(e: Emitter, vector: Any) -> Any:
     while half := vector.type.count // 2:
         vector = e.ir.fadd(*(e.shuffle(vector, vector, list(range(first, first + half))) for first in (0, half)))
@@ -32,7 +28,7 @@ def _dots(e: Emitter, first: Any, row: Any, pairs: Any, vectors: Any) -> None:
     with cgutils.for_range(e.ir, vectors) as loop:
         shared, *own = (e.load(e.at(start, loop.index, 8 * LANES)) for start in (row, *_columns(e, first, vectors)))
         for total, vector in zip(sums, own, strict=True):
-            e.ir.store(_multiply_add(e, vector, shared, e.ir.load(total)), total)
+            e.ir.store(e.multiply_add(vector, shared, e.ir.load(total)), total)
     for g, total in enumerate(sums):
         e.store(_total(e, e.ir.load(total)), e.at(pairs, g, 16))
 
@@ -44,8 +40,8 @@ def _shears(e: Emitter, first: Any, gain: Any, pairs: Any, vectors: Any) -> None
         home, *cells = (e.at(start, loop.index, 8 * LANES) for start in (gain, *_columns(e, first, vectors)))
         shared, *own = map(e.load, (home, *cells))
         for cell, vector, back, forth in zip(cells, own, factors[::2], factors[1::2], strict=True):
-            e.store(_multiply_add(e, back, shared, vector), cell)
-            shared = _multiply_add(e, forth, vector, shared)
+            e.store(e.multiply_add(back, shared, vector), cell)
+            shared = e.multiply_add(forth, vector, shared)
         e.store(shared, home)
 
 
@@ -58,8 +54,8 @@ def _step_and_dot(e: Emitter, weights: Any, by: Any, old: Any, new: Any, strides
             cell, samples = (e.at(e.at(row, loop.index, 8 * STRIDE), v, 8 * LANES) for row in (weights, new))
             now = e.load(samples)
             before = e.shuffle(e.ir.load(last), now, list(range(LANES - 1, 2 * LANES - 1)))  # cheaper than a load
-            weight = _multiply_add(e, factor, before, e.load(cell))
-            e.ir.store(_multiply_add(e, weight, now, e.ir.load(total)), total)
+            weight = e.multiply_add(factor, before, e.load(cell))
+            e.ir.store(e.multiply_add(weight, now, e.ir.load(total)), total)
             e.ir.store(now, last)
             e.store(weight, cell)
     a, b, c, d = map(e.ir.load, sums)

@@ -12,10 +12,8 @@ _HIGHEST = 4000  # Hz: loudspeakers and drift spoil what is above
 _MEMORY = np.float32(0.985)  # from frame to frame
 _NORMAL = np.float32(1e-15)  # without it, a long silence would make the sums subnormal, and slow
 _LEAKAGE = np.float32(1e-3)  # of the largest band: the phases of fainter ones, as beside a tone, count less
-_FIRST, _BEFORE = (
-    0.4,
-    6,
-)  # the share of the peak's height that an earlier arrival needs, and the frames searched for one
+_FIRST = 0.4  # the share of the peak's height that an earlier arrival needs
+_BEFORE = 6  # frames that are searched for one
 _SETTLING = 8  # frames after forgetting, in which a peak may well be chance
 _CLEAR = 4.5  # a peak's height over the root mean square around it
 _LOWEST_PEAK = 0.3  # one frame that matches perfectly adds 0.5

@@ -33,13 +33,9 @@ def _conjugate(e: Emitter, a: Cell) -> Cell:
     return a[0], e.ir.fneg(a[1])
 
 
-def _fused(e: Emitter, a: Any, b: Any, c: Any) -> Any:
-    return e.call(f"llvm.fmuladd.v{LANES}f32", _VECTOR, a, b, c)
-
-
 def _plus_product(e: Emitter, total: Cell, a: Cell, b: Cell) -> Cell:
-    real = _fused(e, e.ir.fneg(a[1]), b[1], _fused(e, a[0], b[0], total[0]))
-    return real, _fused(e, a[1], b[0], _fused(e, a[0], b[1], total[1]))
+    real = e.multiply_add(e.ir.fneg(a[1]), b[1], e.multiply_add(a[0], b[0], total[0]))
+    return real, e.multiply_add(a[1], b[0], e.multiply_add(a[0], b[1], total[1]))
 
 
 class _Sum:
@@ -50,7 +46,7 @@ class _Sum:
 
     def add(self, a: Cell, b: Cell) -> None:
         for part, (i, j) in zip(self._parts, ((0, 0), (1, 1), (0, 1), (1, 0)), strict=True):
-            self._e.ir.store(_fused(self._e, a[i], b[j], self._e.ir.load(part)), part)
+            self._e.ir.store(self._e.multiply_add(a[i], b[j], self._e.ir.load(part)), part)
 
     def total(self) -> Cell:
         a, b, c, d = map(self._e.ir.load, self._parts)
